@@ -1,0 +1,37 @@
+# Every target sets itself up. It uses the active virtual or conda environment, or else makes .venv.
+PYTHON ?= python3
+ACTIVE := $(or $(VIRTUAL_ENV),$(if $(filter-out base,$(CONDA_DEFAULT_ENV)),$(CONDA_PREFIX)))
+ENV_DIR := $(or $(ACTIVE),.venv)
+PY := "$(ENV_DIR)/bin/python"
+SET_UP := PYTHON="$(PYTHON)" scripts/set_up.sh "$(ENV_DIR)"
+
+.PHONY: run test lint stubs docs bench
+
+run:
+	@$(SET_UP)
+	$(PY) -m thrust_rl train CartPole-v1 --target-return 475
+
+test:
+	@$(SET_UP) test
+	$(PY) -m pytest
+
+lint:
+	@$(SET_UP) lint
+	$(PY) -m ruff check .
+	$(PY) -m ruff format --check .
+	$(PY) -m mypy
+	"$(ENV_DIR)/bin/lint-imports"
+	PYTHON=$(PY) scripts/stubs.sh --check
+
+stubs:
+	PYTHON="$(PYTHON)" scripts/stubs.sh
+
+docs:
+	@$(SET_UP)
+	$(PY) scripts/config_reference.py
+
+bench:
+	@$(SET_UP) bench
+	$(PY) benchmarks/throughput.py
+	$(PY) benchmarks/footprint.py
+	$(PY) benchmarks/learning.py

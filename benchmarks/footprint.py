@@ -1,0 +1,50 @@
+"""A simulator's memory, and the time from its start until a running learner lists it."""
+
+import statistics
+import tempfile
+import time
+from contextlib import suppress
+
+import psutil
+
+import harness
+from thrust_rl import Admin, ThrustError
+
+ROUNDS = 10
+
+
+def wait_for_simulators(admin: Admin, count: int) -> None:
+    deadline = time.monotonic() + 60
+    while time.monotonic() < deadline:
+        with suppress(ThrustError):
+            status = admin.status()
+            if status["device"] and len(status["simulators"]) == count:
+                return
+        time.sleep(0.01)
+    raise SystemExit(f"the learner did not come to {count} simulators")
+
+
+def main() -> None:
+    print(harness.machine())
+    address, seconds, megabytes = harness.free_address(), [], []
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        harness.started("learner", "CartPole-v1", "--listen", address, "--run-dir", directory),
+        Admin(address) as admin,
+    ):
+        for _ in range(ROUNDS):
+            wait_for_simulators(admin, 0)
+            start = time.perf_counter()
+            with harness.started("simulator", "--learner", address) as simulator:
+                wait_for_simulators(admin, 1)
+                seconds.append(time.perf_counter() - start)
+                time.sleep(3)
+                megabytes.append(psutil.Process(simulator.pid).memory_info().rss / 1e6)
+    print(f"joins after {statistics.median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})")
+    print(f"resident memory after 3 s of stepping: at most {max(megabytes):.0f} MB")
+    if statistics.median(seconds) >= 1 or max(megabytes) >= 100:
+        raise SystemExit("missed: under 100 MB, and joined within a second")
+
+
+if __name__ == "__main__":
+    main()

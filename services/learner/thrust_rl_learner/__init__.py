@@ -1,0 +1,1 @@
+"""The learner: a gRPC server that trains. Torch is imported only by its training thread."""

@@ -1,0 +1,74 @@
+"""What the training thread needs from an algorithm."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from thrust_rl_core.arrays import Array
+from thrust_rl_core.fragment import Fragment
+from thrust_rl_core.snapshot import Actor
+from thrust_rl_learner.credit import Flow
+
+
+@dataclass(frozen=True)
+class Losses:
+    """The figures of one update."""
+
+    total_loss: float
+    policy_loss: float
+    value_loss: float
+    entropy: float
+    kl_divergence: float = 0.0
+    extras: dict[str, float] = field(default_factory=dict, kw_only=True)
+
+
+@dataclass(frozen=True)
+class State:
+    """All that an algorithm needs in order to continue."""
+
+    values: dict[str, Any]  # fit for JSON
+    tensors: dict[str, Array]
+
+
+class Algorithm(ABC):
+    """Only the training thread calls these."""
+
+    flow: Flow
+    learning_rate: float
+
+    @abstractmethod
+    def receive(self, fragment: Fragment, sender: str) -> None:
+        """Take validated steps, from a local or a remote simulator."""
+
+    @abstractmethod
+    def steps_wanted(self) -> int:
+        """Return how many more steps the next update needs. 0 means that it can run."""
+
+    @abstractmethod
+    def backlog(self) -> int:
+        """Return how many received steps still await training. They count against the budget."""
+
+    @abstractmethod
+    def update(self) -> Losses | None:
+        """Run one update. Return None if it was abandoned because something was not finite."""
+
+    @abstractmethod
+    def actor(self) -> Actor:
+        """Return a copy of the policy as it is now."""
+
+    @abstractmethod
+    def state(self) -> State:
+        """Return a copy of the state, which later updates leave alone."""
+
+    @abstractmethod
+    def load_state(self, state: State) -> None:
+        """Continue from `state`. Called only on a new instance, which is discarded if this fails."""
+
+    def drop_stale(self, version: int) -> Counter[str]:
+        """Discard steps too old to train the policy `version`, and count them by sender."""
+        return Counter()
+
+    def alarm(self) -> Exception | None:
+        """Return a reason to save a checkpoint and fail, if the last update gave one."""
+        return None

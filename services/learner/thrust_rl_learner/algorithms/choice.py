@@ -1,0 +1,15 @@
+"""Which algorithm trains which spaces."""
+
+from thrust_rl_core.config import Config
+from thrust_rl_core.errors import UsageError
+from thrust_rl_core.spaces import Spaces
+
+
+def choose_algorithm(config: Config, spaces: Spaces, env: str) -> str:
+    """Return the name of the algorithm to run, and refuse one that cannot act in these spaces."""
+    action = spaces.action
+    if config.algo == "sac" and not action.bounded:
+        raise UsageError(
+            f"SAC needs bounded continuous actions, but {env} has {action.leaf}. Use --algo a2c."
+        )
+    return config.algo or ("sac" if action.bounded else "a2c")

@@ -1,0 +1,142 @@
+"""Checkpoint files: their contents, their places in a run directory, and which are kept."""
+
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from thrust_rl_core import DEFAULT_POLICY, archive, run_files
+from thrust_rl_core.errors import FormatError, NotFoundError, ThrustError, UsageError, printable, suggestion
+from thrust_rl_core.files import replacing
+from thrust_rl_core.snapshot import Snapshot
+from thrust_rl_learner.algorithms.base import State
+from thrust_rl_learner.run_directory import RunDirectory
+
+logger = logging.getLogger(__name__)
+
+_PREFIX = f"{DEFAULT_POLICY}/"
+_RESERVED = (run_files.RECORD, run_files.CONFIG, run_files.METRICS, run_files.LOCK, run_files.CHECKPOINTS)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    algo: str
+    state: State
+    snapshot: Snapshot
+    tally: dict[str, Any]
+    config: dict[str, Any]  # for the record; a resumed run takes its settings from its directory
+
+    def write(self, path: Path) -> None:
+        header = {
+            "config": self.config,
+            "tally": self.tally,
+            "policies": {DEFAULT_POLICY: {"algo": self.algo, "values": self.state.values}},
+        }
+        tensors = {_PREFIX + name: tensor for name, tensor in self.state.tensors.items()}
+        tensors[run_files.SNAPSHOT_TENSOR] = np.frombuffer(self.snapshot.data, np.uint8)
+        archive.write(path, "checkpoint", header, tensors)
+
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint":
+        header, tensors = archive.read(path, "checkpoint")
+        with archive.malformed_as_error():
+            snapshot = Snapshot.parse(tensors.pop(run_files.SNAPSHOT_TENSOR).tobytes())
+            policy = header["policies"][DEFAULT_POLICY]
+            state = State(
+                dict(policy["values"]), {name.removeprefix(_PREFIX): t for name, t in tensors.items()}
+            )
+            return cls(str(policy["algo"]), state, snapshot, dict(header["tally"]), dict(header["config"]))
+
+
+class CheckpointStore:
+    def __init__(self, run: RunDirectory) -> None:
+        self._run = run
+
+    def save(self, checkpoint: Checkpoint, name: str | None = None) -> Path:
+        """Write a named checkpoint, or an automatic one, and make it where a restart resumes."""
+        automatic = f"{run_files.CHECKPOINTS}/version-{checkpoint.snapshot.version:09d}.ckpt"
+        path = self._writable(automatic if name is None else name)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as partial:
+                checkpoint.write(partial)
+        except OSError as error:
+            raise ThrustError(
+                f"cannot write {path}: {error.strerror or error}. Check the disk and the path."
+            ) from error
+        self.remember(path, automatic=name is None)
+        return path
+
+    def find(self, name: str) -> Path:
+        """Return the path of a checkpoint that exists."""
+        path = self._inside(name)
+        if not path.is_file():
+            known = [each for each in self._run.record.resume_from if (self._run.path / each).is_file()]
+            hint = suggestion(name, known) or (
+                f" It has {', '.join(known[:4])}." if known else " Save one first."
+            )
+            raise NotFoundError(f"there is no checkpoint {printable(name)} in {self._run.path}.{hint}")
+        return path
+
+    def to_resume(self) -> tuple[Path, Checkpoint]:
+        """Return the checkpoint last saved or loaded, or the nearest before it that can be read."""
+        for name in self._run.record.resume_from:
+            path = self._run.path / name
+            try:
+                return path, Checkpoint.read(path)
+            except (FormatError, OSError) as error:
+                logger.warning("cannot resume from %s: %s. Trying the checkpoint before it.", path, error)
+        raise ThrustError(
+            f"no checkpoint in {self._run.path} can be read. Restore one, or use another --run-dir."
+        )
+
+    def remember(self, path: Path, automatic: bool | None = None, **changes: Any) -> None:
+        """Put a checkpoint first in line for a restart, and remove the automatic ones beyond those kept."""
+        record, name = self._run.record, path.relative_to(self._run.path).as_posix()
+        others = [each for each in record.automatic if each != name]
+        is_automatic = name in record.automatic if automatic is None else automatic
+        removable = [name, *others] if is_automatic else others
+        kept, old = (
+            removable[: self._run.config.checkpoint.keep],
+            removable[self._run.config.checkpoint.keep :],
+        )
+        resume_from = [name, *(each for each in record.resume_from if each != name and each not in old)]
+        self._run.change(resume_from=resume_from, automatic=kept, **changes)
+        for each in old:
+            with suppress(OSError, UsageError):
+                self._inside(each).unlink()
+
+    def _inside(self, name: str) -> Path:
+        try:
+            path = (self._run.path / name).resolve()
+            with suppress(FileNotFoundError):
+                path.stat()  # refuses a name that is too long, a loop of links, or a file used as a folder
+        except (OSError, ValueError, RuntimeError) as error:
+            raise UsageError(f"{printable(name, 80)} cannot be used as a path. Give a plain name.") from error
+        if self._run.path not in path.parents:
+            raise UsageError(
+                f"{printable(name) or 'an empty path'} is not inside the run directory, {self._run.path}. "
+                "Give a path relative to it, such as best.ckpt."
+            )
+        return path
+
+    def _writable(self, name: str) -> Path:
+        path = self._inside(name)
+        top, *below = path.relative_to(self._run.path).parts
+        reserved = top in _RESERVED and not (top == run_files.CHECKPOINTS and below)
+        if reserved or (path.exists() and not self._is_checkpoint(path)):
+            raise UsageError(
+                f"{printable(name)} is taken by something other than a checkpoint. Choose another name."
+            )
+        return path
+
+    def _is_checkpoint(self, path: Path) -> bool:
+        if path.relative_to(self._run.path).as_posix() in self._run.record.resume_from:
+            return True  # even if it has been damaged since
+        try:
+            return bool(archive.peek(path)[0].get("kind") == "checkpoint")
+        except (FormatError, OSError):
+            return False

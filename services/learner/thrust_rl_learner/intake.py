@@ -1,0 +1,145 @@
+"""What a simulator must show to join, and its steps to be trained on. These rules do no I/O."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from thrust_rl_core import DEFAULT_POLICY, PROTOCOL_VERSION
+from thrust_rl_core.arrays import Array
+from thrust_rl_core.codec import decode_fragment
+from thrust_rl_core.environment import EnvironmentSpec
+from thrust_rl_core.errors import FormatError, UsageError, printable
+from thrust_rl_core.fragment import Episode, Fragment, Haul
+from thrust_rl_core.leaves import Leaf
+from thrust_rl_core.limits import MAX_COPIES
+from thrust_rl_core.rows import from_rows
+from thrust_rl_core.spaces import Spaces
+from thrust_rl_core.v1.learner_pb2 import Delivery, Join
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_DTYPES = {
+    "reward": np.float32,
+    "terminated": np.bool_,
+    "truncated": np.bool_,
+    "log_prob": np.float32,
+    "policy_version": np.int64,
+    "value": np.float32,
+}
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """Steps that have been accepted."""
+
+    sender: str
+    generation: int
+    fragment: Fragment
+    episodes: Sequence[Episode]
+
+
+def read_join(join: Join) -> tuple[Spaces, EnvironmentSpec]:
+    if join.protocol_version != PROTOCOL_VERSION:
+        raise UsageError(
+            f"it speaks protocol {join.protocol_version}, and this learner {PROTOCOL_VERSION}. "
+            "Install the same thrust-rl on both."
+        )
+    if not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", join.simulator_id):
+        raise FormatError("a simulator's id is 1 to 64 letters, digits, dots, dashes and underscores")
+    if join.copies > MAX_COPIES:
+        raise UsageError(f"it has {join.copies} copies, and the limit is {MAX_COPIES}. Lower --envs.")
+    if list(join.spaces) not in ([DEFAULT_POLICY], [""]):
+        raise UsageError(
+            f'this learner trains one policy, so a Join gives the spaces of "{DEFAULT_POLICY}" alone.'
+        )
+    return Spaces(next(iter(join.spaces.values()))), EnvironmentSpec.from_message(join.environment)
+
+
+def declared_steps(delivery: Delivery) -> int:
+    """Count a delivery's new steps without unpacking it."""
+    in_segments = sum(max(0, segment.length - segment.overlap) for segment in delivery.fragment.segments)
+    return in_segments + sum(not row.overlap for row in delivery.rows.rows)
+
+
+class Intake:
+    """Unpacks and checks one simulator's deliveries."""
+
+    def __init__(self, spaces: Spaces) -> None:
+        self._spaces = spaces
+        self._unfinished: dict[tuple[int, str], tuple[int, Episode]] = {}
+
+    def read(self, delivery: Delivery, versions: range) -> Haul:
+        """Return the new steps and the episodes that end in them. `versions` are this generation's."""
+        has_rows = delivery.HasField("rows")
+        fragment = from_rows(delivery.rows) if has_rows else decode_fragment(delivery.fragment)
+        check_fragment(fragment, self._spaces, versions)
+        fragment = fragment.without_overlap()
+        if has_rows:
+            return Haul(fragment, self._add_up(fragment))
+        episodes = [Episode(result.total_reward, result.length, result.copy) for result in delivery.episodes]
+        if not all(abs(episode.total_reward) <= _FLOAT32_MAX for episode in episodes):
+            raise FormatError("an episode's return is not finite")
+        if len(episodes) > len(fragment.segments):
+            raise FormatError("it reports more episodes than it has segments")
+        return Haul(fragment, episodes)
+
+    def _add_up(self, fragment: Fragment) -> list[Episode]:
+        episodes = []
+        for piece in fragment.split():
+            segment, columns = piece.segments[0], piece.columns
+            key = (segment.copy, segment.agent_id)
+            number, so_far = self._unfinished.pop(key, (None, Episode(0.0, 0)))
+            if number != segment.episode:
+                so_far = Episode(0.0, 0)
+            total = so_far.total_reward + math.fsum(columns["reward"].tolist())
+            episode = Episode(total, so_far.length + len(piece), segment.copy)
+            if columns["terminated"][-1] or columns["truncated"][-1]:
+                episodes.append(episode)
+            elif len(self._unfinished) < MAX_COPIES:
+                self._unfinished[key] = (segment.episode, episode)
+        return episodes
+
+
+def check_fragment(fragment: Fragment, spaces: Spaces, versions: range) -> None:
+    """Refuse anything that should not reach a model."""
+    if fragment.policy_id != DEFAULT_POLICY:
+        raise FormatError(f"there is no policy {printable(fragment.policy_id, 64)}")
+    leaves, action, columns = spaces.observation.leaves, spaces.action, fragment.columns
+    if len(fragment.observations) != len(leaves):
+        raise FormatError(f"its observations have {len(fragment.observations)} leaves, not {len(leaves)}")
+    for leaf, values in zip(leaves, fragment.observations, strict=True):
+        _check_layout("observation", values, leaf.wire_dtype, leaf.shape)
+        _check_values("an observation", values, leaf)
+    for name, values in columns.items():
+        if name == "action":
+            _check_layout(name, values, action.dtype, (action.size,))
+            _check_values("an action", values, action.leaf)
+        elif name in _DTYPES:
+            _check_layout(name, values, _DTYPES[name], ())
+        else:
+            raise FormatError(f"this learner does not know the column {printable(name, 64)}")
+    for name in ("reward", "log_prob"):
+        if not np.isfinite(columns[name]).all():
+            raise FormatError(f"a {name} is NaN or infinite")
+    if ((columns["terminated"] | columns["truncated"]) & ~fragment.last).any():
+        raise FormatError("an episode ends in the middle of a segment")
+    for version in (int(columns["policy_version"].min()), int(columns["policy_version"].max())):
+        if version not in versions:
+            raise FormatError(f"policy version {version} is not one of this generation's")
+
+
+def _check_layout(name: str, values: Array, dtype: np.typing.DTypeLike, shape: tuple[int, ...]) -> None:
+    if values.dtype != dtype or values.shape[1:] != shape:
+        raise FormatError(f"each {name} is {values.dtype} {values.shape[1:]}, not {np.dtype(dtype)} {shape}")
+
+
+def _check_values(what: str, values: Array, leaf: Leaf) -> None:
+    # A box's bounds are not enforced: many environments overstep theirs, and actions travel unclipped.
+    if leaf.kind != "Box":
+        flat = values.reshape(len(values), leaf.size)
+        if (flat < leaf.low).any() or (flat > leaf.high).any():
+            raise FormatError(f"{what} is outside {leaf}")
+    elif values.dtype.kind == "f" and not float(np.abs(values).max()) <= _FLOAT32_MAX:
+        raise FormatError(f"{what} is NaN or infinite")

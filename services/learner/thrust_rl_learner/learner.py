@@ -1,0 +1,113 @@
+"""A whole learner: its run directory, its server and its training thread."""
+
+import dataclasses
+import logging
+import threading
+from concurrent.futures import Future, wait
+from typing import Any
+
+from thrust_rl_core import DEFAULT_ADDRESS
+from thrust_rl_core.channels import split_address
+from thrust_rl_core.config import Config
+from thrust_rl_core.v1.admin_pb2 import Status
+from thrust_rl_core.v1.learner_pb2 import Finished
+from thrust_rl_learner.fleet import Fleet
+from thrust_rl_learner.local import LocalSimulator, LocalSource
+from thrust_rl_learner.run_directory import RunDirectory
+from thrust_rl_learner.server import PortBusy, Server
+from thrust_rl_learner.servicers.access import Tokens
+from thrust_rl_learner.tally import Totals
+from thrust_rl_learner.trainer import Trainer
+from thrust_rl_learner.view import View
+
+logger = logging.getLogger(__name__)
+
+Outcome = dict[str, Any]
+
+
+class Learner:
+    """Building one takes the run directory and the port. `start` begins to train."""
+
+    def __init__(self, config: Config, fleet_size: int | None = None) -> None:
+        """`fleet_size` is given by `train`, which also accepts another port if the default is busy."""
+        tokens = Tokens.for_address(config.listen, config.insecure)
+        self.run, self.fleet_size = RunDirectory(config), fleet_size
+        self._ended: Future[Outcome] = Future()
+        self._thread: threading.Thread | None = None
+        try:
+            self._trainer = Trainer(self.run)
+            self._fleet = Fleet(self.run, self._trainer, fleet_size)
+            self._server = Server(self.run, self._trainer, self._fleet, tokens, self._ended)
+            if finished := self.run.record.finished:
+                self._stay_finished(finished["result"])
+            self.address = self._listen(config.listen, any_port=fleet_size is not None)
+        except BaseException:
+            self.run.close(failed=True)
+            raise
+
+    @property
+    def ended(self) -> bool:
+        return self._ended.done()
+
+    def start(self, simulator: LocalSimulator | None = None) -> None:
+        source = LocalSource(self.run, simulator) if simulator else None
+        self._thread = threading.Thread(
+            target=self._train, args=[source], name="thrust-rl-training", daemon=True
+        )
+        self._thread.start()
+
+    def wait(self, seconds: float) -> bool:
+        """Return whether the run has ended, after waiting this long at most."""
+        return bool(wait([self._ended], seconds).done)
+
+    def outcome(self) -> Outcome:
+        """Wait for the end, and return the result or raise the failure."""
+        return self._ended.result() | {"run_dir": str(self.run.path)}
+
+    def status(self) -> Status:
+        return self._server.call(self._server.reporter.status)
+
+    def interrupt(self) -> None:
+        """Save and stop, without finishing the run."""
+        self._trainer.inbox.call(lambda: self._trainer.stop("interrupted"))
+
+    def close(self, failed: bool = False) -> None:
+        if self._thread:
+            self.interrupt()
+            self._thread.join()
+        self._server.stop()
+        self.run.close(failed)
+
+    def _listen(self, address: str, any_port: bool) -> str:
+        try:
+            return self._server.start(address)
+        except PortBusy:
+            if not any_port:
+                raise
+        free = self._server.start(f"{split_address(address)[0]}:0")
+        logger.log(logging.INFO if address == DEFAULT_ADDRESS else logging.WARNING, "%s is busy", address)
+        return free
+
+    def _stay_finished(self, outcome: Outcome) -> None:
+        logger.info(
+            "this run is finished (%s). To go on, change a limit or pass --reopen.", outcome["reason"]
+        )
+        self._trainer.inbox.close()
+        self._fleet.view = View(Totals.from_dict(outcome))
+        self._fleet.stop(Finished(reason=outcome["reason"]))
+        self._ended.set_result(outcome)
+
+    def _train(self, source: LocalSource | None) -> None:
+        try:
+            reason = self._trainer.run(source)
+            view = self._trainer.view
+            outcome = {"reason": reason, **dataclasses.asdict(view.totals), "policy_version": view.version}
+            finished = None if reason == "interrupted" else Finished(reason=reason)
+            if finished:
+                self.run.mark_finished(outcome)
+            self._server.call(lambda: self._fleet.stop(finished))
+        except BaseException as error:
+            self._server.call(lambda: self._fleet.stop(None))
+            self._ended.set_exception(error)
+        else:
+            self._ended.set_result(outcome)

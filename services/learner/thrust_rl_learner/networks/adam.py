@@ -1,0 +1,70 @@
+"""Adam on one flat buffer.
+
+`torch.optim` takes seconds to import, and on small networks its work for each tensor costs more
+than the arithmetic. A test holds this to the same results.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+
+class Adam:
+    """Owns a group of parameters, which become views of its buffer."""
+
+    def __init__(
+        self,
+        parameters: Iterable[tuple[str, nn.Parameter]],
+        lr_ratio: float = 1.0,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+    ) -> None:
+        self.parameters = dict(parameters)
+        self.lr_ratio, self._betas, self._eps = lr_ratio, betas, eps
+        self._weights = torch.cat([parameter.detach().flatten() for parameter in self.parameters.values()])
+        for name, view in self._views(self._weights).items():
+            self.parameters[name].data = view
+        self._mean, self._square = torch.zeros_like(self._weights), torch.zeros_like(self._weights)
+        self._steps = torch.zeros((), dtype=torch.int64)
+
+    def step(self, gradient: Tensor, learning_rate: float) -> None:
+        """Take one step along a flat gradient, at this group's multiple of `learning_rate`."""
+        beta1, beta2 = self._betas
+        steps = int(self._steps.add_(1))
+        self._mean.lerp_(gradient, 1 - beta1)
+        self._square.mul_(beta2).addcmul_(gradient, gradient, value=1 - beta2)
+        correction = math.sqrt(1 - beta2**steps)
+        size = learning_rate * self.lr_ratio * correction / (1 - beta1**steps)
+        self._weights.addcdiv_(self._mean, self._square.sqrt().add_(self._eps * correction), value=-size)
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Return views of the optimiser's state, named for the parameters that it belongs to."""
+        state = {f"{next(iter(self.parameters)).partition('.')[0]}/steps": self._steps}
+        for kind, buffer in (("mean", self._mean), ("square", self._square)):
+            state |= {f"{name}/{kind}": view for name, view in self._views(buffer).items()}
+        return state
+
+    def _views(self, buffer: Tensor) -> dict[str, Tensor]:
+        parts = buffer.split_with_sizes([parameter.numel() for parameter in self.parameters.values()])
+        return {
+            name: part.view(p.shape) for (name, p), part in zip(self.parameters.items(), parts, strict=True)
+        }
+
+
+def descend(
+    loss: Tensor, optimisers: Sequence[Adam], learning_rate: float, max_norm: float = math.inf
+) -> bool:
+    """Step each optimiser, with its gradient clipped to `max_norm`. If anything is not finite, step none."""
+    parameters = [parameter for optimiser in optimisers for parameter in optimiser.parameters.values()]
+    parts = iter(torch.autograd.grad(loss, parameters))
+    gradients = [torch.cat([next(parts).flatten() for _ in optimiser.parameters]) for optimiser in optimisers]
+    squares = torch.stack([loss.detach(), *(gradient.dot(gradient) for gradient in gradients)]).tolist()
+    if not all(map(math.isfinite, squares)):
+        return False
+    for optimiser, gradient, square in zip(optimisers, gradients, squares[1:], strict=True):
+        if (norm := math.sqrt(square)) > max_norm:
+            gradient.mul_(max_norm / norm)
+        optimiser.step(gradient, learning_rate)
+    return True

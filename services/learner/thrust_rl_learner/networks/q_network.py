@@ -1,0 +1,41 @@
+"""SAC's critics, and the targets that trail them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from thrust_rl_core.snapshot import Activation
+from thrust_rl_learner.networks.mlp import MLP, Init
+
+
+class QNetwork(nn.Module):
+    """Maps an observation and an action to one number."""
+
+    def __init__(
+        self,
+        observation_size: int,
+        action_size: int,
+        seed: np.random.SeedSequence,
+        hidden: Sequence[int] = (256, 256),
+        activation: Activation = "relu",
+        init: Init = "kaiming",
+    ) -> None:
+        super().__init__()
+        if len(hidden) not in (2, 3):
+            raise ValueError(f"a Q-network has two or three hidden layers, not {len(hidden)}")
+        self.mlp = MLP([observation_size + action_size, *hidden, 1], activation, init, seed)
+
+    def forward(self, features: Tensor, actions: Tensor) -> Tensor:
+        """Return Q [B] for features [B, D] and actions [B, A]."""
+        return self.mlp.forward(torch.cat([features, actions], dim=1)).squeeze(1)
+
+
+@torch.no_grad()
+def soft_update(target: nn.Module, online: nn.Module, tau: float) -> None:
+    """Move `target` a fraction `tau` of the way to `online`."""
+    if not 0 <= tau <= 1:
+        raise ValueError(f"tau must be between 0 and 1, not {tau}")
+    for trailing, leading in zip(target.parameters(), online.parameters(), strict=True):
+        trailing.lerp_(leading, tau)

@@ -1,0 +1,48 @@
+"""Writing checkpoints in the background, on request and on a timer."""
+
+import logging
+import time
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from pathlib import Path
+
+from thrust_rl_learner.checkpoints import CheckpointStore
+from thrust_rl_learner.training import Training
+
+logger = logging.getLogger(__name__)
+
+
+class Saver:
+    """Training waits only while its state is copied."""
+
+    def __init__(self, store: CheckpointStore, interval: float) -> None:
+        self._store, self._interval = store, interval
+        self._writer = ThreadPoolExecutor(1, "thrust-rl-checkpoints")
+        self._writing: Future[Path] | None = None
+        self._due_at = time.monotonic() + interval
+        self._saved_at: tuple[int, int, float] | None = None
+
+    def save(self, training: Training, name: str | None = None) -> Future[Path]:
+        self.wait()  # so that there is never more than one copy in memory
+        self._writing = self._writer.submit(self._store.save, training.checkpoint(), name)
+        return self._writing
+
+    def save_if_due(self, training: Training) -> None:
+        if time.monotonic() < self._due_at or (self._writing and not self._writing.done()):
+            return
+        self._due_at = time.monotonic() + self._interval
+        place = (training.snapshot.version, training.tally.env_steps, training.algorithm.learning_rate)
+        if training.tally.env_steps and place != self._saved_at:
+            self._saved_at = place
+            self.save(training).add_done_callback(self._warn_of_failure)
+
+    def wait(self) -> None:
+        if self._writing:
+            wait([self._writing])
+
+    def close(self) -> None:
+        self._writer.shutdown()
+
+    def _warn_of_failure(self, writing: Future[Path]) -> None:
+        if error := writing.exception():
+            self._saved_at = None
+            logger.warning("%s Training goes on.", error)

@@ -1,0 +1,1 @@
+"""The gRPC services. They translate messages, and leave the rules to the fleet and the trainer."""

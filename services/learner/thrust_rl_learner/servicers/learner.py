@@ -1,0 +1,114 @@
+"""The `Learner` service."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+
+import grpc
+
+from thrust_rl_core import DEFAULT_POLICY, PROTOCOL_VERSION
+from thrust_rl_core.environment import EnvironmentSpec
+from thrust_rl_core.errors import FormatError, ThrustError, printable
+from thrust_rl_core.v1 import learner_pb2 as pb
+from thrust_rl_core.v1.learner_pb2_grpc import LearnerServicer
+from thrust_rl_core.v1.policy_pb2 import PolicySnapshot, PolicyUpdate
+from thrust_rl_learner.fleet import Fleet, Member
+from thrust_rl_learner.inbox import Stopping
+from thrust_rl_learner.outbox import Outbox
+from thrust_rl_learner.run_directory import RunDirectory
+from thrust_rl_learner.servicers.common import Context, check_policy, errors_as_status, new_versions
+
+logger = logging.getLogger(__name__)
+
+JOIN_SECONDS = 30.0
+OVERFULL_PAUSE_SECONDS = 0.02
+
+
+class LearnerService(LearnerServicer):
+    def __init__(self, run: RunDirectory, fleet: Fleet) -> None:
+        self._run, self._fleet = run, fleet
+
+    async def Describe(self, request: pb.DescribeRequest, context: Context) -> pb.RunDescription:
+        config, generation = self._run.config, self._fleet.view.generation
+        named = (
+            EnvironmentSpec(config.env, config.env_args)
+            if config.env
+            else generation and generation.environment
+        )
+        return pb.RunDescription(
+            protocol_version=PROTOCOL_VERSION,
+            run_id=self._run.record.run_id,
+            environment=named.to_message() if named else None,
+            finished=self._fleet.finished,
+        )
+
+    async def Stream(self, request_iterator: AsyncIterator[pb.SimulatorMessage], context: Context) -> None:
+        member = await self._join(context)
+        if member is None:
+            await context.write(pb.LearnerMessage(finished=self._fleet.finished))
+            return
+        outbox = member.outbox
+        reader = asyncio.create_task(self._read(context, member, outbox))
+        try:
+            async for message in outbox.messages():
+                await context.write(message)
+        except (grpc.aio.InternalError, grpc.aio.UsageError, asyncio.InvalidStateError):
+            return  # the simulator has gone
+        finally:
+            self._fleet.leave(member, outbox)
+            reader.cancel()
+        if reader.done() and (problem := reader.result()):
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, problem)
+
+    async def GetSnapshot(
+        self, request: pb.SnapshotRequest, context: Context
+    ) -> AsyncIterator[PolicySnapshot]:
+        async with errors_as_status(context):
+            check_policy(request.policy_id)
+            snapshot = self._fleet.history.get(request.version if request.HasField("version") else None)
+        for piece in snapshot.pieces():
+            yield piece
+
+    async def WatchUpdates(self, request: pb.WatchRequest, context: Context) -> AsyncIterator[PolicyUpdate]:
+        async with errors_as_status(context):
+            async for view in new_versions(self._fleet, request):
+                path = f"snapshots/{DEFAULT_POLICY}/{view.version}"
+                yield PolicyUpdate(
+                    policy_id=DEFAULT_POLICY, version=view.version, model_path=path, stats=view.stats()
+                )
+
+    async def _join(self, context: Context) -> Member | None:
+        """Admit the simulator, or end the call with the reason why not. None means the run is finished."""
+        try:
+            first = await asyncio.wait_for(context.read(), JOIN_SECONDS)
+        except TimeoutError:
+            await context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, "no Join came")
+        if not isinstance(first, pb.SimulatorMessage) or not first.HasField("join"):
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "a stream must begin with a Join")
+        try:
+            return None if self._fleet.finished else await self._fleet.join(first.join)
+        except Stopping as error:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
+        except ThrustError as error:
+            self._fleet.note_refused(
+                printable(first.join.simulator_id, 64), printable(first.join.host, 80), error
+            )
+            malformed = isinstance(error, FormatError)
+            code = grpc.StatusCode.INVALID_ARGUMENT if malformed else grpc.StatusCode.FAILED_PRECONDITION
+            await context.abort(code, str(error)[:1000])
+
+    async def _read(self, context: Context, member: Member, outbox: Outbox) -> str | None:
+        """Hand the simulator's messages to the fleet, and return what was wrong if one broke the protocol."""
+        try:
+            while isinstance(message := await context.read(), pb.SimulatorMessage) and not outbox.closed:
+                self._fleet.handle(member, message)
+                while self._fleet.overfull:
+                    await asyncio.sleep(OVERFULL_PAUSE_SECONDS)
+        except FormatError as error:
+            return str(error)
+        except Exception as error:
+            logger.debug("cannot read from %s", member, exc_info=True)
+            return f"a message could not be read: {printable(str(error))}"
+        finally:
+            outbox.close()
+        return None

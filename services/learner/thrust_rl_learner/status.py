@@ -1,0 +1,147 @@
+"""The answer to `status`: counters, recent rates, and what holds the run back."""
+
+import time
+from collections import deque
+from typing import NamedTuple
+
+from thrust_rl_core.errors import printable
+from thrust_rl_core.v1.admin_pb2 import SimulatorStatus, Status
+from thrust_rl_learner.fleet import Fleet, Member
+from thrust_rl_learner.inbox import Inbox
+from thrust_rl_learner.run_directory import RunDirectory
+
+SAMPLE_SECONDS = 0.5
+SAMPLES = 8
+SHORT_SEGMENT = 8
+
+
+class _Work(NamedTuple):
+    """A simulator's running totals."""
+
+    steps: int = 0
+    dropped: int = 0
+    segments: int = 0
+    busy_seconds: float = 0.0
+
+
+class _Sample(NamedTuple):
+    time: float
+    received: int
+    idle_seconds: float
+    work: dict[Member, _Work]
+
+
+class StatusReporter:
+    def __init__(self, run: RunDirectory, fleet: Fleet, inbox: Inbox) -> None:
+        self._run, self._fleet, self._inbox = run, fleet, inbox
+        self._generation = fleet.view.generation
+        self._samples = deque([self._sample()], maxlen=SAMPLES)
+
+    def tick(self) -> None:
+        if self._fleet.view.generation is not self._generation:
+            self._generation = self._fleet.view.generation
+            self._samples.clear()
+        if not self._samples or time.monotonic() - self._samples[-1].time >= SAMPLE_SECONDS:
+            self._samples.append(self._sample())
+
+    def status(self) -> Status:
+        self.tick()
+        run, fleet, view = self._run, self._fleet, self._fleet.view
+        then, now = self._samples[0], self._sample()
+        seconds = max(now.time - then.time, 1e-3)
+        recent = {
+            member: _Work(*(a - b for a, b in zip(work, then.work.get(member, _Work()), strict=True)))  # type: ignore[arg-type]
+            for member, work in now.work.items()
+        }
+        local = fleet.size == 0 and view.generation is not None
+        learner_idle = (now.idle_seconds - then.idle_seconds) / seconds
+        bottleneck = "learner" if view.paused or local else _bottleneck(learner_idle, recent, seconds)
+        generation, stats = view.generation, view.stats()
+        return Status(
+            **vars(view.totals),
+            state="paused" if view.paused else "training" if recent or local else "waiting",
+            policy_version=view.version,
+            learning_rate=view.learning_rate,
+            steps_per_second=(now.received - then.received) / seconds,
+            bottleneck=bottleneck,
+            simulators=[_row(member, work.steps / seconds, now.time) for member, work in recent.items()],
+            run_id=run.record.run_id,
+            run_dir=str(run.path),
+            generation=generation.number if generation else run.record.generation,
+            env=printable(generation.environment.name) if generation else run.config.env,
+            algo=generation.algo if generation else run.config.algo,
+            device=view.device,
+            refused_steps=fleet.refused_steps,
+            advice=self._advice(bottleneck, recent),
+            stats=[stats] if stats else [],
+        )
+
+    def _sample(self) -> _Sample:
+        now = time.monotonic()
+        work = {
+            member: _Work(member.env_steps, member.dropped_steps, member.segments, member.busy_seconds)
+            for member in self._fleet.connected.values()
+        }
+        return _Sample(now, self._fleet.view.received, self._inbox.idle_seconds(now), work)
+
+    def _advice(self, bottleneck: str, recent: dict[Member, _Work]) -> list[str]:
+        view = self._fleet.view
+        if view.generation is None or view.paused:
+            return []
+        on_policy = view.generation.algo == "a2c"
+        advice = [
+            f"{member} is too slow beside the others, and most of its steps are dropped. "
+            "Raise a2c.batch_size or a2c.max_policy_lag, or stop it."
+            for member, work in recent.items()
+            if work.dropped > work.steps / 2
+        ][:5]
+        if bottleneck == "network":
+            setting = "a2c.batch_size" if on_policy else "sac.slack_steps"
+            advice.append(f"The learner and the simulators both wait for messages. Raise {setting}.")
+        steps, segments = (
+            sum(work.steps for work in recent.values()),
+            sum(work.segments for work in recent.values()),
+        )
+        long_episodes = view.totals.env_steps > 2 * SHORT_SEGMENT * view.totals.episodes
+        if (
+            on_policy
+            and long_episodes
+            and steps < SHORT_SEGMENT * segments
+            and not view.generation.flow.lock_step
+        ):
+            advice.append(
+                f"Segments average {steps / segments:.1f} steps, and under {SHORT_SEGMENT} learn worse. "
+                "Lower --envs, or raise a2c.batch_size."
+            )
+        return advice
+
+
+def _bottleneck(learner_idle: float, recent: dict[Member, _Work], seconds: float) -> str:
+    """Name whichever side is mostly busy. If neither is, time goes to the way between them."""
+    if not recent:
+        return "simulators"
+    simulators_busy = sum(work.busy_seconds for work in recent.values()) / len(recent) / seconds
+    if 1 - learner_idle >= max(0.5, min(simulators_busy, 0.9)):
+        return "learner"
+    # A simulator that has sent nothing lately is still at work on its credit.
+    return (
+        "simulators"
+        if simulators_busy >= 0.5 or not all(w.busy_seconds for w in recent.values())
+        else "network"
+    )
+
+
+def _row(member: Member, steps_per_second: float, now: float) -> SimulatorStatus:
+    return SimulatorStatus(
+        id=member.id,
+        host=member.host,
+        env=member.env,
+        copies=member.copies,
+        env_steps=member.env_steps,
+        dropped_steps=member.dropped_steps,
+        refused_steps=member.refused_steps,
+        steps_per_second=steps_per_second,
+        policy_version=member.version,
+        last_seen_seconds=now - member.last_seen,
+        last_error=member.last_error,
+    )

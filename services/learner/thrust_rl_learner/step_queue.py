@@ -1,0 +1,89 @@
+"""On-policy steps, waiting in order of arrival to be formed into batches."""
+
+from collections import Counter, deque
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from thrust_rl_core.arrays import Array
+from thrust_rl_core.fragment import Fragment
+from thrust_rl_core.spaces import Spaces
+
+
+class Steps(NamedTuple):
+    """B steps in a network's terms, as segments laid end to end."""
+
+    features: Array  # [B, D]
+    next_features: Array  # [B, D]
+    actions: Array  # [B, A]
+    rewards: Array  # [B]
+    terminated: Array  # [B]
+    last: Array  # [B]: the step after this one is not its successor
+    log_probs: Array  # [B]
+
+
+@dataclass
+class _Entry:
+    fragment: Fragment
+    sender: str
+    waiting: Array  # the fragment's steps that are still queued, in order
+    oldest: int  # no waiting step has an earlier version
+
+
+class StepQueue:
+    def __init__(self, spaces: Spaces) -> None:
+        self._spaces = spaces
+        self._entries: deque[_Entry] = deque()
+        self._size = 0
+
+    def __len__(self) -> int:
+        return self._size
+
+    def add(self, fragment: Fragment, sender: str) -> None:
+        oldest = int(fragment.columns["policy_version"].min())
+        self._entries.append(_Entry(fragment, sender, np.arange(len(fragment)), oldest))
+        self._size += len(fragment)
+
+    def drop_before(self, version: int) -> Counter[str]:
+        """Discard the steps of earlier versions, and count them by sender."""
+        dropped: Counter[str] = Counter()
+        for entry in self._entries:
+            if entry.oldest < version:
+                fresh = entry.waiting[entry.fragment.columns["policy_version"][entry.waiting] >= version]
+                dropped += {entry.sender: len(entry.waiting) - len(fresh)}
+                entry.waiting, entry.oldest = fresh, version
+        if dropped:
+            self._entries = deque(entry for entry in self._entries if len(entry.waiting))
+            self._size -= dropped.total()
+        return dropped
+
+    def take(self, count: int) -> Steps:
+        """Remove the `count` steps that have waited longest."""
+        parts = []
+        self._size -= count
+        while count:
+            entry = self._entries[0]
+            chosen, entry.waiting = entry.waiting[:count], entry.waiting[count:]
+            parts.append(self._select(entry.fragment, chosen))
+            count -= len(chosen)
+            if not len(entry.waiting):
+                self._entries.popleft()
+        return parts[0] if len(parts) == 1 else Steps(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _select(self, fragment: Fragment, chosen: Array) -> Steps:
+        observation, action = self._spaces.observation, self._spaces.action
+        rows, columns = fragment.rows[chosen], fragment.columns
+        # Rows skip where a segment ends, and where steps were dropped.
+        last = np.ones(len(rows), bool)
+        last[:-1] = rows[1:] != rows[:-1] + 1
+        log_probs = columns["log_prob"][chosen]
+        return Steps(
+            observation.features([leaf[rows] for leaf in fragment.observations]),
+            observation.features([leaf[rows + 1] for leaf in fragment.observations]),
+            action.to_unit(columns["action"][chosen]),
+            columns["reward"][chosen],
+            columns["terminated"][chosen],
+            last,
+            log_probs + action.log_scale if action.continuous else log_probs,
+        )

@@ -1,0 +1,210 @@
+"""The stream to the learner, kept up by a thread of its own so that stepping overlaps sending."""
+
+import logging
+import queue
+import threading
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import grpc
+
+from thrust_rl_core.codec import encode_fragment
+from thrust_rl_core.errors import ThrustError, printable
+from thrust_rl_core.fragment import Episode, Fragment
+from thrust_rl_core.snapshot import Snapshot, SnapshotAssembler
+from thrust_rl_core.v1 import learner_pb2 as pb
+from thrust_rl_core.v1.learner_pb2_grpc import LearnerStub
+from thrust_rl_simulator.dialer import Abandoned, Dialer
+
+logger = logging.getLogger(__name__)
+
+HEARTBEAT_SECONDS = 2.0
+DRAIN_SECONDS = 2.0
+MAX_REFUSALS_IN_A_ROW = 20
+
+
+class RunChanged(Exception):
+    """The learner at this address now trains another run."""
+
+
+class Grant(NamedTuple):
+    steps: int
+    welcome: pb.Welcome  # the credit is good for as long as this is the link's
+
+
+@dataclass
+class Parcel:
+    """A delivery, kept until it is acknowledged."""
+
+    welcome: pb.Welcome
+    fragment: Fragment | None = None
+    episodes: list[Episode] = field(default_factory=list)
+    credit_spent: int = 0
+    steps_per_second: float = 0.0
+    busy_seconds: float = 0.0
+    sequence: int = 0
+
+    def message(self, current: pb.Welcome | None) -> pb.SimulatorMessage:
+        delivery = pb.Delivery(
+            generation=self.welcome.generation,
+            sequence=self.sequence,
+            fragment=encode_fragment(self.fragment) if self.fragment else None,
+            credit_spent=self.credit_spent if self.welcome is current else 0,
+            steps_per_second=self.steps_per_second,
+            busy_seconds=self.busy_seconds,
+        )
+        for episode in self.episodes:
+            delivery.episodes.add(**episode._asdict())
+        return pb.SimulatorMessage(delivery=delivery)
+
+
+_Outgoing = queue.SimpleQueue[Parcel | pb.SimulatorMessage | None]
+
+
+class Link:
+    def __init__(self, dialer: Dialer, channel: grpc.Channel, run_id: str, join: pb.Join) -> None:
+        self.welcome: pb.Welcome | None = None  # None while there is no stream
+        self.snapshot: Snapshot | None = None
+        self.finished: str | None = None
+        self._dialer, self._channel, self._run_id, self._join = dialer, channel, run_id, join
+        self._changed = threading.Condition()
+        self._grants: deque[Grant] = deque()
+        self._unacknowledged: deque[Parcel] = deque()
+        self._outgoing: _Outgoing | None = None
+        self._sequence = self._refusals_in_a_row = 0
+        self._error: BaseException | None = None
+        self._ended = False
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._keep_up, name="thrust-rl-link", daemon=True)
+        self._thread.start()
+
+    def next_grant(self) -> Grant | None:
+        """Wait for credit. Return None when the run is finished."""
+        with self._changed:
+            while not (self._grants or self._ended):
+                self._changed.wait(1.0)  # in slices, since not every system interrupts a wait
+            if self._error:
+                raise self._error
+            return None if self._ended else self._grants.popleft()
+
+    def send(self, parcel: Parcel) -> None:
+        with self._changed:
+            self._sequence = parcel.sequence = self._sequence + 1
+            self._unacknowledged.append(parcel)
+            if self._outgoing:
+                self._outgoing.put(parcel)
+
+    def report(self, error: str) -> None:
+        with self._changed:
+            if self._outgoing:
+                self._outgoing.put(pb.SimulatorMessage(error=pb.SimulatorError(message=printable(error))))
+
+    def close(self) -> None:
+        """Let what is on its way arrive, briefly, and hang up."""
+        self._closing.set()
+        with self._changed:
+            if outgoing := self._outgoing:
+                outgoing.put(None)
+        if outgoing:
+            self._thread.join(DRAIN_SECONDS)
+        self._channel.close()
+
+    def _keep_up(self) -> None:
+        try:
+            while not self._stream() and not self._closing.is_set():
+                self._channel, description = self._dialer.dial(self._closing)
+                if description.run_id != self._run_id:
+                    raise RunChanged
+                if description.HasField("finished"):
+                    self.finished = description.finished.reason
+                    break
+        except Abandoned:
+            pass
+        except BaseException as error:
+            self._error = error
+        with self._changed:
+            self._ended = True
+            self._changed.notify_all()
+
+    def _stream(self) -> bool:
+        """Run one stream to its end, and return whether the run is finished."""
+        outgoing: _Outgoing = queue.SimpleQueue()
+        assembler, failure = SnapshotAssembler(), None
+        try:
+            for message in LearnerStub(self._channel).Stream(
+                self._requests(outgoing), metadata=self._dialer.metadata
+            ):
+                match message.WhichOneof("kind"):
+                    case "welcome":
+                        self._on_welcome(message.welcome, outgoing)
+                    case "reply":
+                        self._on_reply(message.reply, assembler)
+                    case "finished":
+                        self.finished = message.finished.reason
+                        return True
+        except grpc.RpcError as error:
+            failure = error
+        finally:
+            with self._changed:
+                self.welcome = self._outgoing = None
+                self._grants.clear()
+            outgoing.put(None)
+            self._channel.close()
+        if not self._closing.is_set():
+            self._dialer.failed(failure)
+        return False
+
+    def _requests(self, outgoing: _Outgoing) -> Iterator[pb.SimulatorMessage]:
+        """Yield what is to be sent. gRPC runs this, and so the compression, in yet another thread."""
+        yield pb.SimulatorMessage(join=self._join)
+        while True:
+            try:
+                item = outgoing.get(timeout=HEARTBEAT_SECONDS)
+            except queue.Empty:
+                item = pb.SimulatorMessage(heartbeat=pb.Heartbeat())
+            if item is None:
+                return
+            yield item.message(self.welcome) if isinstance(item, Parcel) else item
+
+    def _on_welcome(self, welcome: pb.Welcome, outgoing: _Outgoing) -> None:
+        if welcome.run_id != self._run_id:
+            raise RunChanged
+        self._dialer.succeeded()
+        self._join.copies = welcome.copies
+        with self._changed:
+            self.welcome = welcome
+            self._grants.clear()
+            if self._outgoing is None:
+                logger.info("joined run %s at %s", printable(welcome.run_id, 64), self._dialer.address)
+                self._outgoing = outgoing
+                for parcel in self._unacknowledged:
+                    outgoing.put(parcel)
+
+    def _on_reply(self, reply: pb.Reply, assembler: SnapshotAssembler) -> None:
+        for piece in reply.snapshots:
+            if (data := assembler.add(piece)) is not None:
+                self.snapshot = Snapshot.parse(data)
+        invalid = {
+            each.sequence: each.detail for each in reply.refusals if each.reason == pb.REFUSAL_REASON_INVALID
+        }
+        with self._changed:
+            while self._unacknowledged and self._unacknowledged[0].sequence <= reply.ack:
+                parcel = self._unacknowledged.popleft()
+                if parcel.sequence in invalid:
+                    self._on_invalid(printable(invalid[parcel.sequence]))
+                elif parcel.fragment:
+                    self._refusals_in_a_row = 0
+            if reply.grants and self.welcome:
+                self._grants.extend(Grant(steps, self.welcome) for steps in reply.grants)
+                self._changed.notify_all()
+
+    def _on_invalid(self, detail: str) -> None:
+        self._refusals_in_a_row += 1
+        if self._refusals_in_a_row == 1:
+            logger.warning("the learner refused some steps: %s.", detail)
+        if self._refusals_in_a_row >= MAX_REFUSALS_IN_A_ROW:
+            raise ThrustError(
+                f"the learner refuses every step: {detail}. Check what the environment returns."
+            )

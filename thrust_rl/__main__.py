@@ -1,0 +1,3 @@
+from thrust_rl.cli import main
+
+main()

@@ -1,0 +1,146 @@
+"""Steering a running learner."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import grpc
+from google.protobuf.message import Message
+
+from thrust_rl_core import DEFAULT_ADDRESS
+from thrust_rl_core.channels import ADMIN_TOKEN, SIMULATOR_TOKEN, open_channel, read_token, token_metadata
+from thrust_rl_core.errors import NotFoundError, ThrustError, UsageError, printable
+from thrust_rl_core.files import replacing
+from thrust_rl_core.limits import check_learning_rate
+from thrust_rl_core.snapshot import SnapshotAssembler
+from thrust_rl_core.v1 import admin_pb2 as pb
+from thrust_rl_core.v1.admin_pb2_grpc import AdminStub
+from thrust_rl_core.v1.learner_pb2 import SnapshotRequest, WatchRequest
+from thrust_rl_core.v1.learner_pb2_grpc import LearnerStub
+
+STATUS_SECONDS = 10.0
+_ERRORS = {grpc.StatusCode.INVALID_ARGUMENT: UsageError, grpc.StatusCode.NOT_FOUND: NotFoundError}
+
+Json = dict[str, Any]
+
+
+class Admin:
+    """A connection to a learner. Each control returns once it has taken effect.
+
+    The token defaults to `THRUST_RL_ADMIN_TOKEN`. `timeout` is how long a control may take.
+    """
+
+    def __init__(
+        self, address: str = DEFAULT_ADDRESS, *, token: str | None = None, timeout: float = 300.0
+    ) -> None:
+        self.address, self._timeout = address, timeout
+        self._metadata = token_metadata(token or read_token(ADMIN_TOKEN) or read_token(SIMULATOR_TOKEN))
+        self._channel = open_channel(address)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def status(self) -> Json:
+        with self._explained():
+            seconds = min(self._timeout, STATUS_SECONDS)
+            return as_json(AdminStub(self._channel).GetStatus(pb.StatusRequest(), seconds, self._metadata))
+
+    def watch_stats(self, interval: float = 1.0) -> Iterator[Json]:
+        """Yield the stats of recent updates, at most one in each interval, until the learner stops."""
+        with self._explained():
+            call = AdminStub(self._channel).WatchStats(
+                WatchRequest(interval_seconds=interval), None, self._metadata
+            )
+            try:
+                yield from map(as_json, call)
+            finally:
+                call.cancel()
+
+    def pause(self) -> Json:
+        return self._control(pause=pb.Pause())
+
+    def resume(self) -> Json:
+        return self._control(resume=pb.Resume())
+
+    def shutdown(self) -> Json:
+        """Save a checkpoint and finish the run."""
+        return self._control(shutdown=pb.Shutdown())
+
+    def set_learning_rate(self, rate: float) -> Json:
+        return self._control(set_learning_rate=pb.SetLearningRate(rate=check_learning_rate(rate)))
+
+    def save(self, path: str | os.PathLike[str]) -> Json:
+        """Save a checkpoint at a path inside the learner's run directory."""
+        return self._control(save_checkpoint=pb.SaveCheckpoint(path=os.fspath(path)))
+
+    def load(self, path: str | os.PathLike[str]) -> Json:
+        """Go back to a checkpoint inside the learner's run directory."""
+        return self._control(load_checkpoint=pb.LoadCheckpoint(path=os.fspath(path)))
+
+    def pull(self, file: str | os.PathLike[str], version: int | None = None) -> Json:
+        """Write the latest snapshot, or the given version, to a file on this machine."""
+        assembler, data, request = SnapshotAssembler(), None, SnapshotRequest(version=version)
+        with self._explained():
+            for piece in LearnerStub(self._channel).GetSnapshot(request, self._timeout, self._metadata):
+                data, version = assembler.add(piece), piece.version
+        if data is None:
+            raise ThrustError("the learner sent only part of the snapshot. Try again.")
+        path = Path(file).expanduser().resolve()
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as partial:
+                partial.write_bytes(data)
+        except (OSError, ValueError) as error:
+            raise ThrustError(
+                f"cannot write {path}: {getattr(error, 'strerror', error)}. Name another file."
+            ) from error
+        return {"message": f"wrote version {version} to {path}", "path": str(path), "policy_version": version}
+
+    def _control(self, **kind: Any) -> Json:
+        with self._explained():
+            return as_json(
+                AdminStub(self._channel).Control(pb.ControlMessage(**kind), self._timeout, self._metadata)
+            )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except grpc.RpcError as error:
+            code, details = error.code(), printable(error.details() or "", 1000)
+            if code == grpc.StatusCode.DEADLINE_EXCEEDED:
+                details = f"the learner at {self.address} did not answer in time. Check it, and --learner."
+            elif code == grpc.StatusCode.UNIMPLEMENTED:
+                details = f"what answers at {self.address} is not a thrust-rl learner. Check --learner."
+            elif code == grpc.StatusCode.UNAVAILABLE and not details.startswith("the learner"):
+                details = f"cannot reach a learner at {self.address}. Start one, or check --learner."
+            if code == grpc.StatusCode.UNAVAILABLE:
+                self._channel.close()
+                self._channel = open_channel(self.address)
+            raise _ERRORS.get(code, ThrustError)(details) from error
+
+
+def as_json(message: Message) -> Json:
+    """Convert a message with numbers as numbers, and `None` for what is absent."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, Message):
+            return as_json(value)
+        if isinstance(value, str | int | float):
+            return value
+        return dict(sorted(value.items())) if hasattr(value, "items") else [convert(item) for item in value]
+
+    return {
+        field.name: None
+        if field.has_presence and not message.HasField(field.name)
+        else convert(getattr(message, field.name))
+        for field in message.DESCRIPTOR.fields
+    }

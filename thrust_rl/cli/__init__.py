@@ -1,0 +1,74 @@
+"""The `thrust-rl` command. Each subcommand imports what it needs only when it runs."""
+
+import os
+import signal
+import sys
+import traceback
+
+import click
+
+from thrust_rl.cli import controls, evaluating, running
+from thrust_rl.cli.options import is_verbose
+from thrust_rl_core.errors import EnvironmentFailure, ThrustError, suggestion
+
+# Set before the libraries load. Our matrices are too small to gain from a pool of threads, and
+# gRPC's own log would repeat, at length, what our errors say.
+_DEFAULT_VARIABLES = {"OPENBLAS_NUM_THREADS": "1", "GRPC_VERBOSITY": "NONE"}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in self.commands and not args[0].startswith("-") and not ctx.resilient_parsing:
+            ctx.fail(f"there is no command {args[0]}.{suggestion(args[0], self.commands)}")
+        return super().resolve_command(ctx, args)
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(package_name="thrust-rl", message="%(package)s %(version)s")
+def cli() -> None:
+    """Distributed reinforcement learning for people whose simulator is the slow part."""
+
+
+for _command in (*running.COMMANDS, *controls.COMMANDS, *evaluating.COMMANDS):
+    cli.add_command(_command)
+
+
+def main() -> None:
+    for name, value in _DEFAULT_VARIABLES.items():
+        os.environ.setdefault(name, value)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    sys.exit(_run())
+
+
+def _run() -> int:
+    try:
+        return int(cli.main(prog_name="thrust-rl", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return error.exit_code
+    except click.ClickException as error:
+        context = getattr(error, "ctx", None)
+        return _fail(error.format_message() + (f" See: {context.command_path} --help" if context else ""), 2)
+    except click.Abort:
+        return _fail("interrupted.", 1)
+    except Exception as error:
+        if is_verbose():
+            traceback.print_exc()
+        if isinstance(error, EnvironmentFailure):
+            click.echo(error.trace, err=True, nl=False)
+        if isinstance(error, ThrustError):
+            return _fail(str(error), error.exit_code)
+        return _fail(f"{type(error).__name__}: {error}. Run again with --verbose to see where.", 1)
+
+
+def _fail(message: str, exit_code: int) -> int:
+    click.echo(f"error: {message}", err=True)
+    return exit_code

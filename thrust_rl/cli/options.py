@@ -1,0 +1,67 @@
+"""Options that several commands share, and the config that they add up to."""
+
+import logging
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from thrust_rl_core import logs
+
+if TYPE_CHECKING:
+    from thrust_rl_core.config import Config
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def apply(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def switch(name: str, text: str) -> Callable[[F], F]:
+    """Make a flag that, when it is not given, leaves the config's value alone."""
+    return click.option(name, is_flag=True, callback=lambda context, option, given: given or None, help=text)
+
+
+def is_verbose() -> bool:
+    return logging.getLogger("thrust_rl").isEnabledFor(logging.DEBUG)
+
+
+verbose = click.option(
+    "--verbose",
+    "-v",
+    is_flag=True,
+    expose_value=False,
+    callback=lambda context, option, given: logs.configure(logging.DEBUG if given else logging.INFO),
+    help="Log more, and show tracebacks.",
+)
+reporting = together(
+    click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object."), verbose
+)
+configuration = together(
+    click.option(
+        "--env-arg", "env_arg", multiple=True, metavar="KEY=VALUE", help="An argument for the environment."
+    ),
+    click.option("--config", metavar="FILE", type=click.Path(), help="Settings in TOML or YAML."),
+    click.option(
+        "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Any setting, as a2c.gamma=0.98."
+    ),
+)
+
+
+def config_from(
+    config: str | None, env_arg: tuple[str, ...], assignments: tuple[str, ...], **flags: Any
+) -> "Config":
+    """Lay a command's options over the environment variables and the file."""
+    from thrust_rl_core.config.loading import load_config, parse_assignment
+
+    settings = dict(map(parse_assignment, assignments))
+    settings |= dict(parse_assignment(text, within="env_args.") for text in env_arg)
+    return load_config(
+        settings | {key: value for key, value in flags.items() if value is not None}, file=config
+    )

@@ -1,0 +1,27 @@
+"""Standard output, which carries a command's result and nothing else."""
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+
+class Output:
+    """With `as_json`, whatever else is printed from now on goes to standard error, even from C code."""
+
+    def __init__(self, as_json: bool) -> None:
+        self._as_json, self._stream = as_json, sys.stdout
+        if as_json:
+            sys.stdout.flush()
+            self._stream = os.fdopen(os.dup(1), "w", encoding="utf-8")
+            os.dup2(2, 1)
+
+    def result(self, values: Mapping[str, Any], text: str) -> None:
+        print(json.dumps(values) if self._as_json else text, file=self._stream, flush=True)
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "none yet"
+    return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"

@@ -1,0 +1,107 @@
+"""`train`, `learner` and `simulator`."""
+
+import dataclasses
+import logging
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from thrust_rl.cli import options
+from thrust_rl.cli.output import Output, number
+
+if TYPE_CHECKING:
+    from thrust_rl.cluster import Result
+
+logger = logging.getLogger(__name__)
+
+_ENDINGS = {
+    "target": "Reached the target",
+    "steps": "Reached the limit on steps",
+    "time": "Reached the limit on time",
+    "shutdown": "Shut down",
+    "interrupted": "Interrupted",
+}
+
+_envs = click.option("--envs", metavar="N", help="Copies of the environment in each simulator.")
+_training = options.together(
+    click.argument("env", required=False),
+    click.option("--algo", metavar="a2c|sac", help="Default: SAC for continuous actions, else A2C."),
+    click.option("--preset", metavar="NAME", help="classic: the textbook settings."),
+    click.option("--lr", metavar="RATE", help="The learning rate."),
+    click.option("--seed", metavar="S", help="Default: a random one."),
+    click.option("--device", metavar="cpu|cuda|auto", help="Default: auto."),
+    click.option("--steps", metavar="N", help="Stop after this many steps in all, such as 1e6."),
+    click.option("--max-time", metavar="TIME", help="Stop after this long, such as 90s or 60h."),
+    click.option("--target-return", metavar="R", help="Stop when the mean return reaches this."),
+    click.option("--return-window", metavar="N", help="Episodes in the mean return. Default: 100."),
+    click.option(
+        "--run-dir", metavar="DIR", type=click.Path(), help="Where the run is kept, and resumed from."
+    ),
+    options.switch("--allow-changes", "Resume even though settings differ from the run's."),
+    options.switch("--reopen", "Continue a run that was shut down."),
+    click.option("--listen", metavar="HOST:PORT", help="Default: 127.0.0.1:50051."),
+    options.switch("--insecure", "Listen beyond loopback without tokens."),
+    options.configuration,
+    click.option("--quiet", "-q", is_flag=True, help="Show no progress."),
+    options.reporting,
+)
+
+
+@click.command()
+@_training
+@click.option("--simulators", metavar="N", help="Processes. 0 steps in the learner and repeats bit for bit.")
+@_envs
+def train(as_json: bool, quiet: bool, **flags: Any) -> None:
+    """Run a learner and simulators on this machine."""
+    output, config = Output(as_json), options.config_from(**flags)
+    from thrust_rl.cluster import run_cluster
+
+    _report(output, run_cluster(config, progress=not quiet))
+
+
+@click.command()
+@_training
+def learner(as_json: bool, quiet: bool, **flags: Any) -> None:
+    """Run the learner alone, for simulators to join."""
+    output, config = Output(as_json), options.config_from(**flags)
+    from thrust_rl.cluster import run_learner
+
+    _report(output, run_learner(config, progress=not quiet))
+
+
+@click.command()
+@click.option("--learner", metavar="HOST:PORT", help="Default: 127.0.0.1:50051.")
+@click.option("--env", metavar="ENV", help="Default: the learner's, if that is a registered id.")
+@_envs
+@click.option("--processes", metavar="N", help="Default: 1.")
+@click.option(
+    "--connect-timeout", metavar="TIME", help="How long to wait for a learner at first. Default: 60s."
+)
+@click.option(
+    "--reconnect-timeout", metavar="TIME", help="How long to wait for a lost learner. Default: 10m."
+)
+@options.switch("--accept-env-args", "Take the environment's arguments from the learner.")
+@options.configuration
+@options.reporting
+def simulator(as_json: bool, **flags: Any) -> None:
+    """Step an environment for a learner, until its run is finished."""
+    output, config = Output(as_json), options.config_from(**flags)
+    from thrust_rl.simulators import run_simulators
+
+    try:
+        run_simulators(config)
+    except KeyboardInterrupt:
+        output.result({"reason": "interrupted"}, "Interrupted.")
+    else:
+        output.result({"reason": "finished"}, "The run is finished.")
+
+
+def _report(output: Output, result: "Result") -> None:
+    output.result(
+        dataclasses.asdict(result),
+        f"{_ENDINGS[result.reason]} after {result.env_steps:,} steps, {result.episodes:,} episodes and "
+        f"{result.seconds:.1f} s. Mean return: {number(result.mean_return)}.\nThe run is in {result.run_dir}",
+    )
+
+
+COMMANDS = (train, learner, simulator)

@@ -1,0 +1,47 @@
+"""A status as plain text."""
+
+from typing import Any
+
+from thrust_rl.cli.output import number
+from thrust_rl_core.errors import printable
+
+
+def status_text(status: dict[str, Any]) -> str:
+    rate = status["learning_rate"]
+    facts = {
+        "state": status["state"] + (" for a simulator" if status["state"] == "waiting" else ""),
+        "run": "  ".join(filter(None, (status["env"], status["algo"], status["device"], status["run_dir"]))),
+        "steps": f"{status['env_steps']:,} ({status['steps_per_second']:,.0f}/s), "
+        f"{status['dropped_steps']:,} dropped, {status['refused_steps']:,} refused",
+        "mean return": f"{number(status['mean_return'])}, after {status['episodes']:,} episodes",
+        "updates": f"{status['updates']:,}, at policy version {status['policy_version']}",
+        "learning rate": "not known yet" if rate is None else f"{rate:g}",
+        "bottleneck": status["bottleneck"],
+        "simulators": str(len(status["simulators"])),
+    }
+    lines = [f"{name:<14} {value}" for name, value in facts.items()]
+    if status["simulators"]:
+        lines += ["", *_table(status["simulators"])]
+    notes = [f"{each['id']}: {each['last_error']}" for each in status["simulators"] if each["last_error"]]
+    if notes or status["advice"]:
+        lines += ["", *notes, *status["advice"]]
+    return "\n".join(printable(line, 2000) for line in lines)
+
+
+def _table(simulators: list[dict[str, Any]]) -> list[str]:
+    rows = [("simulator", "host", "copies", "steps/s", "steps", "dropped", "version")] + [
+        (
+            each["id"],
+            each["host"][:20],
+            str(each["copies"]),
+            f"{each['steps_per_second']:,.0f}",
+            f"{each['env_steps']:,}",
+            f"{each['dropped_steps']:,}",
+            str(each["policy_version"]),
+        )
+        for each in simulators
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(f"{cell:{'<' if i < 2 else '>'}{widths[i]}}" for i, cell in enumerate(row)) for row in rows
+    ]

@@ -1,0 +1,149 @@
+"""Running a learner to its end, alone or with simulators on this machine."""
+
+import dataclasses
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from thrust_rl.progress import Progress
+from thrust_rl.simulators import simulator_settings
+from thrust_rl_core import run_files
+from thrust_rl_core.channels import split_address
+from thrust_rl_core.config import Config, load_config
+from thrust_rl_core.environment import EnvironmentSpec
+from thrust_rl_core.errors import EnvironmentFailure, ThrustError, UsageError
+from thrust_rl_learner.algorithms.choice import choose_algorithm
+from thrust_rl_learner.learner import Learner
+from thrust_rl_simulator.processes import SimulatorProcesses
+
+logger = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Result:
+    reason: str  # target, steps, time, shutdown or interrupted
+    env_steps: int
+    dropped_steps: int
+    episodes: int
+    updates: int
+    mean_return: float | None
+    policy_version: int
+    seconds: float
+    run_dir: str
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        """The run's metrics, a row for each second, ready for a data frame."""
+        return run_files.read_metrics(Path(self.run_dir))
+
+
+def train(
+    env: str | None = None,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Result:
+    """Train with a learner and simulators on this machine. `settings` are keys of the config."""
+    return run_cluster(load_config({"env": env, **settings}, file=config), progress)
+
+
+def run_cluster(config: Config, progress: bool) -> Result:
+    with _learner(config, config.simulators) as learner, ExitStack() as stack:
+        config = learner.run.config
+        if learner.ended:
+            return Result(**learner.outcome())
+        if not config.env:
+            raise UsageError("no environment is named. Give one, as in: thrust-rl train CartPole-v1")
+        if config.simulators == 0:
+            from thrust_rl_simulator.rollout import Rollout
+
+            learner.start(Rollout(EnvironmentSpec(config.env, config.env_args), config.envs))
+            return _see_through(learner, progress)
+
+        settings = dataclasses.replace(simulator_settings(config), learner=_reachable(learner.address))
+        verbose = logger.isEnabledFor(logging.DEBUG)
+        simulators = SimulatorProcesses(
+            settings, config.simulators, logging.DEBUG if verbose else logging.WARNING
+        )
+        stack.callback(simulators.close)
+        learner.start()
+
+        def check() -> None:
+            if not simulators.running() and not learner.wait(1.0):
+                raise ThrustError("every simulator has been stopped. Run the same command again to resume.")
+
+        return _see_through(learner, progress, check)
+
+
+def run_learner(config: Config, progress: bool) -> Result:
+    _check_environment(config)
+    with _learner(config, None) as learner:
+        if not learner.ended:
+            learner.start()
+        result = _see_through(learner, progress)
+        if result.reason != "interrupted":
+            with suppress(KeyboardInterrupt):
+                time.sleep(config.linger)
+        return result
+
+
+@contextmanager
+def _learner(config: Config, fleet_size: int | None) -> Iterator[Learner]:
+    learner, failed = Learner(config, fleet_size), True
+    try:
+        yield learner
+        failed = False
+    finally:
+        learner.close(failed)
+
+
+def _see_through(learner: Learner, progress: bool, check: Callable[[], None] = lambda: None) -> Result:
+    """Wait for the end. A Ctrl-C saves and stops."""
+    with Progress(learner.run.config, enabled=progress) as display:
+        try:
+            announced = False
+            while not learner.wait(POLL_SECONDS):
+                check()
+                status = learner.status()
+                # Under `train`, bad input should give its error and nothing else.
+                if not announced and (status.env_steps or learner.fleet_size is None):
+                    logger.info(
+                        "listening on %s, and keeping the run in %s", learner.address, learner.run.path
+                    )
+                    announced = True
+                display.show(status)
+        except KeyboardInterrupt:
+            logger.info("saving and stopping")
+            learner.interrupt()
+        return Result(**learner.outcome())
+
+
+def _check_environment(config: Config) -> None:
+    """Refuse an id, or an algorithm for it, that no simulator could serve. A learner needs no more of it."""
+    spec = EnvironmentSpec(config.env or "", config.env_args)
+    if not spec.is_plain_id:
+        return
+    from thrust_rl_simulator.gym_spaces import spaces_of
+    from thrust_rl_simulator.loading import EnvironmentFactory
+
+    factory = EnvironmentFactory(spec)
+    if config.algo:
+        try:
+            with factory.make() as env:
+                spaces = spaces_of(env)
+        except (UsageError, EnvironmentFailure):
+            return  # its packages may be on the simulators' hosts alone
+        choose_algorithm(config, spaces, spec.name)
+
+
+def _reachable(address: str) -> str:
+    host, port = split_address(address)
+    return f"{ {'0.0.0.0': '127.0.0.1', '[::]': '[::1]'}.get(host, host) }:{port}"

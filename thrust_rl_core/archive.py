@@ -1,0 +1,105 @@
+"""The container of snapshots and checkpoints: a safetensors file with a JSON header and a checksum."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from thrust_rl_core.arrays import Array, little_endian
+from thrust_rl_core.errors import FormatError
+
+FORMAT_VERSION = 1
+_HEADER = "thrust_rl"
+_CHECKSUM = "sha256"
+
+Header = dict[str, Any]
+Tensors = dict[str, Array]
+
+
+def pack(kind: str, header: Header, tensors: Mapping[str, Array]) -> bytes:
+    return safetensors.numpy.save(*_sealed(kind, header, tensors))
+
+
+def write(path: Path, kind: str, header: Header, tensors: Mapping[str, Array]) -> None:
+    sealed, metadata = _sealed(kind, header, tensors)
+    try:
+        safetensors.numpy.save_file(sealed, path, metadata)
+    except safetensors.SafetensorError as error:
+        raise OSError(str(error)) from error
+
+
+def unpack(data: bytes, kind: str) -> tuple[Header, Tensors]:
+    with malformed_as_error():
+        tensors = safetensors.numpy.load(data)
+        table = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+        return _verified(table["__metadata__"][_HEADER], tensors, kind)
+
+
+def read(path: Path, kind: str) -> tuple[Header, Tensors]:
+    with malformed_as_error(), safetensors.safe_open(path, "numpy") as file:
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        return _verified(file.metadata()[_HEADER], tensors, kind)
+
+
+def peek(path: Path, *names: str) -> tuple[Header, Tensors]:
+    """Read the header and those of the named tensors that exist, without checking the rest."""
+    with malformed_as_error(), safetensors.safe_open(path, "numpy") as file:
+        present = set(file.keys())
+        return _parsed(file.metadata()[_HEADER]), {
+            name: file.get_tensor(name) for name in present & set(names)
+        }
+
+
+@contextmanager
+def malformed_as_error() -> Iterator[None]:
+    """Turn the failures of picking a file apart into a `FormatError`."""
+    try:
+        yield
+    except (
+        safetensors.SafetensorError,
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        RecursionError,
+    ) as error:
+        raise FormatError(f"it is damaged, or was not written by thrust-rl ({error!r:.120})") from error
+
+
+def _sealed(kind: str, header: Header, tensors: Mapping[str, Array]) -> tuple[Tensors, dict[str, str]]:
+    # One key only: safetensors writes several in an order that varies, and files must repeat bit for bit.
+    text = json.dumps({"kind": kind, "format": FORMAT_VERSION, **header}, sort_keys=True)
+    sealed = {name: np.asarray(array, order="C") for name, array in tensors.items()}
+    sealed[_CHECKSUM] = np.frombuffer(_digest(text, sealed), np.uint8)
+    return sealed, {_HEADER: text}
+
+
+def _parsed(text: str) -> Header:
+    header: Header = json.loads(text)
+    if header["format"] > FORMAT_VERSION:
+        raise FormatError(f"it has format {header['format']}, which needs a newer thrust-rl")
+    return header
+
+
+def _verified(text: str, tensors: Tensors, kind: str) -> tuple[Header, Tensors]:
+    header = _parsed(text)
+    if tensors.pop(_CHECKSUM).tobytes() != _digest(text, tensors):
+        raise FormatError("it is damaged (its checksum does not match)")
+    if header["kind"] != kind:
+        raise FormatError(f"it is a {header['kind']}, not a {kind}")
+    return header, tensors
+
+
+def _digest(text: str, tensors: Mapping[str, Array]) -> bytes:
+    digest = hashlib.sha256(text.encode())
+    for name, array in sorted(tensors.items()):
+        shape = ",".join(map(str, array.shape))
+        digest.update(f"\n{name} {array.dtype.kind}{array.itemsize} {shape}\n".encode())
+        digest.update(little_endian(array).data)
+    return digest.digest()

@@ -1,0 +1,79 @@
+"""Addresses, tokens and the gRPC options that both ends must agree on."""
+
+import ipaddress
+import os
+from pathlib import Path
+
+import grpc
+
+from thrust_rl_core.errors import UsageError
+from thrust_rl_core.limits import MAX_MESSAGE_BYTES
+
+SIMULATOR_TOKEN = "THRUST_RL_TOKEN"
+ADMIN_TOKEN = "THRUST_RL_ADMIN_TOKEN"
+
+# A frozen or cut-off peer is noticed within the sum of the first two.
+_SHARED_OPTIONS = [
+    ("grpc.keepalive_time_ms", 3000),
+    ("grpc.keepalive_timeout_ms", 7000),
+    ("grpc.http2.ping_timeout_ms", 7000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+]
+SERVER_OPTIONS = [
+    *_SHARED_OPTIONS,
+    ("grpc.http2.min_ping_interval_without_data_ms", 1000),
+    ("grpc.http2.max_ping_strikes", 0),
+    ("grpc.so_reuseport", 0),  # or a second learner would silently share the port
+]
+_CLIENT_OPTIONS = [
+    *_SHARED_OPTIONS,
+    ("grpc.enable_http_proxy", 0),  # or a proxy variable would capture the traffic
+    ("grpc.use_local_subchannel_pool", 1),  # so that a fresh channel inherits no backoff
+    ("grpc.enable_retries", 0),
+]
+
+
+def split_address(address: str) -> tuple[str, int]:
+    """Split HOST:PORT, where an IPv6 host stands in brackets."""
+    host, _, port = address.rpartition(":")
+    bare_ipv6 = ":" in host and not host.startswith("[")
+    if not host or bare_ipv6 or "/" in host or not (port.isascii() and port.isdigit() and int(port) < 65536):
+        raise UsageError(f"{address!r} is not an address. Write HOST:PORT, such as 127.0.0.1:50051.")
+    return host, int(port)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def open_channel(address: str) -> grpc.Channel:
+    """Open a fresh channel. An old one is slow to notice that the learner is back or has moved."""
+    split_address(address)
+    return grpc.insecure_channel(f"dns:///{address}", options=_CLIENT_OPTIONS)
+
+
+def read_token(variable: str) -> str | None:
+    """Return the token in an environment variable, or in the file that its `_FILE` twin names."""
+    token = os.environ.get(variable, "")
+    if not token and (path := os.environ.get(f"{variable}_FILE")):
+        try:
+            token = Path(path).read_text(encoding="utf-8-sig", errors="replace")
+        except OSError as error:
+            raise UsageError(
+                f"cannot read {variable}_FILE, {path}: {error.strerror}. Check the path."
+            ) from error
+        if not token.strip():
+            raise UsageError(f"{variable}_FILE names an empty file, {path}. Put the token in it.")
+    token = token.strip()
+    if not (token.isascii() and token.isprintable()):
+        raise UsageError(f"{variable} must be one line of ASCII. Make one with: openssl rand -hex 32")
+    return token or None
+
+
+def token_metadata(token: str | None) -> tuple[tuple[str, str], ...]:
+    """Return the metadata that carries a token. Call credentials would need TLS."""
+    return (("authorization", f"Bearer {token}"),) if token else ()

@@ -1,0 +1,126 @@
+"""Layering the settings: flags beat environment variables, which beat the file, which beats the preset."""
+
+import ast
+import json
+import logging
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from thrust_rl_core.config.files import read_settings
+from thrust_rl_core.config.presets import PRESETS
+from thrust_rl_core.config.schema import Config, Section
+from thrust_rl_core.errors import UsageError, suggestion
+
+logger = logging.getLogger(__name__)
+
+Settings = dict[str, Any]
+
+_PREFIX = "THRUST_RL_"
+_OTHER_VARIABLES = {"config", "token", "token_file", "admin_token", "admin_token_file", "base_image"}
+
+
+def load_config(
+    flags: Mapping[str, Any] | None = None,
+    *,
+    file: str | os.PathLike[str] | None = None,
+    environ: Mapping[str, str] = os.environ,
+) -> Config:
+    """Build a validated config. Keys of `flags` may be dotted, and its `None` values are skipped."""
+    file = file or environ.get(f"{_PREFIX}CONFIG")
+    settings = _nested(read_settings(Path(file).expanduser()).items()) if file else {}
+    settings = merged(settings, _nested(_from_variables(environ)))
+    settings = merged(settings, _nested(item for item in (flags or {}).items() if item[1] is not None))
+    return validated(merged(PRESETS.get(str(settings.get("preset")), {}), settings))
+
+
+def parse_assignment(text: str, within: str = "") -> tuple[str, Any]:
+    """Split KEY=VALUE. Only an environment's argument is given a type here; the schema reads the rest."""
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise UsageError(f"{text!r} should be KEY=VALUE.")
+    key = within + key.strip()
+    return key, _guess_type(value) if key.partition(".")[0] == "env_args" else value
+
+
+def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> Settings:
+    result = dict(base)
+    for key, value in over.items():
+        both_tables = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
+        result[key] = merged(result[key], value) if both_tables else value
+    return result
+
+
+def validated(settings: Mapping[str, Any]) -> Config:
+    try:
+        return Config.model_validate(settings)
+    except ValidationError as error:
+        raise UsageError(_explain(error.errors()[0])) from error
+
+
+def known_keys(section: type[Section] = Config) -> Iterator[str]:
+    """Yield the dotted name of every setting."""
+    for name, field in section.model_fields.items():
+        yield name
+        if isinstance(field.default_factory, type) and issubclass(field.default_factory, Section):
+            yield from (f"{name}.{key}" for key in known_keys(field.default_factory))
+
+
+def _guess_type(text: str) -> Any:
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            return json.loads(json.dumps(parse(text)))
+        except (ValueError, SyntaxError, TypeError):
+            continue
+    return text
+
+
+def _nested(items: Iterable[tuple[Any, Any]]) -> Settings:
+    settings: Settings = {}
+    for key, value in items:
+        first, *rest = str(key).split(".")
+        for part in reversed(rest):
+            value = {part: value}
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        if value is not None:  # in YAML, a key or section with nothing after it
+            settings = merged(settings, {first.replace("-", "_"): value})
+    return settings
+
+
+def _from_variables(environ: Mapping[str, str]) -> Iterator[tuple[str, Any]]:
+    keys = set(known_keys())
+    for variable, value in sorted(environ.items()):
+        name = variable.removeprefix(_PREFIX)
+        key = name.lower().replace("__", ".")
+        if name == variable or not value.strip() or key in _OTHER_VARIABLES:
+            continue
+        if key.startswith("env_args."):
+            yield parse_assignment(f"env_args.{name.partition('__')[2]}={value.strip()}")
+        elif key in keys:
+            yield parse_assignment(f"{key}={value.strip()}")
+        else:
+            variables = (_PREFIX + known.upper().replace(".", "__") for known in keys | _OTHER_VARIABLES)
+            logger.warning(
+                "%s is not a setting, and is ignored.%s", variable, suggestion(variable, variables)
+            )
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    key = ".".join(str(part) for part in problem["loc"])
+    if problem["type"] == "extra_forbidden":
+        keys = list(known_keys())
+        elsewhere = [known for known in keys if known.rpartition(".")[2] == problem["loc"][-1]]
+        hint = f" Did you mean {' or '.join(elsewhere)}?" if elsewhere else suggestion(key, keys)
+        return f"unknown setting {key}.{hint or ' See docs/configuration.md.'}"
+    reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if problem["type"] == "model_type":
+        reason = f"it is a section, so set a key in it, as {key}.KEY=VALUE"
+    elif problem["type"] == "string_pattern_mismatch":
+        reason = "it should be auto, cpu, cuda or cuda:N"
+    elif problem["type"] == "value_error" and isinstance(problem["input"], Mapping):
+        return f"{reason}."
+    return f"{key} cannot be {problem['input']!r:.60}: {reason[0].lower()}{reason[1:]}."

@@ -1,0 +1,48 @@
+"""Failures that are shown to the user as a line or two, with the cause and the remedy."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ThrustError(Exception):
+    """Any failure that we can explain."""
+
+    exit_code = 1
+
+
+class UsageError(ThrustError):
+    """A wrong command or config, or an unsupported environment."""
+
+    exit_code = 2
+
+
+class NotFoundError(ThrustError):
+    """A checkpoint or snapshot that does not exist."""
+
+
+class FormatError(ThrustError):
+    """A message or file that is malformed or damaged."""
+
+
+class EnvironmentFailure(ThrustError):
+    """The user's environment raised. `trace` is its traceback."""
+
+    def __init__(self, message: str, trace: str = "") -> None:
+        super().__init__(message)
+        self.trace = trace
+
+
+class EntropyCollapse(ThrustError):
+    """The policy stopped exploring, and the entropy guard is set to stop."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """Return " Did you mean …?" with the nearest known word, or nothing if none is near."""
+    nearest = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def printable(text: str, limit: int = 400) -> str:
+    """Shorten text from a peer, and escape whatever could steer a terminal or forge a log line."""
+    escaped = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:limit])
+    return escaped + "..." if len(text) > limit else escaped

@@ -1,0 +1,114 @@
+"""A block of steps in columns: the unit of transfer."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from thrust_rl_core import DEFAULT_POLICY
+from thrust_rl_core.arrays import Array
+
+
+class Segment(NamedTuple):
+    """Consecutive steps of one agent in one episode."""
+
+    copy: int
+    episode: int
+    first_step: int
+    length: int
+    overlap: int = 0  # leading steps that were sent before
+    agent_id: str = ""
+
+
+class Episode(NamedTuple):
+    """The result of an episode that ran to its end."""
+
+    total_reward: float
+    length: int
+    copy: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Fragment:
+    """N steps in S segments, one segment after another.
+
+    `observations` has an array [N + S, ...] for each leaf: a segment's observations, then the one
+    after its last step. `columns` has `action` [N, A], and `reward`, `terminated`, `truncated`,
+    `log_prob`, `policy_version` and perhaps `value`, each [N].
+    """
+
+    segments: Sequence[Segment]
+    observations: Sequence[Array]
+    columns: dict[str, Array]
+    policy_id: str = DEFAULT_POLICY
+
+    def __len__(self) -> int:
+        return len(self.columns["reward"])
+
+    @property
+    def byte_size(self) -> int:
+        return sum(array.nbytes for array in (*self.observations, *self.columns.values()))
+
+    @cached_property
+    def lengths(self) -> Array:
+        """The steps in each segment: [S]."""
+        return np.array([segment.length for segment in self.segments], np.int64)
+
+    @cached_property
+    def rows(self) -> Array:
+        """Where each step's observation is: [N]. Its next observation is one row further."""
+        return np.arange(len(self)) + np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    @cached_property
+    def last(self) -> Array:
+        """Whether each step is the last of its segment: [N]."""
+        last = np.zeros(len(self), bool)
+        last[np.cumsum(self.lengths) - 1] = True
+        return last
+
+    def split(self) -> Iterator["Fragment"]:
+        """Yield each segment as a fragment of its own, without its overlap."""
+        end = 0
+        for index, segment in enumerate(self.segments):
+            skip = segment.overlap
+            start, end = end + skip, end + segment.length
+            yield Fragment(
+                [segment._replace(first_step=segment.first_step + skip, length=end - start, overlap=0)],
+                [leaf[start + index : end + index + 1] for leaf in self.observations],
+                {name: column[start:end] for name, column in self.columns.items()},
+                self.policy_id,
+            )
+
+    def without_overlap(self) -> "Fragment":
+        """Return only the steps that have not been sent before."""
+        return concatenate(list(self.split())) if any(segment.overlap for segment in self.segments) else self
+
+
+class Haul(NamedTuple):
+    """A fragment, and the episodes that end in it."""
+
+    fragment: Fragment
+    episodes: list[Episode]
+
+
+def concatenate(fragments: Sequence[Fragment]) -> Fragment:
+    """Put fragments of one policy end to end."""
+    return Fragment(
+        [segment for fragment in fragments for segment in fragment.segments],
+        [
+            np.concatenate(leaf)
+            for leaf in zip(*(fragment.observations for fragment in fragments), strict=True)
+        ],
+        {name: np.concatenate([part.columns[name] for part in fragments]) for name in fragments[0].columns},
+        fragments[0].policy_id,
+    )
+
+
+def stitch(pieces: Sequence[Fragment]) -> Fragment:
+    """Join one-segment fragments, each of which continues the one before, into a single segment."""
+    whole = concatenate(pieces)
+    kept = np.append(whole.rows, whole.rows[-1] + 1)
+    segment = whole.segments[0]._replace(length=len(whole))
+    return Fragment([segment], [leaf[kept] for leaf in whole.observations], whole.columns, whole.policy_id)

@@ -1,0 +1,133 @@
+"""Fragments to and from `Experience` rows, the form that is simplest to write in another language."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from thrust_rl_core import DEFAULT_POLICY
+from thrust_rl_core.arrays import Array, decode_array, encode_array
+from thrust_rl_core.errors import FormatError
+from thrust_rl_core.fragment import Fragment, Segment
+from thrust_rl_core.v1.experience_pb2 import Action, Experience, ExperienceRows, Floats, Integers, Observation
+
+_SCALARS: dict[str, type] = {
+    "reward": np.float32,
+    "terminated": np.bool_,
+    "truncated": np.bool_,
+    "log_prob": np.float32,
+    "policy_version": np.int64,
+}
+
+
+def to_rows(fragment: Fragment) -> ExperienceRows:
+    message = ExperienceRows(policy_id=fragment.policy_id)
+    places = [(segment, offset) for segment in fragment.segments for offset in range(segment.length)]
+    values = fragment.columns.get("value")
+    for index, (segment, offset) in enumerate(places):
+        message.rows.add(
+            agent_id=segment.agent_id,
+            copy=segment.copy,
+            episode=segment.episode,
+            step=segment.first_step + offset,
+            overlap=offset < segment.overlap,
+            observation=_observation(fragment, fragment.rows[index]),
+            next_observation=_observation(fragment, fragment.rows[index] + 1),
+            action=_action_message(fragment.columns["action"][index]),
+            value=None if values is None or math.isnan(values[index]) else values[index].item(),
+            **{name: fragment.columns[name][index].item() for name in _SCALARS},
+        )
+    return message
+
+
+def from_rows(message: ExperienceRows) -> Fragment:
+    """Gather rows into segments, and refuse rows that differ in their shapes."""
+    runs = _runs(message.rows)
+    if not runs:
+        raise FormatError("there are no rows")
+    rows = [row for run in runs for row in run]
+    observed = [
+        each for run in runs for each in (*(row.observation for row in run), run[-1].next_observation)
+    ]
+    if len({len(observation.leaves) for observation in observed}) > 1:
+        raise FormatError("the rows' observations differ in their number of leaves")
+    observations = [
+        _stack("observations", [decode_array(array) for array in leaf])
+        for leaf in zip(*(observation.leaves for observation in observed), strict=True)
+    ]
+    try:
+        columns: dict[str, Array] = {
+            name: np.array([getattr(row, name) for row in rows], dtype) for name, dtype in _SCALARS.items()
+        }
+    except OverflowError:
+        raise FormatError("a row has an impossible policy version") from None
+    columns["action"] = _stack("actions", [_action_array(row.action) for row in rows])
+    if any(row.HasField("value") for row in rows):
+        columns["value"] = np.array(
+            [row.value if row.HasField("value") else np.nan for row in rows], np.float32
+        )
+    return Fragment(
+        [_segment(run) for run in runs], observations, columns, message.policy_id or DEFAULT_POLICY
+    )
+
+
+def _runs(rows: Sequence[Experience]) -> list[list[Experience]]:
+    """Group rows into runs of consecutive steps, in the order in which the runs begin."""
+    runs: list[list[Experience]] = []
+    open_runs: dict[tuple[int, str], list[Experience]] = {}
+    for row in rows:
+        run = open_runs.get((row.copy, row.agent_id))
+        if run is None or not _continues(run[-1], row):
+            run = open_runs[row.copy, row.agent_id] = []
+            runs.append(run)
+        run.append(row)
+    return runs
+
+
+def _continues(previous: Experience, row: Experience) -> bool:
+    return (
+        not (previous.terminated or previous.truncated)
+        and row.episode == previous.episode
+        and (not row.HasField("step") or row.step == previous.step + 1)
+        and (previous.overlap or not row.overlap)
+        and row.observation == previous.next_observation
+    )
+
+
+def _segment(run: list[Experience]) -> Segment:
+    first = run[0]
+    if run[-1].overlap:
+        raise FormatError("rows marked as overlap must lead up to a new step")
+    return Segment(
+        first.copy, first.episode, first.step, len(run), sum(row.overlap for row in run), first.agent_id
+    )
+
+
+def _stack(what: str, arrays: list[Array]) -> Array:
+    if len({(array.dtype, array.shape) for array in arrays}) > 1:
+        raise FormatError(f"the rows' {what} differ in dtype or shape")
+    return np.stack(arrays)
+
+
+def _observation(fragment: Fragment, row: int) -> Observation:
+    return Observation(leaves=[encode_array(leaf[row, ...]) for leaf in fragment.observations])
+
+
+def _action_message(action: Array) -> Action:
+    if action.dtype.kind == "f":
+        return Action(continuous=Floats(values=action.tolist()))
+    if len(action) == 1:
+        return Action(discrete=action.item())
+    return Action(multi_discrete=Integers(values=action.tolist()))
+
+
+def _action_array(action: Action) -> Array:
+    match action.WhichOneof("kind"):
+        case "discrete":
+            return np.array([action.discrete], np.int64)
+        case "multi_discrete":
+            return np.array(action.multi_discrete.values, np.int64)
+        case "continuous":
+            return np.array(action.continuous.values, np.float32)
+        case _:
+            raise FormatError("a row has no action")

@@ -1,0 +1,129 @@
+from thrust_rl_core.v1 import spaces_pb2 as _spaces_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Observation(_message.Message):
+    __slots__ = ("leaves",)
+    LEAVES_FIELD_NUMBER: _ClassVar[int]
+    leaves: _containers.RepeatedCompositeFieldContainer[_spaces_pb2.Array]
+    def __init__(self, leaves: _Optional[_Iterable[_Union[_spaces_pb2.Array, _Mapping]]] = ...) -> None: ...
+
+class Integers(_message.Message):
+    __slots__ = ("values",)
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    values: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, values: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Floats(_message.Message):
+    __slots__ = ("values",)
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    values: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, values: _Optional[_Iterable[float]] = ...) -> None: ...
+
+class Action(_message.Message):
+    __slots__ = ("discrete", "multi_discrete", "continuous")
+    DISCRETE_FIELD_NUMBER: _ClassVar[int]
+    MULTI_DISCRETE_FIELD_NUMBER: _ClassVar[int]
+    CONTINUOUS_FIELD_NUMBER: _ClassVar[int]
+    discrete: int
+    multi_discrete: Integers
+    continuous: Floats
+    def __init__(self, discrete: _Optional[int] = ..., multi_discrete: _Optional[_Union[Integers, _Mapping]] = ..., continuous: _Optional[_Union[Floats, _Mapping]] = ...) -> None: ...
+
+class Experience(_message.Message):
+    __slots__ = ("agent_id", "observation", "action", "reward", "next_observation", "terminated", "truncated", "value", "log_prob", "policy_version", "copy", "episode", "step", "overlap")
+    AGENT_ID_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    REWARD_FIELD_NUMBER: _ClassVar[int]
+    NEXT_OBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    TERMINATED_FIELD_NUMBER: _ClassVar[int]
+    TRUNCATED_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    LOG_PROB_FIELD_NUMBER: _ClassVar[int]
+    POLICY_VERSION_FIELD_NUMBER: _ClassVar[int]
+    COPY_FIELD_NUMBER: _ClassVar[int]
+    EPISODE_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    OVERLAP_FIELD_NUMBER: _ClassVar[int]
+    agent_id: str
+    observation: Observation
+    action: Action
+    reward: float
+    next_observation: Observation
+    terminated: bool
+    truncated: bool
+    value: float
+    log_prob: float
+    policy_version: int
+    copy: int
+    episode: int
+    step: int
+    overlap: bool
+    def __init__(self, agent_id: _Optional[str] = ..., observation: _Optional[_Union[Observation, _Mapping]] = ..., action: _Optional[_Union[Action, _Mapping]] = ..., reward: _Optional[float] = ..., next_observation: _Optional[_Union[Observation, _Mapping]] = ..., terminated: bool = ..., truncated: bool = ..., value: _Optional[float] = ..., log_prob: _Optional[float] = ..., policy_version: _Optional[int] = ..., copy: _Optional[int] = ..., episode: _Optional[int] = ..., step: _Optional[int] = ..., overlap: bool = ...) -> None: ...
+
+class ExperienceRows(_message.Message):
+    __slots__ = ("rows", "policy_id")
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    POLICY_ID_FIELD_NUMBER: _ClassVar[int]
+    rows: _containers.RepeatedCompositeFieldContainer[Experience]
+    policy_id: str
+    def __init__(self, rows: _Optional[_Iterable[_Union[Experience, _Mapping]]] = ..., policy_id: _Optional[str] = ...) -> None: ...
+
+class Segment(_message.Message):
+    __slots__ = ("copy", "episode", "agent_id", "first_step", "length", "overlap")
+    COPY_FIELD_NUMBER: _ClassVar[int]
+    EPISODE_FIELD_NUMBER: _ClassVar[int]
+    AGENT_ID_FIELD_NUMBER: _ClassVar[int]
+    FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
+    LENGTH_FIELD_NUMBER: _ClassVar[int]
+    OVERLAP_FIELD_NUMBER: _ClassVar[int]
+    copy: int
+    episode: int
+    agent_id: str
+    first_step: int
+    length: int
+    overlap: int
+    def __init__(self, copy: _Optional[int] = ..., episode: _Optional[int] = ..., agent_id: _Optional[str] = ..., first_step: _Optional[int] = ..., length: _Optional[int] = ..., overlap: _Optional[int] = ...) -> None: ...
+
+class Column(_message.Message):
+    __slots__ = ("name", "dtype", "shape", "shuffled")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    SHUFFLED_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    dtype: _spaces_pb2.DType
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    shuffled: bool
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[_spaces_pb2.DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., shuffled: bool = ...) -> None: ...
+
+class Fragment(_message.Message):
+    __slots__ = ("policy_id", "segments", "columns", "data")
+    POLICY_ID_FIELD_NUMBER: _ClassVar[int]
+    SEGMENTS_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    policy_id: str
+    segments: _containers.RepeatedCompositeFieldContainer[Segment]
+    columns: _containers.RepeatedCompositeFieldContainer[Column]
+    data: bytes
+    def __init__(self, policy_id: _Optional[str] = ..., segments: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class EpisodeResult(_message.Message):
+    __slots__ = ("total_reward", "length", "copy", "agent_id", "policy_id")
+    TOTAL_REWARD_FIELD_NUMBER: _ClassVar[int]
+    LENGTH_FIELD_NUMBER: _ClassVar[int]
+    COPY_FIELD_NUMBER: _ClassVar[int]
+    AGENT_ID_FIELD_NUMBER: _ClassVar[int]
+    POLICY_ID_FIELD_NUMBER: _ClassVar[int]
+    total_reward: float
+    length: int
+    copy: int
+    agent_id: str
+    policy_id: str
+    def __init__(self, total_reward: _Optional[float] = ..., length: _Optional[int] = ..., copy: _Optional[int] = ..., agent_id: _Optional[str] = ..., policy_id: _Optional[str] = ...) -> None: ...

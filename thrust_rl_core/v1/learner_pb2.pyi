@@ -1,0 +1,199 @@
+from thrust_rl_core.v1 import experience_pb2 as _experience_pb2
+from thrust_rl_core.v1 import policy_pb2 as _policy_pb2
+from thrust_rl_core.v1 import spaces_pb2 as _spaces_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class WindowMode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    WINDOW_MODE_CONTINUOUS: _ClassVar[WindowMode]
+    WINDOW_MODE_EPISODES: _ClassVar[WindowMode]
+
+class RefusalReason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    REFUSAL_REASON_UNSPECIFIED: _ClassVar[RefusalReason]
+    REFUSAL_REASON_INVALID: _ClassVar[RefusalReason]
+    REFUSAL_REASON_OLD_GENERATION: _ClassVar[RefusalReason]
+    REFUSAL_REASON_STOPPING: _ClassVar[RefusalReason]
+WINDOW_MODE_CONTINUOUS: WindowMode
+WINDOW_MODE_EPISODES: WindowMode
+REFUSAL_REASON_UNSPECIFIED: RefusalReason
+REFUSAL_REASON_INVALID: RefusalReason
+REFUSAL_REASON_OLD_GENERATION: RefusalReason
+REFUSAL_REASON_STOPPING: RefusalReason
+
+class Environment(_message.Message):
+    __slots__ = ("name", "arguments_json")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_JSON_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    arguments_json: str
+    def __init__(self, name: _Optional[str] = ..., arguments_json: _Optional[str] = ...) -> None: ...
+
+class DescribeRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class RunDescription(_message.Message):
+    __slots__ = ("protocol_version", "run_id", "environment", "finished")
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
+    FINISHED_FIELD_NUMBER: _ClassVar[int]
+    protocol_version: int
+    run_id: str
+    environment: Environment
+    finished: Finished
+    def __init__(self, protocol_version: _Optional[int] = ..., run_id: _Optional[str] = ..., environment: _Optional[_Union[Environment, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ...) -> None: ...
+
+class SnapshotRequest(_message.Message):
+    __slots__ = ("policy_id", "version")
+    POLICY_ID_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    policy_id: str
+    version: int
+    def __init__(self, policy_id: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
+
+class WatchRequest(_message.Message):
+    __slots__ = ("policy_id", "interval_seconds")
+    POLICY_ID_FIELD_NUMBER: _ClassVar[int]
+    INTERVAL_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    policy_id: str
+    interval_seconds: float
+    def __init__(self, policy_id: _Optional[str] = ..., interval_seconds: _Optional[float] = ...) -> None: ...
+
+class SimulatorMessage(_message.Message):
+    __slots__ = ("join", "delivery", "heartbeat", "error")
+    JOIN_FIELD_NUMBER: _ClassVar[int]
+    DELIVERY_FIELD_NUMBER: _ClassVar[int]
+    HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    join: Join
+    delivery: Delivery
+    heartbeat: Heartbeat
+    error: SimulatorError
+    def __init__(self, join: _Optional[_Union[Join, _Mapping]] = ..., delivery: _Optional[_Union[Delivery, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., error: _Optional[_Union[SimulatorError, _Mapping]] = ...) -> None: ...
+
+class LearnerMessage(_message.Message):
+    __slots__ = ("welcome", "reply", "finished")
+    WELCOME_FIELD_NUMBER: _ClassVar[int]
+    REPLY_FIELD_NUMBER: _ClassVar[int]
+    FINISHED_FIELD_NUMBER: _ClassVar[int]
+    welcome: Welcome
+    reply: Reply
+    finished: Finished
+    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., reply: _Optional[_Union[Reply, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ...) -> None: ...
+
+class Join(_message.Message):
+    __slots__ = ("protocol_version", "simulator_id", "host", "spaces", "environment", "copies", "copies_are_cheap", "wants_snapshots")
+    class SpacesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: _spaces_pb2.PolicySpaces
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[_spaces_pb2.PolicySpaces, _Mapping]] = ...) -> None: ...
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    SIMULATOR_ID_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    SPACES_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
+    COPIES_FIELD_NUMBER: _ClassVar[int]
+    COPIES_ARE_CHEAP_FIELD_NUMBER: _ClassVar[int]
+    WANTS_SNAPSHOTS_FIELD_NUMBER: _ClassVar[int]
+    protocol_version: int
+    simulator_id: str
+    host: str
+    spaces: _containers.MessageMap[str, _spaces_pb2.PolicySpaces]
+    environment: Environment
+    copies: int
+    copies_are_cheap: bool
+    wants_snapshots: bool
+    def __init__(self, protocol_version: _Optional[int] = ..., simulator_id: _Optional[str] = ..., host: _Optional[str] = ..., spaces: _Optional[_Mapping[str, _spaces_pb2.PolicySpaces]] = ..., environment: _Optional[_Union[Environment, _Mapping]] = ..., copies: _Optional[int] = ..., copies_are_cheap: bool = ..., wants_snapshots: bool = ...) -> None: ...
+
+class Window(_message.Message):
+    __slots__ = ("mode",)
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    mode: WindowMode
+    def __init__(self, mode: _Optional[_Union[WindowMode, str]] = ...) -> None: ...
+
+class Welcome(_message.Message):
+    __slots__ = ("run_id", "generation", "seed", "window", "copies", "lock_step")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    WINDOW_FIELD_NUMBER: _ClassVar[int]
+    COPIES_FIELD_NUMBER: _ClassVar[int]
+    LOCK_STEP_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    generation: int
+    seed: int
+    window: Window
+    copies: int
+    lock_step: bool
+    def __init__(self, run_id: _Optional[str] = ..., generation: _Optional[int] = ..., seed: _Optional[int] = ..., window: _Optional[_Union[Window, _Mapping]] = ..., copies: _Optional[int] = ..., lock_step: bool = ...) -> None: ...
+
+class Delivery(_message.Message):
+    __slots__ = ("generation", "sequence", "fragment", "rows", "episodes", "credit_spent", "steps_per_second", "busy_seconds")
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    FRAGMENT_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    EPISODES_FIELD_NUMBER: _ClassVar[int]
+    CREDIT_SPENT_FIELD_NUMBER: _ClassVar[int]
+    STEPS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
+    BUSY_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    generation: int
+    sequence: int
+    fragment: _experience_pb2.Fragment
+    rows: _experience_pb2.ExperienceRows
+    episodes: _containers.RepeatedCompositeFieldContainer[_experience_pb2.EpisodeResult]
+    credit_spent: int
+    steps_per_second: float
+    busy_seconds: float
+    def __init__(self, generation: _Optional[int] = ..., sequence: _Optional[int] = ..., fragment: _Optional[_Union[_experience_pb2.Fragment, _Mapping]] = ..., rows: _Optional[_Union[_experience_pb2.ExperienceRows, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[_experience_pb2.EpisodeResult, _Mapping]]] = ..., credit_spent: _Optional[int] = ..., steps_per_second: _Optional[float] = ..., busy_seconds: _Optional[float] = ...) -> None: ...
+
+class Heartbeat(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class SimulatorError(_message.Message):
+    __slots__ = ("message",)
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    message: str
+    def __init__(self, message: _Optional[str] = ...) -> None: ...
+
+class Reply(_message.Message):
+    __slots__ = ("ack", "refusals", "grants", "snapshots", "latest_version")
+    ACK_FIELD_NUMBER: _ClassVar[int]
+    REFUSALS_FIELD_NUMBER: _ClassVar[int]
+    GRANTS_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOTS_FIELD_NUMBER: _ClassVar[int]
+    LATEST_VERSION_FIELD_NUMBER: _ClassVar[int]
+    ack: int
+    refusals: _containers.RepeatedCompositeFieldContainer[Refusal]
+    grants: _containers.RepeatedScalarFieldContainer[int]
+    snapshots: _containers.RepeatedCompositeFieldContainer[_policy_pb2.PolicySnapshot]
+    latest_version: int
+    def __init__(self, ack: _Optional[int] = ..., refusals: _Optional[_Iterable[_Union[Refusal, _Mapping]]] = ..., grants: _Optional[_Iterable[int]] = ..., snapshots: _Optional[_Iterable[_Union[_policy_pb2.PolicySnapshot, _Mapping]]] = ..., latest_version: _Optional[int] = ...) -> None: ...
+
+class Refusal(_message.Message):
+    __slots__ = ("sequence", "reason", "detail")
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    sequence: int
+    reason: RefusalReason
+    detail: str
+    def __init__(self, sequence: _Optional[int] = ..., reason: _Optional[_Union[RefusalReason, str]] = ..., detail: _Optional[str] = ...) -> None: ...
+
+class Finished(_message.Message):
+    __slots__ = ("reason",)
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    reason: str
+    def __init__(self, reason: _Optional[str] = ...) -> None: ...
