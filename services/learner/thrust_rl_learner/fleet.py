@@ -110,7 +110,8 @@ class Fleet:
     def leave(self, member: Member, outbox: Outbox) -> None:
         """Note that a stream has ended. Its simulator may already be back on another."""
         outbox.close()
-        if member.outbox is outbox and self.connected.pop(member.id, None):
+        if member.outbox is outbox and member.id in self.connected:
+            del self.connected[member.id]
             self._ledger.leave(member.id)
             self._departed[member.id] = member
             if len(self._departed) > MAX_REMEMBERED:

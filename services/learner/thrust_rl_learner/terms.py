@@ -5,10 +5,9 @@ from thrust_rl_core.v1.learner_pb2 import WINDOW_MODE_CONTINUOUS, WINDOW_MODE_EP
 from thrust_rl_learner.view import Generation
 
 # More copies make each vector step cheaper, but shorten segments and delay the first finished episodes.
-TOTAL_COPIES = 32
+TOTAL_COPIES = 64
+FEWEST_COPIES, MOST_COPIES = 8, 32
 TOTAL_COPIES_FOR_EPISODES = 4  # all of their episodes may end at once, and no lag limit applies
-COPIES_OF_A_LONE_SIMULATOR = 8
-FEWEST_COPIES = 4
 
 
 def choose_copies(config: Config, algo: str, join: Join, fleet_size: int | None) -> int:
@@ -23,7 +22,7 @@ def choose_copies(config: Config, algo: str, join: Join, fleet_size: int | None)
         return 1
     if config.window.mode == "episodes":
         return max(1, TOTAL_COPIES_FOR_EPISODES // (fleet_size or TOTAL_COPIES_FOR_EPISODES))
-    return max(FEWEST_COPIES, TOTAL_COPIES // fleet_size) if fleet_size else COPIES_OF_A_LONE_SIMULATOR
+    return min(MOST_COPIES, max(FEWEST_COPIES, TOTAL_COPIES // fleet_size)) if fleet_size else FEWEST_COPIES
 
 
 def welcome(config: Config, run_id: str, generation: Generation, seed: int, copies: int) -> Welcome:

@@ -10,13 +10,14 @@ from thrust_rl_core.config import A2CConfig
 from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.snapshot import Actor
 from thrust_rl_core.spaces import Spaces
+from thrust_rl_learner.algorithms.a2c_fast import FastLoss
+from thrust_rl_learner.algorithms.a2c_loss import AutogradLoss
 from thrust_rl_learner.algorithms.base import Algorithm, Losses, State
 from thrust_rl_learner.algorithms.entropy_guard import EntropyGuard
-from thrust_rl_learner.algorithms.returns import normalized, vtrace
 from thrust_rl_learner.algorithms.tensors import copy_in, copy_out, named_tensors
 from thrust_rl_learner.credit import Flow
 from thrust_rl_learner.networks.actor_critic import ActorCritic
-from thrust_rl_learner.networks.adam import Adam, descend
+from thrust_rl_learner.networks.adam import Adam, step_all
 from thrust_rl_learner.step_queue import StepQueue
 
 TARGET_SIZE = 2.0  # the root mean square that value targets are scaled to
@@ -33,7 +34,7 @@ class A2C(Algorithm):
         device: torch.device,
         whole_episodes: bool = False,
     ) -> None:
-        self.config, self._device = config, device
+        self.config = config
         self.learning_rate = config.lr
         self.flow = Flow.on_policy(config.batch_size, config.max_policy_lag)
         # An episode's first steps are as old as the episode is long, so no lag limit can apply.
@@ -55,6 +56,8 @@ class A2C(Algorithm):
         )
         betas = (config.adam_beta1, config.adam_beta2)
         self.optimisers = [Adam(group, ratio, betas, config.adam_eps) for group, ratio in groups]
+        loss = FastLoss if FastLoss.suits(self.networks) else AutogradLoss
+        self.loss: FastLoss | AutogradLoss = loss(config, self.networks, self.optimisers)
         self._critic_head = list(self.networks.critic.layers[-1].parameters())
         self._actor_weights: dict[str, torch.Tensor] = dict(self.networks.actor.named_parameters())
 
@@ -73,42 +76,15 @@ class A2C(Algorithm):
     def update(self) -> Losses | None:
         config = self.config
         steps = self._queue.take(config.batch_size)
-        features, next_features, actions, rewards, terminated, last, acting_log_probs = (
-            torch.from_numpy(column).to(self._device) for column in steps
+        gradients, losses, target_square = self.loss(
+            steps._replace(rewards=steps.rewards / self.return_scale)
         )
-        log_probs, entropies, values = self.networks.forward(features, actions)
-        with torch.no_grad():
-            log_ratios = log_probs - acting_log_probs
-            ratios = log_ratios.clamp(max=20).exp()
-            kl_divergence = (ratios - 1 - log_ratios).mean()
-            targets, advantages = vtrace(
-                rewards / self.return_scale,
-                values,
-                self.networks.values(next_features),
-                ratios if config.vtrace else torch.ones_like(ratios),
-                terminated,
-                last,
-                gamma=config.gamma,
-                lam=config.gae_lambda,
-                rho_max=config.rho_max if config.vtrace else 1.0,
-                c_max=config.c_max if config.vtrace else 1.0,
-            )
-            if config.normalize_advantages:
-                advantages = normalized(advantages)
-
-        policy_loss = -(log_probs * advantages).mean()
-        value_loss = torch.nn.functional.mse_loss(values, targets)
-        entropy = entropies.mean()
-        total = policy_loss + config.value_coef * value_loss - config.entropy_coef * entropy
-        if not descend(total, self.optimisers, self.learning_rate, config.max_grad_norm):
+        finite = math.isfinite(losses.total_loss + losses.kl_divergence + target_square)
+        if not (finite and step_all(self.optimisers, gradients, self.learning_rate, config.max_grad_norm)):
             return None
-
-        with torch.no_grad():
-            figures = [total, policy_loss, value_loss, entropy, kl_divergence, targets.square().mean()]
-            *numbers, target_square = torch.stack(figures).tolist()
         if config.scale_returns:
             self._rescale(target_square)
-        losses = Losses(*numbers, extras={"return_scale": self.return_scale})
+            losses.extras["return_scale"] = self.return_scale
         if self._guard:
             self._alarm = self._guard.observe(losses.entropy)
         return losses

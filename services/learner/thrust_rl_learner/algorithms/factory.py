@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from thrust_rl_core.config import Config
 from thrust_rl_core.errors import UsageError
@@ -17,8 +18,9 @@ class AlgorithmFactory:
         self._seed = np.random.SeedSequence(seed, spawn_key=(0,))
         self._device = _device(config.device)
         self.device = str(self._device)
-        # Left alone, torch starts a thread for each of the host's cores, whatever a container's quota.
+        # Left alone, torch and NumPy start a thread for each of the host's cores, whatever a container's quota.
         torch.set_num_threads(config.threads)
+        threadpool_limits(1, "blas")
 
     def build(self, name: str, spaces: Spaces) -> Algorithm:
         config = self._config

@@ -1,55 +1,52 @@
-"""Value targets and advantages, as pure functions."""
+"""Value targets and advantages, as pure functions of either torch tensors or NumPy arrays."""
 
-import torch
-from torch import Tensor
+from typing import Any, TypeAlias
+
+Vector: TypeAlias = Any  # [B]
 
 
 def vtrace(
-    rewards: Tensor,
-    values: Tensor,
-    next_values: Tensor,
-    ratios: Tensor,
-    terminated: Tensor,
-    last: Tensor,
+    rewards: Vector,
+    values: Vector,
+    next_values: Vector,
+    ratios: Vector,
+    terminated: Vector,
+    last: Vector,
     *,
     gamma: float,
     lam: float,
     rho_max: float = 1.0,
     c_max: float = 1.0,
-) -> tuple[Tensor, Tensor]:
-    """Return value targets [B] and advantages [B] for segments laid end to end.
+) -> tuple[Vector, Vector]:
+    """Return value targets and advantages for segments laid end to end.
 
-    Every argument is [B]. `next_values` are those of the true next observations, `ratios` are
-    π/μ, and `last` marks each segment's last step. With ratios of 1 this is GAE.
+    `next_values` are those of the true next observations, `ratios` are π/μ, and `last` marks each
+    segment's last step. With ratios of 1 this is GAE.
     """
     assert rewards.ndim == 1
-    assert (
-        rewards.shape == values.shape == next_values.shape == ratios.shape == terminated.shape == last.shape
-    )
+    assert len({each.shape for each in (rewards, values, next_values, ratios, terminated, last)}) == 1
     discounts = gamma * ~terminated
     carry = lam * discounts * ~last
-    rho = ratios.clamp(max=rho_max)
+    rho = ratios.clip(max=rho_max)
     errors = rewards + discounts * next_values - values
-    corrections = discounted_sums(rho * errors, carry * ratios.clamp(max=c_max))
-    # The roll wraps around only at the final step, whose carry is 0.
-    return values + corrections, rho * (errors + carry * corrections.roll(-1))
+    corrections = discounted_sums(rho * errors, carry * ratios.clip(max=c_max))
+    errors[:-1] += carry[:-1] * corrections[1:]
+    return values + corrections, rho * errors
 
 
-def discounted_sums(terms: Tensor, factors: Tensor) -> Tensor:
+def discounted_sums(terms: Vector, factors: Vector) -> Vector:
     """Solve x[t] = terms[t] + factors[t] · x[t + 1], with x = 0 beyond the end.
 
     Each pass doubles how far every element sees, so B steps take log₂ B passes instead of B.
     """
-    size = len(terms)
-    sums, reach = torch.cat([terms, torch.zeros_like(terms)]), torch.cat([factors, torch.zeros_like(factors)])
-    own_sums, own_reach = sums[:size], reach[:size]
-    span = 1
-    while span < size:
-        own_sums += own_reach * sums[span : span + size]
-        own_reach.copy_(own_reach * reach[span : span + size])
+    sums, reach, span = 1 * terms, factors[:-1], 1
+    while span < len(sums):
+        sums[:-span] += reach * sums[span:]
+        reach = reach[:-span] * reach[span:]
         span *= 2
-    return own_sums
+    return sums
 
 
-def normalized(advantages: Tensor) -> Tensor:
-    return (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
+def normalized(advantages: Vector) -> Vector:
+    centered = advantages - advantages.mean()
+    return centered / ((centered * centered).mean() ** 0.5 + 1e-8)

@@ -88,19 +88,19 @@ class SAC(Algorithm):
             targets = rewards + config.gamma * ~terminated * next_values
         estimates = torch.stack([critic.forward(features, actions) for critic in networks.critics])
         value_loss = (estimates - targets).square().mean()
-        if not descend(value_loss, [self._critic_optimiser], rate):
+        if not descend(value_loss, self._critic_optimiser, rate):
             return None
 
         new_actions, log_probs = squashed_gaussian(networks.actor.forward(features), own_noise)
         policy_loss = (temperature * log_probs - _smaller(networks.critics, features, new_actions)).mean()
-        if not descend(policy_loss, [self._actor_optimiser], rate):
+        if not descend(policy_loss, self._actor_optimiser, rate):
             return None
 
         entropy = -log_probs.detach().mean()
         if config.learn_temperature:
             descend(
                 networks.log_temperature * (entropy - self.target_entropy),
-                [self._temperature_optimiser],
+                self._temperature_optimiser,
                 rate,
             )
 

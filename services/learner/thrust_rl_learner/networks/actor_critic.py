@@ -25,7 +25,7 @@ class ActorCritic(nn.Module):
     ) -> None:
         super().__init__()
         action, trunk = spaces.action, [spaces.observation.width, *hidden]
-        self._choices, self._shared = action.choices, shared
+        self.choices, self._shared = action.choices, shared
         self.distribution: Distribution = "gaussian" if action.continuous else "categorical"
         outputs = action.size if action.continuous else sum(action.choices)
         self.actor = MLP([*trunk, outputs], activation, "orthogonal", child_seed(seed, 0))
@@ -45,5 +45,5 @@ class ActorCritic(nn.Module):
         if self.distribution == "gaussian":
             log_prob, entropy = distributions.gaussian(outputs, self.actor.get_parameter("log_std"), actions)
         else:
-            log_prob, entropy = distributions.categorical(outputs, self._choices, actions)
+            log_prob, entropy = distributions.categorical(outputs, self.choices, actions)
         return log_prob, entropy, self.critic.forward(hidden if self._shared else features).squeeze(1)

@@ -24,7 +24,8 @@ class Adam:
         self.parameters = dict(parameters)
         self.lr_ratio, self._betas, self._eps = lr_ratio, betas, eps
         self._weights = torch.cat([parameter.detach().flatten() for parameter in self.parameters.values()])
-        for name, view in self._views(self._weights).items():
+        self.size = len(self._weights)
+        for name, view in self.views(self._weights).items():
             self.parameters[name].data = view
         self._mean, self._square = torch.zeros_like(self._weights), torch.zeros_like(self._weights)
         self._steps = torch.zeros((), dtype=torch.int64)
@@ -43,28 +44,38 @@ class Adam:
         """Return views of the optimiser's state, named for the parameters that it belongs to."""
         state = {f"{next(iter(self.parameters)).partition('.')[0]}/steps": self._steps}
         for kind, buffer in (("mean", self._mean), ("square", self._square)):
-            state |= {f"{name}/{kind}": view for name, view in self._views(buffer).items()}
+            state |= {f"{name}/{kind}": view for name, view in self.views(buffer).items()}
         return state
 
-    def _views(self, buffer: Tensor) -> dict[str, Tensor]:
+    def views(self, buffer: Tensor) -> dict[str, Tensor]:
+        """Cut a flat buffer into the parameters' shapes."""
         parts = buffer.split_with_sizes([parameter.numel() for parameter in self.parameters.values()])
         return {
             name: part.view(p.shape) for (name, p), part in zip(self.parameters.items(), parts, strict=True)
         }
 
 
-def descend(
-    loss: Tensor, optimisers: Sequence[Adam], learning_rate: float, max_norm: float = math.inf
-) -> bool:
-    """Step each optimiser, with its gradient clipped to `max_norm`. If anything is not finite, step none."""
+def flat_gradients(loss: Tensor, optimisers: Sequence[Adam]) -> list[Tensor]:
+    """Return the gradient of `loss` for each optimiser, laid out as its buffer is."""
     parameters = [parameter for optimiser in optimisers for parameter in optimiser.parameters.values()]
     parts = iter(torch.autograd.grad(loss, parameters))
-    gradients = [torch.cat([next(parts).flatten() for _ in optimiser.parameters]) for optimiser in optimisers]
-    squares = torch.stack([loss.detach(), *(gradient.dot(gradient) for gradient in gradients)]).tolist()
-    if not all(map(math.isfinite, squares)):
+    return [torch.cat([next(parts).flatten() for _ in optimiser.parameters]) for optimiser in optimisers]
+
+
+def step_all(
+    optimisers: Sequence[Adam], gradients: Sequence[Tensor], learning_rate: float, max_norm: float = math.inf
+) -> bool:
+    """Step each optimiser with its gradient clipped to `max_norm`, or none if a gradient is not finite."""
+    norms = [math.sqrt(gradient.dot(gradient)) for gradient in gradients]
+    if not all(map(math.isfinite, norms)):
         return False
-    for optimiser, gradient, square in zip(optimisers, gradients, squares[1:], strict=True):
-        if (norm := math.sqrt(square)) > max_norm:
-            gradient.mul_(max_norm / norm)
-        optimiser.step(gradient, learning_rate)
+    for optimiser, gradient, norm in zip(optimisers, gradients, norms, strict=True):
+        optimiser.step(gradient * (max_norm / norm) if norm > max_norm else gradient, learning_rate)
     return True
+
+
+def descend(loss: Tensor, optimiser: Adam, learning_rate: float) -> bool:
+    """Take a step down `loss`, unless it or its gradient is not finite."""
+    return math.isfinite(loss.item()) and step_all(
+        [optimiser], flat_gradients(loss, [optimiser]), learning_rate
+    )
