@@ -17,6 +17,7 @@ from thrust_rl_core.errors import ThrustError
 from thrust_rl_simulator.settings import Settings
 
 STOP_SECONDS = 5.0
+_dismissed = threading.Event()
 
 
 def main() -> int:
@@ -49,18 +50,29 @@ def main() -> int:
         return error.exit_code
     finally:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
+        if _dismissed.is_set():
+            _end_group()
     return 0
 
 
 def _stop_with_parent(orders: TextIO) -> None:
     while os.read(orders.fileno(), 4096):
         pass
+    _dismissed.set()
     if hasattr(signal, "pthread_kill"):
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
     else:
         signal.raise_signal(signal.SIGINT)
     time.sleep(STOP_SECONDS)
-    os._exit(1)  # the environment hangs
+    _end_group()  # the environment hangs
+
+
+def _end_group() -> None:
+    """End this process and whatever its environment started, since the parent may be dead."""
+    sys.stdout.flush()
+    if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
+        os.killpg(0, signal.SIGKILL)
+    os._exit(0)
 
 
 if __name__ == "__main__":

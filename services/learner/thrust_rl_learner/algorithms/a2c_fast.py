@@ -77,7 +77,7 @@ class _Categorical:
         self.entropy = float(sum(each.mean() for each in self._entropies))
 
     def slope(self, of_log_prob: Array, of_entropy: float) -> Array:
-        """Return the loss's gradient by the outputs, given that by each log-probability and the mean entropy."""
+        """Return the gradient by the outputs, given that by each log-probability and the mean entropy."""
         surprise = self._log_probs.copy()
         for part, entropy in zip(self._parts, self._entropies, strict=True):
             surprise[part] += entropy

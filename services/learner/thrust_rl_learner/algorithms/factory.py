@@ -18,7 +18,7 @@ class AlgorithmFactory:
         self._seed = np.random.SeedSequence(seed, spawn_key=(0,))
         self._device = _device(config.device)
         self.device = str(self._device)
-        # Left alone, torch and NumPy start a thread for each of the host's cores, whatever a container's quota.
+        # Left alone, both start a thread for each of the host's cores, whatever a container's quota.
         torch.set_num_threads(config.threads)
         threadpool_limits(1, "blas")
 

@@ -1,0 +1,57 @@
+"""Write the tables of docs/configuration.md from the config classes, or with --check compare them."""
+
+import ast
+import inspect
+import json
+import sys
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+
+from thrust_rl_core.config.presets import PRESETS
+from thrust_rl_core.config.schema import Config, Section
+
+PAGE = Path(__file__).parents[1] / "docs" / "configuration.md"
+MARKER = "<!-- Generated from here on by `make docs`. -->\n"
+
+
+def descriptions(section: type[Section]) -> dict[str, str]:
+    body = ast.parse(inspect.getsource(section)).body[0].body
+    return {
+        field.target.id: text.value.value
+        for field, text in pairwise(body)
+        if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr)
+    }
+
+
+def tables(section: type[Section], path: str, classic: dict) -> Iterator[str]:
+    def cell(value: object) -> str:
+        return "unset" if value is None else f"`{json.dumps(value)}`"
+
+    columns = ["Key", "Default", *(["`classic`"] if classic and path else []), "Meaning"]
+    yield from ("", f"## `[{path}]`" if path else "## Top-level keys", "")
+    yield from (f"| {' | '.join(columns)} |", "|" + " --- |" * len(columns))
+    defaults, texts, inner = section(), descriptions(section), []
+    for name in section.model_fields:
+        value = getattr(defaults, name)
+        if isinstance(value, Section):
+            inner += tables(type(value), f"{path}.{name}".lstrip("."), classic.get(name, {}))
+            continue
+        preset = (
+            [cell(classic[name]) if classic.get(name, value) != value else ""] if classic and path else []
+        )
+        yield f"| {' | '.join([f'`{name}`', cell(value), *preset, texts[name]])} |"
+    yield from inner
+
+
+def main() -> None:
+    old = PAGE.read_text(encoding="utf-8")
+    new = old[: old.index(MARKER)] + MARKER + "\n".join(tables(Config, "", PRESETS["classic"])) + "\n"
+    if "--check" not in sys.argv:
+        PAGE.write_text(new, encoding="utf-8")
+    elif new != old:
+        raise SystemExit("error: docs/configuration.md is out of date. Run: make docs")
+
+
+if __name__ == "__main__":
+    main()

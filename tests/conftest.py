@@ -1,0 +1,27 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support.commands import Shell
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+# The developer's own settings must not reach the commands under test.
+for name in [name for name in os.environ if name.startswith("THRUST_RL_") and name != "THRUST_RL_BASE_IMAGE"]:
+    del os.environ[name]
+
+
+@pytest.fixture
+def shell(tmp_path):
+    with Shell(tmp_path) as shell:
+        yield shell
+
+
+@pytest.fixture(scope="module")
+def module_shell(tmp_path_factory):
+    with Shell(tmp_path_factory.mktemp("module")) as shell:
+        yield shell

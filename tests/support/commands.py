@@ -1,0 +1,138 @@
+"""Running the real commands as real processes."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from thrust_rl import Admin, ThrustError
+
+ENVS = str(Path(__file__).with_name("envs.py"))
+DEADLINE = 120
+
+
+def until(condition, what="the condition", seconds=DEADLINE):
+    """Wait for `condition` to give something true, and return that."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.02)
+    return value
+
+
+def free_address():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+class Command:
+    def __init__(self, arguments, cwd, variables=None):
+        self._out, self._err = (tempfile.TemporaryFile() for _ in range(2))  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", "thrust_rl", *map(str, arguments)],
+            stdin=subprocess.DEVNULL,
+            stdout=self._out,
+            stderr=self._err,
+            cwd=cwd,
+            env=os.environ | (variables or {}),
+            start_new_session=True,
+        )
+
+    @property
+    def stdout(self):
+        return os.pread(self._out.fileno(), 1 << 24, 0).decode()
+
+    @property
+    def stderr(self):
+        return os.pread(self._err.fileno(), 1 << 24, 0).decode()
+
+    def wait(self, code=0):
+        assert self.process.wait(DEADLINE) == code, self.stderr
+        return self
+
+    def json(self):
+        return json.loads(self.wait().stdout)
+
+    def error(self, code):
+        """Return the error, which must be all that was printed, and short."""
+        text = self.wait(code).stderr
+        assert text.startswith("error: "), text
+        assert len(text.splitlines()) <= 2, text
+        assert not self.stdout
+        return text
+
+    def descendants(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def kill(self):
+        if self.process.poll() is None:
+            for child in self.descendants():
+                with suppress(psutil.NoSuchProcess):
+                    child.kill()
+            self.process.kill()
+        self.process.wait()
+
+
+class Shell:
+    """Starts commands in a directory, and ends whichever of them are left."""
+
+    def __init__(self, cwd):
+        self.cwd, self._commands = cwd, []
+
+    def __call__(self, *arguments, variables=None):
+        self._commands.append(Command(arguments, self.cwd, variables))
+        return self._commands[-1]
+
+    def serve(self, *arguments, address=None, variables=None):
+        """Start `train` or `learner`, and wait until it answers."""
+        address = address or free_address()
+        command = self(*arguments, "--listen", address, "--json", variables=variables)
+        return Served(self, command, address, (variables or {}).get("THRUST_RL_ADMIN_TOKEN"))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        for command in self._commands:
+            command.kill()
+
+
+class Served:
+    def __init__(self, shell, command, address, token):
+        self.shell, self.command, self.address = shell, command, address
+        self.admin = Admin(address, token=token)
+        self.until(lambda status: True)
+
+    def __call__(self, *arguments, **options):
+        """Run a command against this learner."""
+        return self.shell(*arguments, "--learner", self.address, **options)
+
+    def until(self, condition):
+        """Wait for a status that meets the condition, and return it."""
+
+        def check():
+            assert self.command.process.poll() is None, self.command.stderr
+            with suppress(ThrustError):
+                status = self.admin.status()
+                return condition(status) and status
+
+        return until(check, "a status")
+
+    def trains_on(self, updates=3):
+        start = self.admin.status()["updates"]
+        return self.until(lambda status: status["updates"] >= start + updates)

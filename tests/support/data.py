@@ -1,0 +1,87 @@
+"""Spaces, fragments and algorithms to test with."""
+
+import numpy as np
+import torch
+from gymnasium import spaces as gym_spaces
+
+from thrust_rl_core.config import load_config
+from thrust_rl_core.fragment import Fragment, Segment
+from thrust_rl_core.snapshot import Snapshot
+from thrust_rl_core.spaces import Spaces
+from thrust_rl_core.v1.spaces_pb2 import PolicySpaces
+from thrust_rl_learner.algorithms.factory import AlgorithmFactory
+from thrust_rl_simulator.gym_spaces import encode
+
+VECTOR = gym_spaces.Box(-np.inf, np.inf, (3,), np.float32)
+ACTIONS = {
+    "discrete": gym_spaces.Discrete(3, start=-1),
+    "multi": gym_spaces.MultiDiscrete([2, 4], start=[5, 0]),
+    "binary": gym_spaces.MultiBinary(2),
+    "box": gym_spaces.Box(np.float32([0, -4]), np.float32([1, 4])),
+}
+
+
+def make_spaces(action="discrete", observation=VECTOR):
+    action = ACTIONS[action] if isinstance(action, str) else action
+    return Spaces(PolicySpaces(observation=encode(observation), action=encode(action)))
+
+
+def make_algorithm(name, spaces, seed=0, device="cpu", preset=None, **settings):
+    config = load_config({name: settings, "device": device, "preset": preset}, environ={})
+    return AlgorithmFactory(config, seed).build(name, spaces)
+
+
+def make_fragment(spaces, lengths=(5, 1, 6, 4), seed=0, version=0):
+    """Make random steps whose segments end, in turn, unfinished, terminated, truncated, and both."""
+    random, count, action = np.random.default_rng(seed), sum(lengths), spaces.action
+    if action.continuous:
+        actions = action.from_unit(random.uniform(-1, 1, (count, action.size)).astype(np.float32))
+    else:
+        actions = action.from_unit(random.integers(action.choices, size=(count, action.size)))
+    terminated, truncated = np.zeros(count, bool), np.zeros(count, bool)
+    ends, turns = np.cumsum(lengths) - 1, np.arange(len(lengths)) % 4
+    terminated[ends], truncated[ends] = turns % 2, turns // 2
+    columns = {
+        "action": actions,
+        "reward": random.normal(size=count).astype(np.float32),
+        "terminated": terminated,
+        "truncated": truncated,
+        "log_prob": random.uniform(-3, -0.5, count).astype(np.float32),
+        "policy_version": np.zeros(count, np.int64) + version,
+    }
+    observations = [
+        random.normal(size=(count + len(lengths), *leaf.shape)).astype(np.float32)
+        for leaf in spaces.observation.leaves
+    ]
+    return Fragment(
+        [Segment(copy, 0, 0, length) for copy, length in enumerate(lengths)], observations, columns
+    )
+
+
+def snapshot_of(algorithm, spaces, version=0):
+    return Snapshot(version, algorithm.actor(), spaces.to_json())
+
+
+def shake(algorithm, seed=0, size=0.3):
+    """Move the weights away from their start, where a policy is nearly uniform and hides mistakes."""
+    generator = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for weight in algorithm.networks.parameters():
+            weight += size * torch.randn(weight.shape, generator=generator).to(weight.device)
+
+
+def weights_of(algorithm):
+    return {name: weight.detach().clone() for name, weight in algorithm.networks.named_parameters()}
+
+
+def assert_same_arrays(ours, theirs):
+    assert ours.keys() == theirs.keys()
+    for name in ours:
+        a, b = np.asarray(ours[name]), np.asarray(theirs[name])
+        assert (a.dtype, a.shape, a.tobytes()) == (b.dtype, b.shape, b.tobytes()), name
+
+
+def assert_same_fragment(ours, theirs):
+    assert (list(ours.segments), ours.policy_id) == (list(theirs.segments), theirs.policy_id)
+    assert_same_arrays(dict(enumerate(ours.observations)), dict(enumerate(theirs.observations)))
+    assert_same_arrays(ours.columns, theirs.columns)

@@ -1,0 +1,122 @@
+"""Toy tasks with known answers, and environments that misbehave."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+UNIT = spaces.Box(-1, 1, (1,), np.float32)
+
+
+class StayOrQuit(gym.Env):
+    """Staying pays 1 and is truncated; quitting pays 3 and terminates.
+
+    With γ = 0.9, staying is worth 10 if truncation bootstraps, and 1 if it does not.
+    """
+
+    observation_space = UNIT
+
+    def __init__(self, continuous=False):
+        self.action_space = UNIT if continuous else spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        stay = bool(np.sum(action) > 0)
+        return np.ones(1, np.float32), 1.0 if stay else 3.0, not stay, stay, {}
+
+
+class Counter(gym.Env):
+    """Observes its step and its episode in one array that it reuses. Episodes pay 1 a step."""
+
+    observation_space = spaces.Box(0, np.inf, (2,), np.float64)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, length=5, delay=0.0):
+        self.length, self.delay = length, delay
+        self.state = np.array([0.0, -1.0])
+
+    def reset(self, *, seed=None, options=None):
+        self.state[:] = 0, self.state[1] + 1
+        return self.state, {}
+
+    def step(self, action):
+        if self.delay:
+            time.sleep(self.delay)
+        self.state[0] += 1
+        ended, odd = self.state[0] == self.length, self.state[1] % 2 == 1
+        return self.state, 1.0, ended and odd, ended and not odd, {}
+
+
+class Match(gym.Env):
+    """Shows a side, and pays up to 1 for the action that belongs to it. Episodes have one step."""
+
+    observation_space = spaces.Dict({"side": spaces.Discrete(2, start=5), "noise": UNIT})
+
+    def __init__(self, kind):
+        self.action_space, self.answers = {
+            "discrete": (spaces.Discrete(3, start=-1), [-1, 1]),
+            "multi": (spaces.MultiDiscrete([3, 2], start=[10, 0]), [[10, 1], [12, 0]]),
+            "box": (
+                spaces.Box(np.array([10.0, -1]), np.array([20.0, 1]), dtype=np.float64),
+                [[12, 0.5], [18, -0.5]],
+            ),
+        }[kind]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.side = int(self.np_random.integers(2))
+        return self.observe(), {}
+
+    def observe(self):
+        return {"noise": self.np_random.uniform(-1, 1, 1), "side": self.side + 5}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        answer, space = np.array(self.answers[self.side]), self.action_space
+        if isinstance(space, spaces.Box):
+            reward = 1 - 2 * np.abs((action - answer) / (space.high - space.low)).mean()
+        else:
+            reward = float(np.all(action == answer))
+        return self.observe(), reward, True, False, {}
+
+
+class Chatty(Counter):
+    def step(self, action):
+        if self.state.sum() == 0:
+            print("from Python")
+            os.write(1, b"from C\n")
+        return super().step(action)
+
+
+class Raises(Counter):
+    def step(self, action):
+        raise RuntimeError("the boiler burst")
+
+
+class NotANumber(Counter):
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, float("nan"), *rest
+
+
+class OldStyle(Counter):
+    def step(self, action):
+        return self.state, 1.0, False, {}
+
+
+class WithProgram(Counter):
+    """Starts an outside program, and never ends it."""
+
+    def __init__(self, pid_file, **arguments):
+        super().__init__(**arguments)
+        self.program = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(300)"])
+        with Path(pid_file).open("a") as file:
+            print(self.program.pid, file=file)

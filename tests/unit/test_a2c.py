@@ -1,0 +1,244 @@
+import dataclasses
+import logging
+
+import numpy as np
+import pytest
+import torch
+
+from support.data import (
+    ACTIONS,
+    assert_same_arrays,
+    make_algorithm,
+    make_fragment,
+    make_spaces,
+    shake,
+    weights_of,
+)
+from support.reference import plain_layers, plain_policy, plain_vtrace, transitions
+from thrust_rl_core.config import EntropyGuardConfig
+from thrust_rl_core.errors import EntropyCollapse
+from thrust_rl_learner.algorithms.a2c_fast import FastLoss
+from thrust_rl_learner.algorithms.a2c_loss import AutogradLoss
+from thrust_rl_learner.algorithms.entropy_guard import EntropyGuard
+from thrust_rl_learner.step_queue import StepQueue
+
+VARIANTS = {
+    "default": {},
+    "classic": {"preset": "classic"},
+    "other": {
+        "activation": "relu",
+        "normalize_advantages": False,
+        "rho_max": 2,
+        "c_max": 0.7,
+        "hidden": [8, 6, 4],
+    },
+}
+
+
+def make_a2c(spaces, **settings):
+    algorithm = make_algorithm("a2c", spaces, **{"batch_size": 16, "hidden": [8, 8]} | settings)
+    shake(algorithm)
+    return algorithm
+
+
+def plain_losses(config, spaces, weights, fragment):
+    observations, next_observations, last = transitions(fragment)
+    columns = fragment.columns
+
+    def run(x):
+        hidden, outputs = plain_layers(weights, "actor", x, config.activation)
+        return outputs, plain_layers(
+            weights, "critic", hidden if config.shared_trunk else x, config.activation
+        )[1]
+
+    outputs, values = run(observations)
+    log_probs, entropy = plain_policy(
+        spaces, outputs, weights.get("actor.log_std"), torch.tensor(columns["action"])
+    )
+    ratios = np.exp(log_probs.detach().numpy() - columns["log_prob"])
+    targets, advantages = plain_vtrace(
+        columns["reward"],
+        values[:, 0].tolist(),
+        run(next_observations)[1][:, 0].tolist(),
+        ratios if config.vtrace else np.ones(len(ratios)),
+        columns["terminated"],
+        last,
+        gamma=config.gamma,
+        lam=config.gae_lambda,
+        rho_max=config.rho_max,
+        c_max=config.c_max,
+    )
+    if config.normalize_advantages:
+        advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+    if spaces.action.continuous:  # the loss is stated for actions scaled to [-1, 1]
+        log_probs = log_probs + np.log(0.5 * 4)
+    policy_loss = -(log_probs * torch.tensor(advantages)).mean()
+    value_loss = ((values[:, 0] - torch.tensor(targets)) ** 2).mean()
+    total = policy_loss + config.value_coef * value_loss - config.entropy_coef * entropy.mean()
+    return total, policy_loss, value_loss, entropy.mean(), np.mean(ratios - 1 - np.log(ratios))
+
+
+@pytest.mark.parametrize("loss", [AutogradLoss, FastLoss])
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("action", ACTIONS)
+def test_updates_equal_a_plain_calculation_with_torchs_adam_and_clipping(action, variant, loss):
+    spaces = make_spaces(action)
+    a2c = make_a2c(spaces, scale_returns=False, **VARIANTS[variant])
+    config, a2c.loss = a2c.config, loss(a2c.config, a2c.networks, a2c.optimisers)
+    weights = {name: weight.double().requires_grad_() for name, weight in weights_of(a2c).items()}
+    actor, critic = (
+        [w for name, w in weights.items() if name.startswith(part)] for part in ("actor", "critic")
+    )
+    groups = [(actor + critic, 1)] if config.shared_trunk else [(actor, 1), (critic, config.critic_lr_ratio)]
+    optimiser = torch.optim.Adam(
+        [{"params": group, "lr": config.lr * ratio} for group, ratio in groups],
+        betas=(config.adam_beta1, config.adam_beta2),
+        eps=config.adam_eps,
+    )
+    norms = []
+    for seed in range(4):
+        fragment = make_fragment(spaces, seed=seed)
+        a2c.receive(fragment, "one")
+        losses = a2c.update()
+
+        expected = plain_losses(config, spaces, weights, fragment)
+        optimiser.zero_grad()
+        expected[0].backward()
+        norms += [torch.nn.utils.clip_grad_norm_(group, config.max_grad_norm) for group, _ in groups]
+        optimiser.step()
+        assert dataclasses.astuple(losses)[:5] == pytest.approx(
+            [each.item() for each in expected], rel=1e-3, abs=1e-5
+        )
+        for name, weight in weights_of(a2c).items():
+            torch.testing.assert_close(weight, weights[name].float(), atol=2e-5, rtol=0, msg=name)
+    assert max(norms) > config.max_grad_norm, "the clip never took effect"
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("action", ACTIONS)
+def test_the_fast_gradient_equals_autograds(action, variant):
+    spaces = make_spaces(action)
+    a2c, queue = make_a2c(spaces, entropy_coef=0.3, **VARIANTS[variant]), StepQueue(spaces)
+    if action == "box":
+        a2c.networks.actor.log_std.data[0] = 2.5  # beyond its range, where the gradient is 0
+    queue.add(make_fragment(spaces), "one")
+    steps = queue.take(14)
+    fast, plain = (loss(a2c.config, a2c.networks, a2c.optimisers)(steps) for loss in (FastLoss, AutogradLoss))
+    torch.testing.assert_close(fast.gradients, plain.gradients, atol=1e-5, rtol=1e-4)
+    assert fast.target_square == pytest.approx(plain.target_square, rel=1e-5)
+
+
+def test_only_small_networks_take_the_fast_path():
+    assert isinstance(make_algorithm("a2c", make_spaces()).loss, FastLoss)
+    assert isinstance(make_algorithm("a2c", make_spaces(), hidden=[512, 512]).loss, AutogradLoss)
+
+
+def test_a_batch_is_one_gradient_step_on_exactly_the_batch_size():
+    spaces = make_spaces()
+    a2c = make_a2c(spaces, batch_size=20)
+    a2c.receive(make_fragment(spaces), "one")
+    assert a2c.steps_wanted() == 4
+    a2c.receive(make_fragment(spaces), "two")
+    a2c.update()
+    assert (a2c.backlog(), a2c.state().tensors["adam/actor/steps"]) == (12, 1)
+
+
+def test_steps_older_than_the_lag_limit_are_dropped_and_counted_by_sender():
+    spaces = make_spaces()
+    a2c = make_a2c(spaces, max_policy_lag=2)
+    a2c.receive(make_fragment(spaces, version=7), "slow")
+    a2c.receive(make_fragment(spaces, version=np.repeat([7, 8], [3, 13])), "mixed")
+    a2c.receive(make_fragment(spaces, version=10), "fast")
+    assert a2c.drop_stale(9) == {}
+    assert a2c.drop_stale(10) == {"slow": 16, "mixed": 3}
+    assert a2c.backlog() == 29
+
+
+def test_a_batch_marks_an_end_wherever_the_next_row_is_not_the_next_step():
+    spaces = make_spaces()
+    queue, fragment = (
+        StepQueue(spaces),
+        make_fragment(spaces, (4, 4), version=np.array([1, 0, 1, 1, 1, 1, 1, 1])),
+    )
+    queue.add(fragment, "one")
+    queue.add(make_fragment(spaces, (4,), version=1), "two")
+    queue.drop_before(1)
+    first, second = queue.take(5), queue.take(4)
+    assert first.last.tolist() == [True, False, True, False, True]
+    assert second.last.tolist() == [False, True, False, True]
+    np.testing.assert_array_equal(first.next_features, fragment.observations[0][[1, 3, 4, 6, 7]])
+
+
+def test_the_return_scale_follows_the_rewards_and_changes_no_value():
+    spaces = make_spaces()
+    scaled, fixed = make_a2c(spaces), make_a2c(spaces, scale_returns=False)
+    fragment = make_fragment(spaces)
+    fragment.columns["reward"] *= 1000
+    for a2c in (scaled, fixed):
+        a2c.receive(fragment, "one")
+        a2c.update()
+    features = torch.tensor(fragment.observations[0])
+    assert 100 < scaled.return_scale < 2000
+    torch.testing.assert_close(
+        scaled.networks.values(features) * scaled.return_scale, fixed.networks.values(features)
+    )
+
+
+@pytest.mark.parametrize("loss", [AutogradLoss, FastLoss])
+def test_a_loss_that_is_not_finite_changes_nothing(loss):
+    spaces = make_spaces()
+    a2c, fragment = make_a2c(spaces), make_fragment(spaces)
+    a2c.loss = loss(a2c.config, a2c.networks, a2c.optimisers)
+    fragment.columns["reward"][3] = 3e38
+    before = a2c.state()
+    a2c.receive(fragment, "one")
+    assert a2c.update() is None
+    assert a2c.state().values == before.values
+    assert_same_arrays(a2c.state().tensors, before.tensors)
+
+
+def test_a_collapse_is_low_entropy_for_the_patience_in_a_row():
+    guard = EntropyGuard(EntropyGuardConfig(response="stop"))
+    assert not any(guard.observe(entropy) for entropy in (0.01, 0.04, 0.05, 0.01, 0.01))
+    assert isinstance(guard.observe(0.049), EntropyCollapse)
+
+
+def test_the_default_guard_warns_once(caplog):
+    guard = EntropyGuard(EntropyGuardConfig())
+    with caplog.at_level(logging.WARNING):
+        assert not any(guard.observe(0.0) for _ in range(10))
+    assert [message[:16] for message in caplog.messages] == ["entropy collapse"]
+
+
+@pytest.mark.parametrize(("action", "alarmed"), [("discrete", True), ("box", False)])
+def test_the_guard_watches_discrete_actions_only(action, alarmed):
+    spaces = make_spaces(action)
+    a2c = make_a2c(spaces, entropy_guard={"threshold": 100, "patience": 1, "response": "stop"})
+    a2c.receive(make_fragment(spaces), "one")
+    a2c.update()
+    assert (a2c.alarm() is not None) == alarmed
+
+
+def test_the_classic_preset_is_the_textbook():
+    a2c = make_algorithm("a2c", make_spaces(), preset="classic")
+    config, weights = a2c.config, weights_of(a2c)
+    assert (config.lr, config.gamma, config.gae_lambda, config.value_coef) == (7e-4, 0.99, 1, 0.5)
+    assert (config.entropy_coef, config.total_envs, config.batch_size, config.max_grad_norm) == (
+        0.01,
+        16,
+        80,
+        0.5,
+    )
+    assert (config.vtrace, config.normalize_advantages, config.entropy_guard.response) == (
+        False,
+        True,
+        "stop",
+    )
+    assert (a2c.flow.lock_step, a2c.flow.budget, len(a2c.optimisers)) == (True, 80, 1)
+    trunk, head = weights["actor.layers.1.weight"], weights["actor.layers.2.weight"]
+    torch.testing.assert_close(trunk @ trunk.T, 2 * torch.eye(64))
+    torch.testing.assert_close(head @ head.T, 1e-4 * torch.eye(3), atol=1e-8, rtol=0)
+    assert [name for name in weights if "critic" in name] == [
+        "critic.layers.0.weight",
+        "critic.layers.0.bias",
+    ]
