@@ -9,11 +9,18 @@ if TYPE_CHECKING:
     from thrust_rl.admin import Admin
     from thrust_rl.cluster import Result, train
     from thrust_rl.policies import load_policy
+    from thrust_rl_core.tls import ClientTls
 
-__all__ = ["Admin", "Result", "ThrustError", "UsageError", "load_policy", "train"]
+__all__ = ["Admin", "ClientTls", "Result", "ThrustError", "UsageError", "load_policy", "train"]
 
 # Each is imported when first used, so that a simulator or an admin command loads only what it needs.
-_MODULES = {"Admin": "admin", "Result": "cluster", "train": "cluster", "load_policy": "policies"}
+_MODULES = {
+    "Admin": "admin",
+    "ClientTls": "admin",
+    "Result": "cluster",
+    "train": "cluster",
+    "load_policy": "policies",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -10,17 +10,19 @@ import grpc
 from google.protobuf.message import Message
 
 from thrust_rl_core import DEFAULT_ADDRESS
-from thrust_rl_core.channels import ADMIN_TOKEN, SIMULATOR_TOKEN, open_channel, read_token, token_metadata
+from thrust_rl_core.channels import ADMIN_TOKEN, SIMULATOR_TOKEN, Endpoint, read_token
 from thrust_rl_core.errors import NotFoundError, ThrustError, UsageError, printable
 from thrust_rl_core.files import replacing
 from thrust_rl_core.limits import check_learning_rate
 from thrust_rl_core.snapshot import SnapshotAssembler
+from thrust_rl_core.tls import ClientTls
 from thrust_rl_core.v1 import admin_pb2 as pb
 from thrust_rl_core.v1.admin_pb2_grpc import AdminStub
 from thrust_rl_core.v1.learner_pb2 import SnapshotRequest, WatchRequest
 from thrust_rl_core.v1.learner_pb2_grpc import LearnerStub
 
 STATUS_SECONDS = 10.0
+_UNREACHED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNIMPLEMENTED)
 _ERRORS = {grpc.StatusCode.INVALID_ARGUMENT: UsageError, grpc.StatusCode.NOT_FOUND: NotFoundError}
 
 Json = dict[str, Any]
@@ -29,15 +31,21 @@ Json = dict[str, Any]
 class Admin:
     """A connection to a learner. Each control returns once it has taken effect.
 
-    The token defaults to `THRUST_RL_ADMIN_TOKEN`. `timeout` is how long a control may take.
+    `token` and `tls` default to the `THRUST_RL_*` variables. `timeout` is how long a control may take.
     """
 
     def __init__(
-        self, address: str = DEFAULT_ADDRESS, *, token: str | None = None, timeout: float = 300.0
+        self,
+        address: str = DEFAULT_ADDRESS,
+        *,
+        token: str | None = None,
+        tls: ClientTls | None = None,
+        timeout: float = 300.0,
     ) -> None:
-        self.address, self._timeout = address, timeout
-        self._metadata = token_metadata(token or read_token(ADMIN_TOKEN) or read_token(SIMULATOR_TOKEN))
-        self._channel = open_channel(address)
+        token = token or read_token(ADMIN_TOKEN) or read_token(SIMULATOR_TOKEN)
+        self._endpoint = Endpoint(address, token, tls or ClientTls.from_variables())
+        self.address, self._timeout, self._metadata = address, timeout, self._endpoint.metadata
+        self._channel = self._endpoint.open_channel()
 
     def __enter__(self) -> Self:
         return self
@@ -118,13 +126,10 @@ class Admin:
             code, details = error.code(), printable(error.details() or "", 1000)
             if code == grpc.StatusCode.DEADLINE_EXCEEDED:
                 details = f"the learner at {self.address} did not answer in time. Check it, and --learner."
-            elif code == grpc.StatusCode.UNIMPLEMENTED:
-                details = f"what answers at {self.address} is not a thrust-rl learner. Check --learner."
-            elif code == grpc.StatusCode.UNAVAILABLE and not details.startswith("the learner"):
-                details = f"cannot reach a learner at {self.address}. Start one, or check --learner."
-            if code == grpc.StatusCode.UNAVAILABLE:
+            elif code in _UNREACHED and not details.startswith("the learner"):
+                details = self._endpoint.explain(error)
                 self._channel.close()
-                self._channel = open_channel(self.address)
+                self._channel = self._endpoint.open_channel()
             raise _ERRORS.get(code, ThrustError)(details) from error
 
 

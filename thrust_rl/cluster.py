@@ -1,6 +1,5 @@
 """Running a learner to its end, alone or with simulators on this machine."""
 
-import dataclasses
 import logging
 import os
 import time
@@ -11,15 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from thrust_rl.progress import Progress
-from thrust_rl.simulators import simulator_settings
 from thrust_rl_core import run_files
-from thrust_rl_core.channels import split_address
 from thrust_rl_core.config import Config, load_config
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import EnvironmentFailure, ThrustError, UsageError
 from thrust_rl_learner.algorithms.choice import choose_algorithm
 from thrust_rl_learner.learner import Learner
 from thrust_rl_simulator.processes import SimulatorProcesses
+from thrust_rl_simulator.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +66,7 @@ def run_cluster(config: Config, progress: bool) -> Result:
             learner.start(Rollout(EnvironmentSpec(config.env, config.env_args), config.envs))
             return _see_through(learner, progress)
 
-        settings = dataclasses.replace(simulator_settings(config), learner=_reachable(learner.address))
+        settings = Settings(learner.own_address, config.env, config.env_args, config.envs)
         verbose = logger.isEnabledFor(logging.DEBUG)
         simulators = SimulatorProcesses(
             settings, config.simulators, logging.DEBUG if verbose else logging.WARNING
@@ -142,8 +140,3 @@ def _check_environment(config: Config) -> None:
         except (UsageError, EnvironmentFailure):
             return  # its packages may be on the simulators' hosts alone
         choose_algorithm(config, spaces, spec.name)
-
-
-def _reachable(address: str) -> str:
-    host, port = split_address(address)
-    return f"{ {'0.0.0.0': '127.0.0.1', '[::]': '[::1]'}.get(host, host) }:{port}"

@@ -12,14 +12,10 @@ from thrust_rl_simulator.settings import Settings
 POLL_SECONDS = 0.1
 
 
-def simulator_settings(config: Config) -> Settings:
-    return Settings(**{field.name: getattr(config, field.name) for field in dataclasses.fields(Settings)})
-
-
 def run_simulators(config: Config) -> None:
     """Step until the run is finished: here if there is one process, else in children."""
     split_address(config.learner)
-    settings = simulator_settings(config)
+    settings = Settings(**{field.name: getattr(config, field.name) for field in dataclasses.fields(Settings)})
     if config.processes == 1:
         from thrust_rl_simulator.simulator import simulate
 

@@ -2,12 +2,14 @@
 
 import ipaddress
 import os
+import re
 from pathlib import Path
 
 import grpc
 
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.limits import MAX_MESSAGE_BYTES
+from thrust_rl_core.tls import ClientTls
 
 SIMULATOR_TOKEN = "THRUST_RL_TOKEN"
 ADMIN_TOKEN = "THRUST_RL_ADMIN_TOKEN"
@@ -50,10 +52,36 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def open_channel(address: str) -> grpc.Channel:
-    """Open a fresh channel. An old one is slow to notice that the learner is back or has moved."""
-    split_address(address)
-    return grpc.insecure_channel(f"dns:///{address}", options=_CLIENT_OPTIONS)
+class Endpoint:
+    """A learner, as a client reaches it."""
+
+    def __init__(self, address: str, token: str | None, tls: ClientTls) -> None:
+        split_address(address)
+        self.address = address
+        # Call credentials would need TLS, so the token travels as plain metadata.
+        self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
+        self._credentials = tls.credentials()
+        name = [("grpc.ssl_target_name_override", tls.server_name)] if tls.server_name else []
+        self._options = [*_CLIENT_OPTIONS, *name]
+
+    def open_channel(self) -> grpc.Channel:
+        """Open a fresh channel. An old one is slow to notice that the learner is back or has moved."""
+        target = f"dns:///{self.address}"
+        if self._credentials:
+            return grpc.secure_channel(target, self._credentials, self._options)
+        return grpc.insecure_channel(target, self._options)
+
+    def explain(self, error: grpc.RpcError | None) -> str:
+        """Say why a call did not get through, and what to do."""
+        details = (error.details() or "").lower() if error else ""
+        if error and error.code() == grpc.StatusCode.UNIMPLEMENTED:
+            return f"what answers at {self.address} is not a thrust-rl learner. Check --learner."
+        remedy = "Start one, or check --learner."
+        if re.search("ssl|tls|handshake|certificate|verification|peer name", details):
+            remedy = "TLS failed. Check that the learner uses it, and the --tls options."
+        elif re.search("socket closed|reset by peer|end of tcp|broken pipe", details):
+            remedy = "It hung up. If it uses TLS, check the --tls options."
+        return f"cannot reach a learner at {self.address}. {remedy}"
 
 
 def read_token(variable: str) -> str | None:
@@ -72,8 +100,3 @@ def read_token(variable: str) -> str | None:
     if not (token.isascii() and token.isprintable()):
         raise UsageError(f"{variable} must be one line of ASCII. Make one with: openssl rand -hex 32")
     return token or None
-
-
-def token_metadata(token: str | None) -> tuple[tuple[str, str], ...]:
-    """Return the metadata that carries a token. Call credentials would need TLS."""
-    return (("authorization", f"Bearer {token}"),) if token else ()

@@ -36,12 +36,19 @@ def _control(
             metavar="HOST:PORT",
             help=f"Default: THRUST_RL_LEARNER, or {DEFAULT_ADDRESS}.",
         )
+        @options.client_tls
         @options.reporting
         @functools.wraps(function)
         def command(learner: str, as_json: bool, **arguments: Any) -> None:
             from thrust_rl.admin import Admin
+            from thrust_rl_core.tls import ClientTls
 
-            with Admin(learner) as admin:
+            tls = {
+                key.removeprefix("tls_"): arguments.pop(key)
+                for key in list(arguments)
+                if key.startswith("tls_")
+            }
+            with Admin(learner, tls=ClientTls(**tls)) as admin:
                 reply = function(admin, **arguments)
             Output(as_json).result(reply, describe(reply))
 

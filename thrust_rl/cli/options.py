@@ -43,6 +43,22 @@ verbose = click.option(
 reporting = together(
     click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object."), verbose
 )
+client_tls = together(
+    *(
+        click.option(
+            f"--tls-{name}",
+            metavar=metavar,
+            envvar=f"THRUST_RL_TLS_{name.upper().replace('-', '_')}",
+            help=text,
+        )
+        for name, metavar, text in (
+            ("ca", "FILE", "Use TLS, and trust this certificate."),
+            ("client-cert", "FILE", "Our own certificate, for mutual TLS."),
+            ("client-key", "FILE", "Its key."),
+            ("server-name", "NAME", "The name in the learner's certificate."),
+        )
+    )
+)
 configuration = together(
     click.option(
         "--env-arg", "env_arg", multiple=True, metavar="KEY=VALUE", help="An argument for the environment."

@@ -1,7 +1,6 @@
 """`train`, `learner` and `simulator`."""
 
 import dataclasses
-import logging
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,7 +11,6 @@ from thrust_rl.cli.output import Output, number
 if TYPE_CHECKING:
     from thrust_rl.cluster import Result
 
-logger = logging.getLogger(__name__)
 
 _ENDINGS = {
     "target": "Reached the target",
@@ -23,6 +21,11 @@ _ENDINGS = {
 }
 
 _envs = click.option("--envs", metavar="N", help="Copies of the environment in each simulator.")
+_fail_if_interrupted = click.option(
+    "--fail-if-interrupted",
+    is_flag=True,
+    help="Exit 1 after Ctrl-C or SIGTERM, so that a scheduler starts it again.",
+)
 _training = options.together(
     click.argument("env", required=False),
     click.option("--algo", metavar="a2c|sac", help="Default: SAC for continuous actions, else A2C."),
@@ -41,7 +44,11 @@ _training = options.together(
     options.switch("--reopen", "Continue a run that was shut down."),
     click.option("--listen", metavar="HOST:PORT", help="Default: 127.0.0.1:50051."),
     options.switch("--insecure", "Listen beyond loopback without tokens."),
+    click.option("--tls-cert", metavar="FILE", help="Serve TLS with this certificate."),
+    click.option("--tls-key", metavar="FILE", help="Its key."),
+    click.option("--tls-client-ca", metavar="FILE", help="Admit only clients that this has signed."),
     options.configuration,
+    _fail_if_interrupted,
     click.option("--quiet", "-q", is_flag=True, help="Show no progress."),
     options.reporting,
 )
@@ -51,22 +58,22 @@ _training = options.together(
 @_training
 @click.option("--simulators", metavar="N", help="Processes. 0 steps in the learner and repeats bit for bit.")
 @_envs
-def train(as_json: bool, quiet: bool, **flags: Any) -> None:
+def train(as_json: bool, quiet: bool, fail_if_interrupted: bool, **flags: Any) -> int:
     """Run a learner and simulators on this machine."""
     output, config = Output(as_json), options.config_from(**flags)
     from thrust_rl.cluster import run_cluster
 
-    _report(output, run_cluster(config, progress=not quiet))
+    return _report(output, run_cluster(config, progress=not quiet), fail_if_interrupted)
 
 
 @click.command()
 @_training
-def learner(as_json: bool, quiet: bool, **flags: Any) -> None:
+def learner(as_json: bool, quiet: bool, fail_if_interrupted: bool, **flags: Any) -> int:
     """Run the learner alone, for simulators to join."""
     output, config = Output(as_json), options.config_from(**flags)
     from thrust_rl.cluster import run_learner
 
-    _report(output, run_learner(config, progress=not quiet))
+    return _report(output, run_learner(config, progress=not quiet), fail_if_interrupted)
 
 
 @click.command()
@@ -81,9 +88,11 @@ def learner(as_json: bool, quiet: bool, **flags: Any) -> None:
     "--reconnect-timeout", metavar="TIME", help="How long to wait for a lost learner. Default: 10m."
 )
 @options.switch("--accept-env-args", "Take the environment's arguments from the learner.")
+@options.client_tls
 @options.configuration
+@_fail_if_interrupted
 @options.reporting
-def simulator(as_json: bool, **flags: Any) -> None:
+def simulator(as_json: bool, fail_if_interrupted: bool, **flags: Any) -> int:
     """Step an environment for a learner, until its run is finished."""
     output, config = Output(as_json), options.config_from(**flags)
     from thrust_rl.simulators import run_simulators
@@ -92,16 +101,18 @@ def simulator(as_json: bool, **flags: Any) -> None:
         run_simulators(config)
     except KeyboardInterrupt:
         output.result({"reason": "interrupted"}, "Interrupted.")
-    else:
-        output.result({"reason": "finished"}, "The run is finished.")
+        return int(fail_if_interrupted)
+    output.result({"reason": "finished"}, "The run is finished.")
+    return 0
 
 
-def _report(output: Output, result: "Result") -> None:
+def _report(output: Output, result: "Result", fail_if_interrupted: bool) -> int:
     output.result(
         dataclasses.asdict(result),
         f"{_ENDINGS[result.reason]} after {result.env_steps:,} steps, {result.episodes:,} episodes and "
         f"{result.seconds:.1f} s. Mean return: {number(result.mean_return)}.\nThe run is in {result.run_dir}",
     )
+    return int(fail_if_interrupted and result.reason == "interrupted")
 
 
 COMMANDS = (train, learner, simulator)

@@ -20,7 +20,20 @@ logger = logging.getLogger(__name__)
 Settings = dict[str, Any]
 
 _PREFIX = "THRUST_RL_"
-_OTHER_VARIABLES = {"config", "token", "token_file", "admin_token", "admin_token_file", "base_image"}
+_OTHER_VARIABLES = {
+    *("config", "token", "token_file", "admin_token", "admin_token_file"),
+    # docker-compose.yml reads these
+    *(
+        "base_image",
+        "build_network",
+        "folder",
+        "image_prefix",
+        "packages",
+        "port",
+        "public_port",
+        "torch_index",
+    ),
+}
 
 
 def load_config(

@@ -161,6 +161,8 @@ class Config(Section):
 
     run_dir: str | None = None
     """Where the run is kept, and resumed from. By default a fresh directory under `runs/`."""
+    run_root: str | None = None
+    """In place of `run_dir`: a folder in which the same settings resume their run, and others start one."""
     allow_changes: bool = False
     """Resume even though training settings differ from the run's."""
     reopen: bool = False
@@ -173,6 +175,14 @@ class Config(Section):
     """The learner's address. Port 0 takes a free one."""
     insecure: bool = False
     """Listen beyond loopback without tokens."""
+    tls_cert: str | None = None
+    """The learner's certificate, as PEM. With `tls_key`, it turns TLS on."""
+    tls_key: str | None = None
+    """The learner's private key."""
+    tls_client_ca: str | None = None
+    """Makes TLS mutual: clients need a certificate that this one has signed."""
+    alive_file: str | None = None
+    """A file that a serving learner, or a connected simulator, touches every few seconds."""
     snapshot_history: Count = 256
     """How many recent versions can be pulled, within 256 MiB."""
     linger: Seconds = 3.0
@@ -192,6 +202,14 @@ class Config(Section):
     """How long a simulator waits for a learner that it has lost."""
     accept_env_args: bool = False
     """Let a simulator take the environment's arguments from the learner."""
+    tls_ca: str | None = None
+    """Makes a client use TLS: the learner's certificate, or that of whoever signed it."""
+    tls_client_cert: str | None = None
+    """A client's own certificate, for mutual TLS."""
+    tls_client_key: str | None = None
+    """A client's private key."""
+    tls_server_name: str | None = None
+    """The name in the learner's certificate, if it is not the host in `learner`."""
 
     a2c: A2CConfig = Field(default_factory=A2CConfig)
     sac: SACConfig = Field(default_factory=SACConfig)

@@ -41,6 +41,7 @@ class Learner:
             if finished := self.run.record.finished:
                 self._stay_finished(finished["result"])
             self.address = self._listen(config.listen, any_port=fleet_size is not None)
+            self.own_address = self._server.own_address
         except BaseException:
             self.run.close(failed=True)
             raise

@@ -1,6 +1,7 @@
 """The learner's hold on a run directory: its lock, its config and its durable record."""
 
 import dataclasses
+import hashlib
 import json
 import logging
 import re
@@ -35,9 +36,10 @@ class RunDirectory:
 
     def __init__(self, config: Config) -> None:
         self._mutex = threading.RLock()
-        self._created = not (config.run_dir and Path(config.run_dir).expanduser().exists())
+        self.path = _choose_path(config).expanduser().resolve()
         try:
-            self.path = _make_directory(config).resolve()
+            self._created = not self.path.exists()
+            self.path.mkdir(parents=True, exist_ok=True)
             self._lock = filelock.FileLock(self.path / run_files.LOCK, thread_local=False)
             self._lock.acquire(blocking=False)
         except filelock.Timeout:
@@ -45,8 +47,9 @@ class RunDirectory:
                 f"another learner is using {self.path}. Stop it, or use another --run-dir."
             ) from None
         except OSError as error:
-            where = config.run_dir or "runs/"
-            raise ThrustError(f"cannot write to {where}: {error.strerror}. Use another --run-dir.") from error
+            raise ThrustError(
+                f"cannot write to {self.path}: {error.strerror}. Use another --run-dir."
+            ) from error
         try:
             self._open(config)
         except BaseException:
@@ -136,15 +139,16 @@ class RunDirectory:
             ) from error
 
 
-def _make_directory(config: Config) -> Path:
+def _choose_path(config: Config) -> Path:
     if config.run_dir:
-        path = Path(config.run_dir).expanduser()
-        path.mkdir(parents=True, exist_ok=True)
-        return path
+        return Path(config.run_dir)
     name = re.sub(r"[^\w.-]+", "-", (config.env or "run").rpartition(":")[2])
-    path = Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
-    path.mkdir(parents=True)
-    return path
+    if config.run_root:
+        # Only the settings that were given count, so that a new default leaves the name alone.
+        given = config.model_dump(mode="json", include=set(TRAINING_SETTINGS), exclude_unset=True)
+        digest = hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()
+        return Path(config.run_root, f"{name}-{digest[:8]}")
+    return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 
 
 def _resumed(given: Config, stored: Mapping[str, Any], path: Path) -> tuple[Config, list[str]]:

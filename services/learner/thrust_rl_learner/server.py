@@ -15,8 +15,10 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from thrust_rl_core.alive import AliveFile
 from thrust_rl_core.channels import SERVER_OPTIONS, split_address
 from thrust_rl_core.errors import ThrustError
+from thrust_rl_core.tls import server_credentials
 from thrust_rl_core.v1 import admin_pb2_grpc, learner_pb2_grpc
 from thrust_rl_learner.fleet import Fleet
 from thrust_rl_learner.run_directory import RunDirectory
@@ -31,6 +33,7 @@ T = TypeVar("T")
 
 TICK_SECONDS = 0.05
 STOP_GRACE_SECONDS = 1.0
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 _SERVICES = ("thrust_rl.v1.Learner", "thrust_rl.v1.Admin")
 
 
@@ -43,7 +46,11 @@ class Server:
         self, run: RunDirectory, trainer: Trainer, fleet: Fleet, tokens: Tokens, ended: Future[Any]
     ) -> None:
         self.reporter = StatusReporter(run, fleet, trainer.inbox)
-        self._fleet, self._tokens = fleet, tokens
+        self.own_address = ""  # where this machine's own simulators connect
+        self._fleet, self._tokens, self._config = fleet, tokens, run.config
+        self._credentials = server_credentials(
+            run.config.tls_cert, run.config.tls_key, run.config.tls_client_ca
+        )
         self._learner = LearnerService(run, fleet)
         self._admin = AdminService(trainer, fleet, self.reporter, ended)
         self._stopping = threading.Event()
@@ -76,6 +83,21 @@ class Server:
     def _advance(self, view: View, dropped: Counter[str]) -> None:
         self._loop.call_soon_threadsafe(self._fleet.advance, view, dropped)
 
+    def _bind(self, server: grpc.aio.Server, address: str) -> int:
+        try:
+            if self._credentials:
+                number = server.add_secure_port(address, self._credentials)
+            else:
+                number = server.add_insecure_port(address)
+        except RuntimeError as error:  # it was taken since the check
+            raise _busy(address) from error
+        host = split_address(address)[0]
+        self.own_address = f"{_LOOPBACK_OF.get(host, host)}:{number}"
+        if self._credentials and self._fleet.size:
+            # The simulators of `train` hold no certificate. Tokens apply on this port too.
+            self.own_address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+        return number
+
     async def _serve(self, address: str, port: Future[int]) -> None:
         self._loop = asyncio.get_running_loop()
         try:
@@ -89,16 +111,15 @@ class Server:
             reflection.enable_server_reflection(
                 (*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME), server
             )
-            try:
-                number = server.add_insecure_port(address)
-            except RuntimeError as error:  # it was taken since the check
-                raise _busy(address) from error
+            number = self._bind(server, address)
             await server.start()
         except Exception as error:
             port.set_exception(error)
             return
         port.set_result(number)
+        alive = AliveFile(self._config.alive_file)
         while not self._stopping.is_set():
+            alive.touch()
             await asyncio.sleep(TICK_SECONDS)
             self._fleet.tick()
             self.reporter.tick()

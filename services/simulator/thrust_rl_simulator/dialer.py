@@ -7,8 +7,10 @@ import time
 
 import grpc
 
-from thrust_rl_core.channels import SIMULATOR_TOKEN, open_channel, read_token, token_metadata
+from thrust_rl_core.alive import AliveFile
+from thrust_rl_core.channels import SIMULATOR_TOKEN, Endpoint, read_token
 from thrust_rl_core.errors import ThrustError, UsageError, printable
+from thrust_rl_core.tls import ClientTls
 from thrust_rl_core.v1.learner_pb2 import DescribeRequest, RunDescription
 from thrust_rl_core.v1.learner_pb2_grpc import LearnerStub
 from thrust_rl_simulator.settings import Settings
@@ -33,48 +35,63 @@ class Abandoned(Exception):
 
 class Dialer:
     def __init__(self, settings: Settings) -> None:
-        self.address = settings.learner
-        self.metadata = token_metadata(read_token(SIMULATOR_TOKEN))
+        self.endpoint = Endpoint(settings.learner, read_token(SIMULATOR_TOKEN), ClientTls.of(settings))
+        self.alive = AliveFile(settings.alive_file)
         self._settings = settings
         self._patience = settings.connect_timeout
         self._failing_since: float | None = None
         self._pause = 0.0
-        self._said_so = False
+        self._complained = False
+        self._connected = False
+        self._served: RunDescription | None = None
 
     def dial(self, abandon: threading.Event | None = None) -> tuple[grpc.Channel, RunDescription]:
         """Return a fresh channel on which the learner has answered, and its answer."""
         abandon = abandon or threading.Event()
         while not abandon.wait(self._pause * random.uniform(0.5, 1)):
             self._pause = min(max(2 * self._pause, FIRST_PAUSE_SECONDS), LONGEST_PAUSE_SECONDS)
-            channel = open_channel(self.address)
+            channel = self.endpoint.open_channel()
             try:
-                request = DescribeRequest()
-                return channel, LearnerStub(channel).Describe(request, ATTEMPT_SECONDS, self.metadata)
+                run = LearnerStub(channel).Describe(
+                    DescribeRequest(), ATTEMPT_SECONDS, self.endpoint.metadata
+                )
             except grpc.RpcError as error:
                 channel.close()
                 self.failed(error)
+                continue
+            if not self._is_for_others(run):
+                self._served = run
+                return channel, run
+            channel.close()
+            self._complain("the learner has begun a run of another environment. Restart with its --env.")
         raise Abandoned
 
     def succeeded(self) -> None:
         """Note that the learner has let us in, so that the next failure starts afresh."""
-        self._failing_since, self._pause, self._said_so = None, 0.0, False
-        self._patience = self._settings.reconnect_timeout
+        self._failing_since, self._pause, self._complained = None, 0.0, False
+        self._patience, self._connected = self._settings.reconnect_timeout, True
 
     def failed(self, error: grpc.RpcError | None) -> None:
         """Note that a call has ended, and raise if trying again is of no use."""
         if error is not None and error.code() == grpc.StatusCode.UNIMPLEMENTED:
-            raise ThrustError(f"what answers at {self.address} is not a thrust-rl learner. Check --learner.")
+            raise ThrustError(self.endpoint.explain(error))
         if error is not None and (kind := _FINAL.get(error.code())):
             raise kind(f"the learner refused this simulator: {printable(error.details() or '', 1000)}")
+        was_connected = self._connected and self._failing_since is None
+        lost = f"lost the learner at {self.endpoint.address}."
+        self._complain(lost if was_connected else self.endpoint.explain(error))
+
+    def _is_for_others(self, run: RunDescription) -> bool:
+        """Whether joining would fix a new run's spaces with an environment left over from the last."""
+        served = self._served
+        is_new = served is not None and run.run_id != served.run_id and run.HasField("environment")
+        return bool(self._settings.env and served and is_new and run.environment != served.environment)
+
+    def _complain(self, complaint: str) -> None:
         now = time.monotonic()
         self._failing_since = self._failing_since or now
         if now - self._failing_since >= self._patience:
-            raise ThrustError(
-                f"cannot reach a learner at {self.address}, after trying for {self._patience:g} s. "
-                "Start one with `thrust-rl learner`, or check --learner."
-            )
-        if not self._said_so:
-            self._said_so = True
-            logger.warning(
-                "cannot reach a learner at %s. Trying for up to %g s.", self.address, self._patience
-            )
+            raise ThrustError(f"{complaint} Gave up after {self._patience:g} s.")
+        if not self._complained:
+            logger.warning("%s Trying for up to %g s.", complaint, self._patience)
+        self._complained = True

@@ -134,7 +134,7 @@ class Link:
         assembler, failure = SnapshotAssembler(), None
         try:
             for message in LearnerStub(self._channel).Stream(
-                self._requests(outgoing), metadata=self._dialer.metadata
+                self._requests(outgoing), metadata=self._dialer.endpoint.metadata
             ):
                 match message.WhichOneof("kind"):
                     case "welcome":
@@ -166,6 +166,7 @@ class Link:
                 item = pb.SimulatorMessage(heartbeat=pb.Heartbeat())
             if item is None:
                 return
+            self._dialer.alive.touch()
             yield item.message(self.welcome) if isinstance(item, Parcel) else item
 
     def _on_welcome(self, welcome: pb.Welcome, outgoing: _Outgoing) -> None:
@@ -177,7 +178,9 @@ class Link:
             self.welcome = welcome
             self._grants.clear()
             if self._outgoing is None:
-                logger.info("joined run %s at %s", printable(welcome.run_id, 64), self._dialer.address)
+                logger.info(
+                    "joined run %s at %s", printable(welcome.run_id, 64), self._dialer.endpoint.address
+                )
                 self._outgoing = outgoing
                 for parcel in self._unacknowledged:
                     outgoing.put(parcel)

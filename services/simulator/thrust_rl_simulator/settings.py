@@ -17,3 +17,8 @@ class Settings:
     accept_env_args: bool = False
     connect_timeout: float = 60.0
     reconnect_timeout: float = 600.0
+    alive_file: str | None = None
+    tls_ca: str | None = None
+    tls_client_cert: str | None = None
+    tls_client_key: str | None = None
+    tls_server_name: str | None = None

@@ -1,0 +1,98 @@
+# docker compose up --build                 trains CartPole until it is shut down
+# docker compose up -d --scale simulator=6  adds simulators to the run
+# docker compose run --rm admin status      and every other admin command
+#
+# Settings go in .env: see .env.example. This file serves Compose 1.29 and later.
+
+x-build-args: &build-args
+  BASE_IMAGE: ${THRUST_RL_BASE_IMAGE:-python:3.12-slim}
+  PIP_INDEX_URL: ${PIP_INDEX_URL:-}
+  PIP_FIND_LINKS: ${PIP_FIND_LINKS:-}
+  PIP_NO_INDEX: ${PIP_NO_INDEX:-}
+
+x-environment: &environment
+  THRUST_RL_ENV: ${THRUST_RL_ENV:-CartPole-v1}
+  THRUST_RL_ENV_ARGS: ${THRUST_RL_ENV_ARGS:-}
+  THRUST_RL_CONFIG: ${THRUST_RL_CONFIG:-}
+
+x-client: &client
+  THRUST_RL_LEARNER: ${THRUST_RL_LEARNER:-learner:50051}
+  THRUST_RL_TLS_CA: ${THRUST_RL_TLS_CA:-}
+  THRUST_RL_TLS_CLIENT_CERT: ${THRUST_RL_TLS_CLIENT_CERT:-}
+  THRUST_RL_TLS_CLIENT_KEY: ${THRUST_RL_TLS_CLIENT_KEY:-}
+  THRUST_RL_TLS_SERVER_NAME: ${THRUST_RL_TLS_SERVER_NAME:-}
+
+x-simulator-image: &simulator-image
+  image: ${THRUST_RL_IMAGE_PREFIX:-thrust-rl}-simulator
+  build:
+    context: .
+    dockerfile: services/simulator/Dockerfile
+    network: ${THRUST_RL_BUILD_NETWORK:-default}
+    args:
+      <<: *build-args
+      PACKAGES: ${THRUST_RL_PACKAGES:-}
+
+services:
+  learner:
+    image: ${THRUST_RL_IMAGE_PREFIX:-thrust-rl}-learner
+    build:
+      context: .
+      dockerfile: services/learner/Dockerfile
+      network: ${THRUST_RL_BUILD_NETWORK:-default}
+      args:
+        <<: *build-args
+        TORCH_INDEX: ${THRUST_RL_TORCH_INDEX:-https://download.pytorch.org/whl/cpu}
+    # The network is private and the port is published on loopback alone. Tokens apply if they are set.
+    command: [learner, --insecure, --set, linger=5s]
+    environment:
+      <<: *environment
+      THRUST_RL_ALGO: ${THRUST_RL_ALGO:-}
+      THRUST_RL_PRESET: ${THRUST_RL_PRESET:-}
+      THRUST_RL_LR: ${THRUST_RL_LR:-}
+      THRUST_RL_SEED: ${THRUST_RL_SEED:-}
+      THRUST_RL_STEPS: ${THRUST_RL_STEPS:-}
+      THRUST_RL_MAX_TIME: ${THRUST_RL_MAX_TIME:-}
+      THRUST_RL_TARGET_RETURN: ${THRUST_RL_TARGET_RETURN:-}
+      THRUST_RL_RETURN_WINDOW: ${THRUST_RL_RETURN_WINDOW:-}
+      THRUST_RL_REOPEN: ${THRUST_RL_REOPEN:-}
+      THRUST_RL_TOKEN: ${THRUST_RL_TOKEN:-}
+      THRUST_RL_ADMIN_TOKEN: ${THRUST_RL_ADMIN_TOKEN:-}
+      THRUST_RL_TLS_CERT: ${THRUST_RL_TLS_CERT:-}
+      THRUST_RL_TLS_KEY: ${THRUST_RL_TLS_KEY:-}
+      THRUST_RL_TLS_CLIENT_CA: ${THRUST_RL_TLS_CLIENT_CA:-}
+    ports:
+      - 127.0.0.1:${THRUST_RL_PORT:-50051}:50051
+    volumes:
+      - runs:/runs
+      - ${THRUST_RL_FOLDER:-./envs}:/envs:ro
+    init: true
+    restart: on-failure
+    stop_grace_period: 2m # long enough to write a large replay
+
+  simulator:
+    <<: *simulator-image
+    environment:
+      <<: [*environment, *client]
+      THRUST_RL_ENVS: ${THRUST_RL_ENVS:-}
+      THRUST_RL_TOKEN: ${THRUST_RL_TOKEN:-}
+    volumes:
+      - ${THRUST_RL_FOLDER:-./envs}:/envs:ro
+    init: true
+    restart: on-failure
+
+  admin:
+    <<: *simulator-image
+    profiles: [admin]
+    command: [status]
+    environment:
+      <<: *client
+      THRUST_RL_ADMIN_TOKEN: ${THRUST_RL_ADMIN_TOKEN:-}
+    volumes:
+      - runs:/runs
+      - ${THRUST_RL_FOLDER:-./envs}:/envs:ro
+    init: true
+    healthcheck:
+      disable: true
+
+volumes:
+  runs:

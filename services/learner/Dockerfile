@@ -1,0 +1,43 @@
+# The learner. Build it from the repository's root.
+# The base needs Python 3.11 or later with venv, and useradd.
+ARG BASE_IMAGE=python:3.12-slim
+
+FROM ${BASE_IMAGE} AS dependencies
+# pip reads these. Left empty, it uses its own index.
+ARG PIP_INDEX_URL
+ARG PIP_FIND_LINKS
+ARG PIP_NO_INDEX
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+# Where torch comes from: by default its makers' CPU build. With "same", it comes from the same source
+# as the rest, which on PyPI means the CUDA build.
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+RUN python3 -m venv /opt/venv \
+    && if [ "${TORCH_INDEX}" != same ]; then export PIP_INDEX_URL="${TORCH_INDEX}"; fi \
+    && /opt/venv/bin/pip install 'torch>=2.11'
+COPY services/learner/requirements.txt /src/learner/
+COPY services/simulator/requirements.txt /src/simulator/
+RUN /opt/venv/bin/pip install -r /src/learner/requirements.txt
+
+FROM ${BASE_IMAGE} AS package
+ARG PIP_INDEX_URL
+ARG PIP_FIND_LINKS
+ARG PIP_NO_INDEX
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+RUN python3 -m venv /opt/pip
+COPY . /src
+RUN /opt/pip/bin/pip install --no-deps --target /opt/thrust-rl /src && rm -r /opt/thrust-rl/bin
+
+FROM ${BASE_IMAGE}
+RUN useradd --uid 10001 --create-home thrust && install -d -o thrust /runs /envs \
+    && printf '#!/bin/sh\nexec python -P -m thrust_rl "$@"\n' > /usr/local/bin/thrust-rl \
+    && chmod +x /usr/local/bin/thrust-rl
+COPY --from=dependencies /opt/venv /opt/venv
+COPY --from=package /opt/thrust-rl /opt/thrust-rl
+ENV PATH=/opt/venv/bin:${PATH} PYTHONPATH=/opt/thrust-rl PYTHONUNBUFFERED=1 THRUST_RL_ALIVE_FILE=/tmp/alive
+ENV THRUST_RL_LISTEN=0.0.0.0:50051 THRUST_RL_RUN_ROOT=/runs
+EXPOSE 50051
+USER 10001
+WORKDIR /envs
+HEALTHCHECK --interval=5s --start-period=60s CMD find /tmp/alive -newermt '20 seconds ago' | grep -q .
+ENTRYPOINT ["thrust-rl"]
+CMD ["learner"]
