@@ -18,12 +18,12 @@ ENVS = str(Path(__file__).with_name("envs.py"))
 DEADLINE = 120
 
 
-def until(condition, what="the condition", seconds=DEADLINE):
+def until(condition, what="the condition", seconds=DEADLINE, pause=0.02):
     """Wait for `condition` to give something true, and return that."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.02)
+        time.sleep(pause)
     return value
 
 
