@@ -39,9 +39,12 @@ def main() -> None:
                 wait_for_simulators(admin, 1)
                 seconds.append(time.perf_counter() - start)
                 time.sleep(3)
-                megabytes.append(psutil.Process(simulator.pid).memory_info().rss / 1e6)
+                supervisor = psutil.Process(simulator.pid)
+                megabytes.append(
+                    sum(each.memory_info().rss for each in [supervisor, *supervisor.children()]) / 1e6
+                )
     print(f"joins after {statistics.median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})")
-    print(f"resident memory after 3 s of stepping: at most {max(megabytes):.0f} MB")
+    print(f"resident memory, with its supervisor, after 3 s of stepping: at most {max(megabytes):.0f} MB")
     if statistics.median(seconds) >= 1 or max(megabytes) >= 100:
         raise SystemExit("missed: under 100 MB, and joined within a second")
 

@@ -13,11 +13,11 @@ from thrust_rl.progress import Progress
 from thrust_rl_core import run_files
 from thrust_rl_core.config import Config, load_config
 from thrust_rl_core.environment import EnvironmentSpec
-from thrust_rl_core.errors import EnvironmentFailure, ThrustError, UsageError
+from thrust_rl_core.errors import EnvironmentFailure, UsageError
 from thrust_rl_learner.algorithms.choice import choose_algorithm
 from thrust_rl_learner.learner import Learner
-from thrust_rl_simulator.processes import SimulatorProcesses
 from thrust_rl_simulator.settings import Settings
+from thrust_rl_simulator.supervisor import Supervisor
 
 logger = logging.getLogger(__name__)
 
@@ -66,19 +66,13 @@ def run_cluster(config: Config, progress: bool) -> Result:
             learner.start(Rollout(EnvironmentSpec(config.env, config.env_args), config.envs))
             return _see_through(learner, progress)
 
-        settings = Settings(learner.own_address, config.env, config.env_args, config.envs)
+        settings = Settings.of(config).beside_learner(learner.own_address)
         verbose = logger.isEnabledFor(logging.DEBUG)
-        simulators = SimulatorProcesses(
-            settings, config.simulators, logging.DEBUG if verbose else logging.WARNING
-        )
+        simulators = Supervisor(settings, config.simulators, logging.DEBUG if verbose else logging.ERROR)
         stack.callback(simulators.close)
+        simulators.running()  # they start while torch loads
         learner.start()
-
-        def check() -> None:
-            if not simulators.running() and not learner.wait(1.0):
-                raise ThrustError("every simulator has been stopped. Run the same command again to resume.")
-
-        return _see_through(learner, progress, check)
+        return _see_through(learner, progress, simulators.running)
 
 
 def run_learner(config: Config, progress: bool) -> Result:
@@ -103,7 +97,7 @@ def _learner(config: Config, fleet_size: int | None) -> Iterator[Learner]:
         learner.close(failed)
 
 
-def _see_through(learner: Learner, progress: bool, check: Callable[[], None] = lambda: None) -> Result:
+def _see_through(learner: Learner, progress: bool, check: Callable[[], object] = lambda: None) -> Result:
     """Wait for the end. A Ctrl-C saves and stops."""
     with Progress(learner.run.config, enabled=progress) as display:
         try:

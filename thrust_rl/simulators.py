@@ -1,31 +1,19 @@
 """Running simulators from a config."""
 
-import dataclasses
 import logging
 import time
+from contextlib import closing
 
-from thrust_rl_core.channels import split_address
 from thrust_rl_core.config import Config
-from thrust_rl_simulator.processes import SimulatorProcesses
 from thrust_rl_simulator.settings import Settings
+from thrust_rl_simulator.supervisor import Supervisor
 
 POLL_SECONDS = 0.1
 
 
 def run_simulators(config: Config) -> None:
-    """Step until the run is finished: here if there is one process, else in children."""
-    split_address(config.learner)
-    settings = Settings(**{field.name: getattr(config, field.name) for field in dataclasses.fields(Settings)})
-    if config.processes == 1:
-        from thrust_rl_simulator.simulator import simulate
-
-        simulate(settings)
-        return
-    processes = SimulatorProcesses(
-        settings, config.processes, logging.getLogger(__name__).getEffectiveLevel()
-    )
-    try:
-        while processes.running():
+    """Keep simulator processes stepping until the run is finished."""
+    level = logging.getLogger(__name__).getEffectiveLevel()
+    with closing(Supervisor(Settings.of(config), config.processes, level)) as supervisor:
+        while supervisor.running():
             time.sleep(POLL_SECONDS)
-    finally:
-        processes.close()

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import safetensors
 import safetensors.numpy
+from numpy.typing import DTypeLike
 
 from thrust_rl_core.arrays import Array, little_endian
 from thrust_rl_core.errors import FormatError
@@ -56,6 +57,19 @@ def peek(path: Path, *names: str) -> tuple[Header, Tensors]:
         }
 
 
+def number(value: Any, name: str, low: float = 0, high: float = 2.0**62) -> float:
+    """Return a number from a header, and refuse one that we could not have written."""
+    if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
+        raise FormatError(f"its {name} is out of range")
+    return value
+
+
+def check_tensor(array: Array, dtype: DTypeLike, name: str) -> None:
+    """Refuse a tensor from a file that is not finite, or has another dtype."""
+    if array.dtype != dtype or not np.isfinite(array).all():
+        raise FormatError(f"its {name} is not finite, or not {np.dtype(dtype)}")
+
+
 @contextmanager
 def malformed_as_error() -> Iterator[None]:
     """Turn the failures of picking a file apart into a `FormatError`."""
@@ -68,6 +82,7 @@ def malformed_as_error() -> Iterator[None]:
         ValueError,
         AttributeError,
         RecursionError,
+        OverflowError,
     ) as error:
         raise FormatError(f"it is damaged, or was not written by thrust-rl ({error!r:.120})") from error
 

@@ -1,31 +1,37 @@
 """Writing a file so that a crash leaves either the old one or the new one."""
 
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-PARTIAL_SUFFIX = ".partial"
+_PREFIX = ".thrust-rl-partial-"
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write to, and move it durably over `path` if the block succeeds."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
-    try:
+    # A folder, because a library may write through temporary files of its own.
+    with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=path.parent) as folder:
+        partial = Path(folder, "file")
         partial.touch()
         mode = partial.stat().st_mode
         yield partial
-        partial.chmod(mode)  # a writer may have put a private temporary file in its place
+        partial.chmod(mode)
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
         partial.replace(path)
-    finally:
-        with suppress(OSError):
-            partial.unlink()
     with suppress(OSError):  # not every system can open a directory
         directory = os.open(path.parent, os.O_RDONLY)
         try:
             os.fsync(directory)
         finally:
             os.close(directory)
+
+
+def remove_partial_files(directory: Path) -> None:
+    """Remove what writers that were killed have left below `directory`."""
+    for folder in list(directory.rglob(f"{_PREFIX}*")):
+        shutil.rmtree(folder, ignore_errors=True)

@@ -120,7 +120,6 @@ def _checked_layers(snapshot: Snapshot, spaces: Spaces) -> list[tuple[Array, Arr
         or width != outputs[actor.distribution]
         or action.continuous == (actor.distribution == "categorical")
         or (actor.distribution == "gaussian" and np.shape(weights.get("log_std", ())) != (action.size,))
-        or any(weight.dtype != np.float32 for weight in weights.values())
     ):
         raise FormatError(f"the snapshot's network does not fit the action space {action.leaf}")
     return layers

@@ -12,6 +12,7 @@ from thrust_rl_core.snapshot import Snapshot
 RECORD = "run.json"
 CONFIG = "config.json"
 METRICS = "metrics.jsonl"
+BEST = "best.policy"
 LOCK = "lock"
 CHECKPOINTS = "checkpoints"
 SNAPSHOT_TENSOR = f"{DEFAULT_POLICY}/snapshot"
@@ -29,6 +30,7 @@ class RunRecord:
     next_seed: int = 0  # the same, for the index of a simulator's seed
     resume_from: list[str] = field(default_factory=list)  # checkpoints, the last saved or loaded first
     automatic: list[str] = field(default_factory=list)  # those that may be removed, newest first
+    best: dict[str, Any] | None = None  # the version and the score of the best policy
     finished: dict[str, Any] | None = None  # the result, and the limits under which it was reached
 
 

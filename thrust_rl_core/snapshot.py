@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, get_args
 
+import numpy as np
+
 from thrust_rl_core import DEFAULT_POLICY, archive
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.environment import EnvironmentSpec
@@ -92,8 +94,11 @@ class Snapshot:
                 _known("mode", header["mode"], get_args(Mode)),
                 weights,
             )
+            for name, weight in weights.items():
+                archive.check_tensor(weight, np.float32, name)
+            version = int(archive.number(header["version"], "version"))
             environment = dict(header["environment"])
-            return cls(int(header["version"]), actor, header["spaces"], environment, str(header["policy_id"]))
+            return cls(version, actor, header["spaces"], environment, str(header["policy_id"]))
 
 
 def _known(what: str, value: Any, known: tuple[str, ...]) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from google.protobuf import json_format
 
+from thrust_rl_core.archive import malformed_as_error
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import FormatError, UsageError
 from thrust_rl_core.leaves import Leaf, leaves_of
@@ -123,8 +124,9 @@ class Spaces:
     @classmethod
     def from_json(cls, value: Any) -> "Spaces":
         try:
-            return cls(json_format.ParseDict(value, spaces_pb2.PolicySpaces()))
-        except (json_format.Error, TypeError, UsageError) as error:
+            with malformed_as_error():
+                return cls(json_format.ParseDict(value, spaces_pb2.PolicySpaces()))
+        except (json_format.Error, UsageError) as error:
             raise FormatError(f"its spaces cannot be read: {error}") from error
 
     def to_json(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -41,10 +42,10 @@ def is_gone(process):
 
 
 class Command:
-    def __init__(self, arguments, cwd, variables=None):
+    def __init__(self, arguments, cwd, variables=None, program=("-m", "thrust_rl")):
         self._out, self._err = (tempfile.TemporaryFile() for _ in range(2))  # noqa: SIM115
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "thrust_rl", *map(str, arguments)],
+            [sys.executable, *program, *map(str, arguments)],
             stdin=subprocess.DEVNULL,
             stdout=self._out,
             stderr=self._err,
@@ -79,12 +80,16 @@ class Command:
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
+    def signal_all(self, number):
+        """Signal the command and every process below it, as the loss or pause of a host would."""
+        with suppress(psutil.NoSuchProcess):
+            for process in [psutil.Process(self.process.pid), *self.descendants()]:
+                with suppress(psutil.NoSuchProcess):
+                    process.send_signal(number)
+
     def kill(self):
         if self.process.poll() is None:
-            for child in self.descendants():
-                with suppress(psutil.NoSuchProcess):
-                    child.kill()
-            self.process.kill()
+            self.signal_all(signal.SIGKILL)
         self.process.wait()
 
 
@@ -94,15 +99,15 @@ class Shell:
     def __init__(self, cwd):
         self.cwd, self._commands = cwd, []
 
-    def __call__(self, *arguments, variables=None):
-        self._commands.append(Command(arguments, self.cwd, variables))
+    def __call__(self, *arguments, **options):
+        self._commands.append(Command(arguments, self.cwd, **options))
         return self._commands[-1]
 
-    def serve(self, *arguments, address=None, variables=None):
+    def serve(self, *arguments, address=None, variables=None, tls=None):
         """Start `train` or `learner`, and wait until it answers."""
         address = address or free_address()
         command = self(*arguments, "--listen", address, "--json", variables=variables)
-        return Served(self, command, address, (variables or {}).get("THRUST_RL_ADMIN_TOKEN"))
+        return Served(self, command, address, (variables or {}).get("THRUST_RL_ADMIN_TOKEN"), tls)
 
     def __enter__(self):
         return self
@@ -113,9 +118,9 @@ class Shell:
 
 
 class Served:
-    def __init__(self, shell, command, address, token):
+    def __init__(self, shell, command, address, token, tls):
         self.shell, self.command, self.address = shell, command, address
-        self.admin = Admin(address, token=token)
+        self.admin = Admin(address, token=token, tls=tls)
         self.until(lambda status: True)
 
     def __call__(self, *arguments, **options):

@@ -1,6 +1,8 @@
 """Toy tasks with known answers, and environments that misbehave."""
 
+import ctypes
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -120,3 +122,65 @@ class WithProgram(Counter):
         self.program = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(300)"])
         with Path(pid_file).open("a") as file:
             print(self.program.pid, file=file)
+
+
+class Fails(WithProgram):
+    """Fails in one of its methods: once in all, or always. A file remembers, since processes do not."""
+
+    def __init__(self, how, where, always=False):
+        super().__init__("pids")
+        self.how, self.where, self.always = how, where, always
+        self.fail("build")
+
+    def reset(self, *, seed=None, options=None):
+        self.fail("reset")
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.fail("step")
+        return super().step(action)
+
+    def close(self):
+        Path("closed").touch()
+
+    def fail(self, where):
+        if where != self.where or (Path("failed").exists() and not self.always):
+            return
+        Path("failed").touch()
+        if self.how == "raises":
+            raise RuntimeError("the boiler burst")
+        if self.how == "exits":
+            sys.exit(3)
+        if self.how == "crashes":
+            os.kill(os.getpid(), signal.SIGKILL)
+        ctypes.PyDLL(None).sleep(300)  # hangs in C, and keeps the interpreter's lock
+
+
+class WaitsInReset(Counter):
+    """Its second reset lasts until the file `go` exists."""
+
+    def reset(self, *, seed=None, options=None):
+        while self.state[1] == 0 and not Path("go").exists():
+            Path("waiting").touch()
+            time.sleep(0.02)
+        return super().reset(seed=seed)
+
+
+class Leaks(Counter):
+    def reset(self, *, seed=None, options=None):
+        with Path("resets").open("a") as file:
+            print(os.getpid(), file=file)
+        return super().reset(seed=seed)
+
+
+class Wide(Counter):
+    """Observes 5 MB of noise, which does not compress."""
+
+    observation_space = spaces.Box(0, 1, (1_250_000,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.random(1_250_000, np.float32), {}
+
+    def step(self, action):
+        return self.np_random.random(1_250_000, np.float32), *super().step(action)[1:]

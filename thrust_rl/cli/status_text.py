@@ -23,6 +23,10 @@ def status_text(status: dict[str, Any]) -> str:
     if status["simulators"]:
         lines += ["", *_table(status["simulators"])]
     notes = [f"{each['id']}: {each['last_error']}" for each in status["simulators"] if each["last_error"]]
+    notes += [
+        f"lost {each['id']} on {each['host']}, last heard from {each['last_seen_seconds']:,.0f} s ago"
+        for each in status["lost_simulators"][-5:]
+    ]
     if notes or status["advice"]:
         lines += ["", *notes, *status["advice"]]
     return "\n".join(printable(line, 2000) for line in lines)

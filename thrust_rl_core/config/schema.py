@@ -183,6 +183,8 @@ class Config(Section):
     """Makes TLS mutual: clients need a certificate that this one has signed."""
     alive_file: str | None = None
     """A file that a serving learner, or a connected simulator, touches every few seconds."""
+    max_simulators: Count = 2048
+    """Simulators that may be connected at once."""
     snapshot_history: Count = 256
     """How many recent versions can be pulled, within 256 MiB."""
     linger: Seconds = 3.0
@@ -200,6 +202,18 @@ class Config(Section):
     """How long a simulator waits for a learner that it has never reached."""
     reconnect_timeout: Duration = 600.0
     """How long a simulator waits for a learner that it has lost."""
+    build_timeout: Duration = 600.0
+    """How long an environment's import or constructor may take before it counts as hung."""
+    reset_timeout: Duration = 300.0
+    """The same for one reset."""
+    step_timeout: Duration = 60.0
+    """The same for one step."""
+    close_timeout: Duration = 5.0
+    """The same for closing."""
+    max_failures: Count = 5
+    """Failures in a row, with no episode and no minute of steps between them, that end a simulator."""
+    rebuild_every: Count | None = None
+    """Replace a simulator's process when a copy has run this many episodes, for environments that leak."""
     accept_env_args: bool = False
     """Let a simulator take the environment's arguments from the learner."""
     tls_ca: str | None = None

@@ -27,7 +27,7 @@ from thrust_rl_core.v1 import policy_pb2 as thrust__rl__core_dot_v1_dot_policy__
 from thrust_rl_core.v1 import spaces_pb2 as thrust__rl__core_dot_v1_dot_spaces__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fthrust_rl_core/v1/learner.proto\x12\x0cthrust_rl.v1\x1a\"thrust_rl_core/v1/experience.proto\x1a\x1ethrust_rl_core/v1/policy.proto\x1a\x1ethrust_rl_core/v1/spaces.proto\"3\n\x0b\x45nvironment\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x02 \x01(\t\"\x11\n\x0f\x44\x65scribeRequest\"\x94\x01\n\x0eRunDescription\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12.\n\x0b\x65nvironment\x18\x03 \x01(\x0b\x32\x19.thrust_rl.v1.Environment\x12(\n\x08\x66inished\x18\x04 \x01(\x0b\x32\x16.thrust_rl.v1.Finished\"F\n\x0fSnapshotRequest\x12\x11\n\tpolicy_id\x18\x01 \x01(\t\x12\x14\n\x07version\x18\x02 \x01(\x04H\x00\x88\x01\x01\x42\n\n\x08_version\";\n\x0cWatchRequest\x12\x11\n\tpolicy_id\x18\x01 \x01(\t\x12\x18\n\x10interval_seconds\x18\x02 \x01(\x01\"\xc7\x01\n\x10SimulatorMessage\x12\"\n\x04join\x18\x01 \x01(\x0b\x32\x12.thrust_rl.v1.JoinH\x00\x12*\n\x08\x64\x65livery\x18\x02 \x01(\x0b\x32\x16.thrust_rl.v1.DeliveryH\x00\x12,\n\theartbeat\x18\x03 \x01(\x0b\x32\x17.thrust_rl.v1.HeartbeatH\x00\x12-\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x1c.thrust_rl.v1.SimulatorErrorH\x00\x42\x06\n\x04kind\"\x94\x01\n\x0eLearnerMessage\x12(\n\x07welcome\x18\x01 \x01(\x0b\x32\x15.thrust_rl.v1.WelcomeH\x00\x12$\n\x05reply\x18\x02 \x01(\x0b\x32\x13.thrust_rl.v1.ReplyH\x00\x12*\n\x08\x66inished\x18\x03 \x01(\x0b\x32\x16.thrust_rl.v1.FinishedH\x00\x42\x06\n\x04kind\"\xb2\x02\n\x04Join\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x14\n\x0csimulator_id\x18\x02 \x01(\t\x12\x0c\n\x04host\x18\x03 \x01(\t\x12.\n\x06spaces\x18\x04 \x03(\x0b\x32\x1e.thrust_rl.v1.Join.SpacesEntry\x12.\n\x0b\x65nvironment\x18\x05 \x01(\x0b\x32\x19.thrust_rl.v1.Environment\x12\x0e\n\x06\x63opies\x18\x06 \x01(\r\x12\x18\n\x10\x63opies_are_cheap\x18\x07 \x01(\x08\x12\x17\n\x0fwants_snapshots\x18\x08 \x01(\x08\x1aI\n\x0bSpacesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.thrust_rl.v1.PolicySpaces:\x02\x38\x01\"0\n\x06Window\x12&\n\x04mode\x18\x01 \x01(\x0e\x32\x18.thrust_rl.v1.WindowMode\"\x84\x01\n\x07Welcome\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x04\x12\x0c\n\x04seed\x18\x03 \x01(\x04\x12$\n\x06window\x18\x04 \x01(\x0b\x32\x14.thrust_rl.v1.Window\x12\x0e\n\x06\x63opies\x18\x05 \x01(\r\x12\x11\n\tlock_step\x18\x06 \x01(\x08\"\x88\x02\n\x08\x44\x65livery\x12\x12\n\ngeneration\x18\x01 \x01(\x04\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12*\n\x08\x66ragment\x18\x03 \x01(\x0b\x32\x16.thrust_rl.v1.FragmentH\x00\x12,\n\x04rows\x18\x04 \x01(\x0b\x32\x1c.thrust_rl.v1.ExperienceRowsH\x00\x12-\n\x08\x65pisodes\x18\x05 \x03(\x0b\x32\x1b.thrust_rl.v1.EpisodeResult\x12\x14\n\x0c\x63redit_spent\x18\x06 \x01(\r\x12\x18\n\x10steps_per_second\x18\x07 \x01(\x01\x12\x14\n\x0c\x62usy_seconds\x18\x08 \x01(\x01\x42\x07\n\x05steps\"\x0b\n\tHeartbeat\"!\n\x0eSimulatorError\x12\x0f\n\x07message\x18\x01 \x01(\t\"\x96\x01\n\x05Reply\x12\x0b\n\x03\x61\x63k\x18\x01 \x01(\x04\x12\'\n\x08refusals\x18\x02 \x03(\x0b\x32\x15.thrust_rl.v1.Refusal\x12\x0e\n\x06grants\x18\x03 \x03(\r\x12/\n\tsnapshots\x18\x04 \x03(\x0b\x32\x1c.thrust_rl.v1.PolicySnapshot\x12\x16\n\x0elatest_version\x18\x05 \x01(\x04\"X\n\x07Refusal\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12+\n\x06reason\x18\x02 \x01(\x0e\x32\x1b.thrust_rl.v1.RefusalReason\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"\x1a\n\x08\x46inished\x12\x0e\n\x06reason\x18\x01 \x01(\t*B\n\nWindowMode\x12\x1a\n\x16WINDOW_MODE_CONTINUOUS\x10\x00\x12\x18\n\x14WINDOW_MODE_EPISODES\x10\x01*\x8b\x01\n\rRefusalReason\x12\x1e\n\x1aREFUSAL_REASON_UNSPECIFIED\x10\x00\x12\x1a\n\x16REFUSAL_REASON_INVALID\x10\x01\x12!\n\x1dREFUSAL_REASON_OLD_GENERATION\x10\x02\x12\x1b\n\x17REFUSAL_REASON_STOPPING\x10\x03\x32\xb6\x02\n\x07Learner\x12G\n\x08\x44\x65scribe\x12\x1d.thrust_rl.v1.DescribeRequest\x1a\x1c.thrust_rl.v1.RunDescription\x12J\n\x06Stream\x12\x1e.thrust_rl.v1.SimulatorMessage\x1a\x1c.thrust_rl.v1.LearnerMessage(\x01\x30\x01\x12L\n\x0bGetSnapshot\x12\x1d.thrust_rl.v1.SnapshotRequest\x1a\x1c.thrust_rl.v1.PolicySnapshot0\x01\x12H\n\x0cWatchUpdates\x12\x1a.thrust_rl.v1.WatchRequest\x1a\x1a.thrust_rl.v1.PolicyUpdate0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fthrust_rl_core/v1/learner.proto\x12\x0cthrust_rl.v1\x1a\"thrust_rl_core/v1/experience.proto\x1a\x1ethrust_rl_core/v1/policy.proto\x1a\x1ethrust_rl_core/v1/spaces.proto\"3\n\x0b\x45nvironment\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x02 \x01(\t\"\x11\n\x0f\x44\x65scribeRequest\"\x94\x01\n\x0eRunDescription\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12.\n\x0b\x65nvironment\x18\x03 \x01(\x0b\x32\x19.thrust_rl.v1.Environment\x12(\n\x08\x66inished\x18\x04 \x01(\x0b\x32\x16.thrust_rl.v1.Finished\"F\n\x0fSnapshotRequest\x12\x11\n\tpolicy_id\x18\x01 \x01(\t\x12\x14\n\x07version\x18\x02 \x01(\x04H\x00\x88\x01\x01\x42\n\n\x08_version\";\n\x0cWatchRequest\x12\x11\n\tpolicy_id\x18\x01 \x01(\t\x12\x18\n\x10interval_seconds\x18\x02 \x01(\x01\"\xf1\x01\n\x10SimulatorMessage\x12\"\n\x04join\x18\x01 \x01(\x0b\x32\x12.thrust_rl.v1.JoinH\x00\x12*\n\x08\x64\x65livery\x18\x02 \x01(\x0b\x32\x16.thrust_rl.v1.DeliveryH\x00\x12,\n\theartbeat\x18\x03 \x01(\x0b\x32\x17.thrust_rl.v1.HeartbeatH\x00\x12-\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x1c.thrust_rl.v1.SimulatorErrorH\x00\x12(\n\x07goodbye\x18\x05 \x01(\x0b\x32\x15.thrust_rl.v1.GoodbyeH\x00\x42\x06\n\x04kind\"\x94\x01\n\x0eLearnerMessage\x12(\n\x07welcome\x18\x01 \x01(\x0b\x32\x15.thrust_rl.v1.WelcomeH\x00\x12$\n\x05reply\x18\x02 \x01(\x0b\x32\x13.thrust_rl.v1.ReplyH\x00\x12*\n\x08\x66inished\x18\x03 \x01(\x0b\x32\x16.thrust_rl.v1.FinishedH\x00\x42\x06\n\x04kind\"\xb2\x02\n\x04Join\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x14\n\x0csimulator_id\x18\x02 \x01(\t\x12\x0c\n\x04host\x18\x03 \x01(\t\x12.\n\x06spaces\x18\x04 \x03(\x0b\x32\x1e.thrust_rl.v1.Join.SpacesEntry\x12.\n\x0b\x65nvironment\x18\x05 \x01(\x0b\x32\x19.thrust_rl.v1.Environment\x12\x0e\n\x06\x63opies\x18\x06 \x01(\r\x12\x18\n\x10\x63opies_are_cheap\x18\x07 \x01(\x08\x12\x17\n\x0fwants_snapshots\x18\x08 \x01(\x08\x1aI\n\x0bSpacesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.thrust_rl.v1.PolicySpaces:\x02\x38\x01\"0\n\x06Window\x12&\n\x04mode\x18\x01 \x01(\x0e\x32\x18.thrust_rl.v1.WindowMode\"\x84\x01\n\x07Welcome\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x04\x12\x0c\n\x04seed\x18\x03 \x01(\x04\x12$\n\x06window\x18\x04 \x01(\x0b\x32\x14.thrust_rl.v1.Window\x12\x0e\n\x06\x63opies\x18\x05 \x01(\r\x12\x11\n\tlock_step\x18\x06 \x01(\x08\"\x88\x02\n\x08\x44\x65livery\x12\x12\n\ngeneration\x18\x01 \x01(\x04\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12*\n\x08\x66ragment\x18\x03 \x01(\x0b\x32\x16.thrust_rl.v1.FragmentH\x00\x12,\n\x04rows\x18\x04 \x01(\x0b\x32\x1c.thrust_rl.v1.ExperienceRowsH\x00\x12-\n\x08\x65pisodes\x18\x05 \x03(\x0b\x32\x1b.thrust_rl.v1.EpisodeResult\x12\x14\n\x0c\x63redit_spent\x18\x06 \x01(\r\x12\x18\n\x10steps_per_second\x18\x07 \x01(\x01\x12\x14\n\x0c\x62usy_seconds\x18\x08 \x01(\x01\x42\x07\n\x05steps\"\x0b\n\tHeartbeat\"\t\n\x07Goodbye\"!\n\x0eSimulatorError\x12\x0f\n\x07message\x18\x01 \x01(\t\"\x96\x01\n\x05Reply\x12\x0b\n\x03\x61\x63k\x18\x01 \x01(\x04\x12\'\n\x08refusals\x18\x02 \x03(\x0b\x32\x15.thrust_rl.v1.Refusal\x12\x0e\n\x06grants\x18\x03 \x03(\r\x12/\n\tsnapshots\x18\x04 \x03(\x0b\x32\x1c.thrust_rl.v1.PolicySnapshot\x12\x16\n\x0elatest_version\x18\x05 \x01(\x04\"X\n\x07Refusal\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12+\n\x06reason\x18\x02 \x01(\x0e\x32\x1b.thrust_rl.v1.RefusalReason\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"\x1a\n\x08\x46inished\x12\x0e\n\x06reason\x18\x01 \x01(\t*B\n\nWindowMode\x12\x1a\n\x16WINDOW_MODE_CONTINUOUS\x10\x00\x12\x18\n\x14WINDOW_MODE_EPISODES\x10\x01*\x8b\x01\n\rRefusalReason\x12\x1e\n\x1aREFUSAL_REASON_UNSPECIFIED\x10\x00\x12\x1a\n\x16REFUSAL_REASON_INVALID\x10\x01\x12!\n\x1dREFUSAL_REASON_OLD_GENERATION\x10\x02\x12\x1b\n\x17REFUSAL_REASON_STOPPING\x10\x03\x32\xb6\x02\n\x07Learner\x12G\n\x08\x44\x65scribe\x12\x1d.thrust_rl.v1.DescribeRequest\x1a\x1c.thrust_rl.v1.RunDescription\x12J\n\x06Stream\x12\x1e.thrust_rl.v1.SimulatorMessage\x1a\x1c.thrust_rl.v1.LearnerMessage(\x01\x30\x01\x12L\n\x0bGetSnapshot\x12\x1d.thrust_rl.v1.SnapshotRequest\x1a\x1c.thrust_rl.v1.PolicySnapshot0\x01\x12H\n\x0cWatchUpdates\x12\x1a.thrust_rl.v1.WatchRequest\x1a\x1a.thrust_rl.v1.PolicyUpdate0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,10 +36,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_JOIN_SPACESENTRY']._loaded_options = None
   _globals['_JOIN_SPACESENTRY']._serialized_options = b'8\001'
-  _globals['_WINDOWMODE']._serialized_start=1938
-  _globals['_WINDOWMODE']._serialized_end=2004
-  _globals['_REFUSALREASON']._serialized_start=2007
-  _globals['_REFUSALREASON']._serialized_end=2146
+  _globals['_WINDOWMODE']._serialized_start=1991
+  _globals['_WINDOWMODE']._serialized_end=2057
+  _globals['_REFUSALREASON']._serialized_start=2060
+  _globals['_REFUSALREASON']._serialized_end=2199
   _globals['_ENVIRONMENT']._serialized_start=149
   _globals['_ENVIRONMENT']._serialized_end=200
   _globals['_DESCRIBEREQUEST']._serialized_start=202
@@ -51,29 +51,31 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WATCHREQUEST']._serialized_start=444
   _globals['_WATCHREQUEST']._serialized_end=503
   _globals['_SIMULATORMESSAGE']._serialized_start=506
-  _globals['_SIMULATORMESSAGE']._serialized_end=705
-  _globals['_LEARNERMESSAGE']._serialized_start=708
-  _globals['_LEARNERMESSAGE']._serialized_end=856
-  _globals['_JOIN']._serialized_start=859
-  _globals['_JOIN']._serialized_end=1165
-  _globals['_JOIN_SPACESENTRY']._serialized_start=1092
-  _globals['_JOIN_SPACESENTRY']._serialized_end=1165
-  _globals['_WINDOW']._serialized_start=1167
-  _globals['_WINDOW']._serialized_end=1215
-  _globals['_WELCOME']._serialized_start=1218
-  _globals['_WELCOME']._serialized_end=1350
-  _globals['_DELIVERY']._serialized_start=1353
-  _globals['_DELIVERY']._serialized_end=1617
-  _globals['_HEARTBEAT']._serialized_start=1619
-  _globals['_HEARTBEAT']._serialized_end=1630
-  _globals['_SIMULATORERROR']._serialized_start=1632
-  _globals['_SIMULATORERROR']._serialized_end=1665
-  _globals['_REPLY']._serialized_start=1668
-  _globals['_REPLY']._serialized_end=1818
-  _globals['_REFUSAL']._serialized_start=1820
-  _globals['_REFUSAL']._serialized_end=1908
-  _globals['_FINISHED']._serialized_start=1910
-  _globals['_FINISHED']._serialized_end=1936
-  _globals['_LEARNER']._serialized_start=2149
-  _globals['_LEARNER']._serialized_end=2459
+  _globals['_SIMULATORMESSAGE']._serialized_end=747
+  _globals['_LEARNERMESSAGE']._serialized_start=750
+  _globals['_LEARNERMESSAGE']._serialized_end=898
+  _globals['_JOIN']._serialized_start=901
+  _globals['_JOIN']._serialized_end=1207
+  _globals['_JOIN_SPACESENTRY']._serialized_start=1134
+  _globals['_JOIN_SPACESENTRY']._serialized_end=1207
+  _globals['_WINDOW']._serialized_start=1209
+  _globals['_WINDOW']._serialized_end=1257
+  _globals['_WELCOME']._serialized_start=1260
+  _globals['_WELCOME']._serialized_end=1392
+  _globals['_DELIVERY']._serialized_start=1395
+  _globals['_DELIVERY']._serialized_end=1659
+  _globals['_HEARTBEAT']._serialized_start=1661
+  _globals['_HEARTBEAT']._serialized_end=1672
+  _globals['_GOODBYE']._serialized_start=1674
+  _globals['_GOODBYE']._serialized_end=1683
+  _globals['_SIMULATORERROR']._serialized_start=1685
+  _globals['_SIMULATORERROR']._serialized_end=1718
+  _globals['_REPLY']._serialized_start=1721
+  _globals['_REPLY']._serialized_end=1871
+  _globals['_REFUSAL']._serialized_start=1873
+  _globals['_REFUSAL']._serialized_end=1961
+  _globals['_FINISHED']._serialized_start=1963
+  _globals['_FINISHED']._serialized_end=1989
+  _globals['_LEARNER']._serialized_start=2202
+  _globals['_LEARNER']._serialized_end=2512
 # @@protoc_insertion_point(module_scope)

@@ -68,16 +68,18 @@ class WatchRequest(_message.Message):
     def __init__(self, policy_id: _Optional[str] = ..., interval_seconds: _Optional[float] = ...) -> None: ...
 
 class SimulatorMessage(_message.Message):
-    __slots__ = ("join", "delivery", "heartbeat", "error")
+    __slots__ = ("join", "delivery", "heartbeat", "error", "goodbye")
     JOIN_FIELD_NUMBER: _ClassVar[int]
     DELIVERY_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    GOODBYE_FIELD_NUMBER: _ClassVar[int]
     join: Join
     delivery: Delivery
     heartbeat: Heartbeat
     error: SimulatorError
-    def __init__(self, join: _Optional[_Union[Join, _Mapping]] = ..., delivery: _Optional[_Union[Delivery, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., error: _Optional[_Union[SimulatorError, _Mapping]] = ...) -> None: ...
+    goodbye: Goodbye
+    def __init__(self, join: _Optional[_Union[Join, _Mapping]] = ..., delivery: _Optional[_Union[Delivery, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., error: _Optional[_Union[SimulatorError, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ...) -> None: ...
 
 class LearnerMessage(_message.Message):
     __slots__ = ("welcome", "reply", "finished")
@@ -159,6 +161,10 @@ class Delivery(_message.Message):
     def __init__(self, generation: _Optional[int] = ..., sequence: _Optional[int] = ..., fragment: _Optional[_Union[_experience_pb2.Fragment, _Mapping]] = ..., rows: _Optional[_Union[_experience_pb2.ExperienceRows, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[_experience_pb2.EpisodeResult, _Mapping]]] = ..., credit_spent: _Optional[int] = ..., steps_per_second: _Optional[float] = ..., busy_seconds: _Optional[float] = ...) -> None: ...
 
 class Heartbeat(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Goodbye(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 

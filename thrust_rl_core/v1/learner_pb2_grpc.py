@@ -76,9 +76,10 @@ class LearnerServicer(object):
         Welcome, or with Finished. The simulator then steps only against credit.
 
         Errors: INVALID_ARGUMENT (the Join or a later message is malformed) and
-        FAILED_PRECONDITION (the simulator does not fit the run) are final, as is
-        UNAUTHENTICATED. After any other end without Finished, connect again with
-        the same id. Credit does not outlive its stream.
+        FAILED_PRECONDITION (the simulator does not fit the run) are final, as are
+        UNAUTHENTICATED and RESOURCE_EXHAUSTED (too many streams, or too large a
+        message). After any other end without Finished, connect again with the same
+        id. Credit does not outlive its stream.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

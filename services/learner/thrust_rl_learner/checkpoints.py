@@ -18,7 +18,14 @@ from thrust_rl_learner.run_directory import RunDirectory
 logger = logging.getLogger(__name__)
 
 _PREFIX = f"{DEFAULT_POLICY}/"
-_RESERVED = (run_files.RECORD, run_files.CONFIG, run_files.METRICS, run_files.LOCK, run_files.CHECKPOINTS)
+_RESERVED = (
+    run_files.RECORD,
+    run_files.CONFIG,
+    run_files.METRICS,
+    run_files.LOCK,
+    run_files.BEST,
+    run_files.CHECKPOINTS,
+)
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from thrust_rl_learner.view import View
 logger = logging.getLogger(__name__)
 
 MAX_REMEMBERED = 10_000
+MAX_LISTED_AS_LOST = 20
 OVERFULL_BUDGETS = 4
 
 
@@ -46,6 +47,7 @@ class Member:
     version: int = 0
     last_seen: float = 0.0
     last_error: str = ""
+    said_goodbye: bool = False
 
     def __str__(self) -> str:
         return f"simulator {self.id} on {self.host}" if self.host else f"simulator {self.id}"
@@ -58,6 +60,7 @@ class Fleet:
         self.view = trainer.view
         self.history = SnapshotHistory(run.config.snapshot_history)
         self.connected: dict[str, Member] = {}
+        self.lost: dict[str, Member] = {}
         self.refused_steps = 0
         self.finished: pb.Finished | None = None
         self.stopping = False
@@ -93,7 +96,8 @@ class Fleet:
         member = self._departed.pop(join.simulator_id, self.connected.get(join.simulator_id))
         if member:
             member.outbox.close()
-            member.outbox = outbox
+            member.outbox, member.said_goodbye = outbox, False
+            self.lost.pop(member.id, None)
         else:
             host, env = printable(join.host, 80), printable(environment.name, 200)
             member = Member(
@@ -116,8 +120,10 @@ class Fleet:
             self._departed[member.id] = member
             if len(self._departed) > MAX_REMEMBERED:
                 del self._departed[next(iter(self._departed))]
-            if not self.stopping:
+            if member.said_goodbye:
                 self._log(f"{member} left")
+            elif not self.stopping:
+                self._note_lost(member)
             self._grant()
 
     def handle(self, member: Member, message: pb.SimulatorMessage) -> None:
@@ -126,7 +132,9 @@ class Fleet:
             case "delivery":
                 self._deliver(member, message.delivery)
             case "error":
-                self._blame(member, message.error.message)
+                self._blame(member, message.error.message, known=self.size is not None)
+            case "goodbye":
+                member.said_goodbye = True
             case "join":
                 raise FormatError("a stream has one Join")
 
@@ -148,9 +156,7 @@ class Fleet:
             member.outbox.close(self.finished)
 
     def note_refused(self, name: str, host: str, reason: Exception) -> None:
-        # Under `train` it is one of our own that is refused, and it says why on the same terminal.
-        level = logging.WARNING if self.size is None else logging.DEBUG
-        logger.log(level, "refused simulator %s on %s: %s", name, host, reason)
+        self._log(f"refused simulator {name} on {host}: {reason}", logging.WARNING)
 
     @property
     def queued(self) -> int:
@@ -206,10 +212,11 @@ class Fleet:
         self.refused_steps += steps
         member.outbox.refuse(pb.Refusal(sequence=delivery.sequence, reason=reason, detail=detail))
 
-    def _blame(self, member: Member, message: str) -> None:
+    def _blame(self, member: Member, message: str, known: bool = False) -> None:
+        """Note a simulator's error, and log its first, unless `train` has already done so."""
         first = not member.last_error
         member.last_error = printable(message)
-        if first and self.size is None:  # under `train`, the simulator says it on the same terminal
+        if first and not known:
             logger.warning("%s: %s", member, member.last_error)
 
     def _welcome(self, member: Member) -> None:
@@ -232,8 +239,16 @@ class Fleet:
         assert self.view.snapshot
         return self.view.snapshot
 
-    def _log(self, message: str) -> None:
-        logger.log(logging.INFO if self.size is None else logging.DEBUG, "%s", message)
+    def _note_lost(self, member: Member) -> None:
+        silence = time.monotonic() - member.last_seen
+        self._log(f"lost {member}, last heard from {silence:.0f} s ago", logging.WARNING)
+        self.lost[member.id] = member
+        if len(self.lost) > MAX_LISTED_AS_LOST:
+            del self.lost[next(iter(self.lost))]
+
+    def _log(self, message: str, level: int = logging.INFO) -> None:
+        # Under `train` the simulators are our own, and their supervisor reports on them.
+        logger.log(level if self.size is None else logging.DEBUG, "%s", message)
 
 
 def _measure(value: float) -> float:

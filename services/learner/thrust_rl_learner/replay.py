@@ -1,19 +1,16 @@
 """The most recent steps, for off-policy algorithms to draw from."""
 
 from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 
+from thrust_rl_core.archive import check_tensor
 from thrust_rl_core.arrays import Array
-from thrust_rl_core.errors import FormatError, UsageError
+from thrust_rl_core.errors import FormatError
 from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.spaces import Spaces
-
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+from thrust_rl_learner.memory import check_replay
 
 
 class Transitions(NamedTuple):
@@ -28,7 +25,7 @@ class Replay:
     """A ring of raw steps. Observations keep the dtype in which they came."""
 
     def __init__(self, spaces: Spaces, capacity: int) -> None:
-        _check_fits(spaces, capacity)
+        check_replay(spaces, capacity)
         self._spaces, self._capacity = spaces, capacity
         self._size = self._next = 0
         self._columns: dict[str, Array] = {
@@ -80,6 +77,7 @@ class Replay:
                 raise FormatError(
                     f"its replay's {name} has the shape {column.shape}, which does not fit this run"
                 )
+            check_tensor(column, self._columns[name].dtype, f"replay's {name}")
         self._append(columns)
 
     def _append(self, columns: Mapping[str, Array]) -> None:
@@ -89,24 +87,3 @@ class Replay:
             column[places] = columns[name][len(columns[name]) - count :]
         self._next = (self._next + count) % self._capacity
         self._size = min(self._size + count, self._capacity)
-
-
-def memory_limit() -> int:
-    """Return the bytes that this process may use: the host's, or its container's if that is less."""
-    limits = [psutil.virtual_memory().total]
-    for path in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return min(limits)
-
-
-def _check_fits(spaces: Spaces, capacity: int) -> None:
-    step_bytes = 2 * spaces.observation.byte_size + spaces.action.size * spaces.action.dtype.itemsize + 5
-    # A checkpoint holds a second copy while it is written.
-    room = memory_limit() // 2
-    if capacity * step_bytes > room:
-        raise UsageError(
-            f"a replay of {capacity:,} steps needs {capacity * step_bytes / 2**30:,.1f} GiB, but it may take "
-            f"only half of the memory, {room / 2**30:,.1f} GiB. "
-            f"Use --set sac.replay_size={room // step_bytes} or less."
-        )

@@ -21,7 +21,7 @@ from thrust_rl_core.config import Config
 from thrust_rl_core.config.loading import merged, validated
 from thrust_rl_core.config.schema import LIMITS, TRAINING_SETTINGS
 from thrust_rl_core.errors import ThrustError, UsageError
-from thrust_rl_core.files import PARTIAL_SUFFIX, replacing
+from thrust_rl_core.files import remove_partial_files, replacing
 from thrust_rl_core.run_files import RunRecord
 
 logger = logging.getLogger(__name__)
@@ -78,12 +78,11 @@ class RunDirectory:
         finished = self.record.finished
         if finished and (given.reopen or finished["limits"] != self._limits() or self.changed):
             finished = None
+        remove_partial_files(self.path)  # first, since they may be what fills the disk
         self._next_version, self._next_seed = self.record.next_version, self.record.next_seed
         self.change(generation=self.record.generation + 1, finished=finished)
         if not self.record.resume_from:
             self.save_config()
-        for leftover in self.path.rglob(f".*{PARTIAL_SUFFIX}"):
-            leftover.unlink()
 
     def change(self, **changes: Any) -> None:
         """Make a change to the record durable, or fail and leave it as it was."""

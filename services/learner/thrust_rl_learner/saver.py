@@ -5,7 +5,9 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
-from thrust_rl_learner.checkpoints import CheckpointStore
+from thrust_rl_core.errors import ThrustError
+from thrust_rl_learner.best import BestPolicy
+from thrust_rl_learner.checkpoints import Checkpoint, CheckpointStore
 from thrust_rl_learner.training import Training
 
 logger = logging.getLogger(__name__)
@@ -14,8 +16,8 @@ logger = logging.getLogger(__name__)
 class Saver:
     """Training waits only while its state is copied."""
 
-    def __init__(self, store: CheckpointStore, interval: float) -> None:
-        self._store, self._interval = store, interval
+    def __init__(self, store: CheckpointStore, best: BestPolicy, interval: float) -> None:
+        self._store, self._best, self._interval = store, best, interval
         self._writer = ThreadPoolExecutor(1, "thrust-rl-checkpoints")
         self._writing: Future[Path] | None = None
         self._due_at = time.monotonic() + interval
@@ -23,7 +25,7 @@ class Saver:
 
     def save(self, training: Training, name: str | None = None) -> Future[Path]:
         self.wait()  # so that there is never more than one copy in memory
-        self._writing = self._writer.submit(self._store.save, training.checkpoint(), name)
+        self._writing = self._writer.submit(self._write, training.checkpoint(), name)
         return self._writing
 
     def save_if_due(self, training: Training) -> None:
@@ -41,6 +43,14 @@ class Saver:
 
     def close(self) -> None:
         self._writer.shutdown()
+
+    def _write(self, checkpoint: Checkpoint, name: str | None) -> Path:
+        path = self._store.save(checkpoint, name)
+        try:
+            self._best.write()
+        except ThrustError as error:
+            logger.warning("%s", error)
+        return path
 
     def _warn_of_failure(self, writing: Future[Path]) -> None:
         if error := writing.exception():

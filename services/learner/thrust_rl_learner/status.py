@@ -65,6 +65,7 @@ class StatusReporter:
             steps_per_second=(now.received - then.received) / seconds,
             bottleneck=bottleneck,
             simulators=[_row(member, work.steps / seconds, now.time) for member, work in recent.items()],
+            lost_simulators=[_row(member, 0, now.time) for member in fleet.lost.values()],
             run_id=run.record.run_id,
             run_dir=str(run.path),
             generation=generation.number if generation else run.record.generation,

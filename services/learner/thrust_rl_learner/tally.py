@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import Any
 
+from thrust_rl_core.archive import number
 from thrust_rl_core.config import Config
 from thrust_rl_core.fragment import Episode
 
@@ -69,11 +70,11 @@ class Tally:
     @classmethod
     def from_state(cls, config: Config, state: dict[str, Any]) -> "Tally":
         tally = cls(config)
-        tally.env_steps, tally.dropped_steps = int(state["env_steps"]), int(state["dropped_steps"])
-        tally.episodes, tally.updates = int(state["episodes"]), int(state["updates"])
-        tally._earlier_seconds = float(state["seconds"])
+        for name in ("env_steps", "dropped_steps", "episodes", "updates"):
+            setattr(tally, name, int(number(state[name], name)))
+        tally._earlier_seconds = number(state["seconds"], "seconds")
         for value in state["returns"]:
-            tally._add_return(float(value))
+            tally._add_return(number(value, "return", -1e100, 1e100))
         return tally
 
     def _add_return(self, value: float) -> None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, ThrustError, UsageError, printable
 from thrust_rl_core.spaces import Spaces
+from thrust_rl_learner.best import BestPolicy
 from thrust_rl_learner.checkpoints import Checkpoint, CheckpointStore
 from thrust_rl_learner.inbox import Call, Inbox
 from thrust_rl_learner.local import LocalSource
@@ -39,7 +40,8 @@ class Trainer:
         self._run, self._config = run, run.config
         self._source: LocalSource | None = None
         self._checkpoints = CheckpointStore(run)
-        self._saver = Saver(self._checkpoints, run.config.checkpoint.interval)
+        self._best = BestPolicy(run)
+        self._saver = Saver(self._checkpoints, self._best, run.config.checkpoint.interval)
         self._metrics = MetricsLog(run.path)
         self._factory: AlgorithmFactory
         self._training: Training | None = None
@@ -201,6 +203,7 @@ class Trainer:
         if training := self._training:
             self.view = training.view(device, self._paused)
             dropped, training.dropped = training.dropped, Counter()
+            self._best.consider(self.view)
             self._metrics.write_if_due(self.view)
         else:
             self.view = View(

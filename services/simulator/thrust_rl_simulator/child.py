@@ -1,61 +1,66 @@
-"""A simulator as a child process.
+"""A simulator as a child process. `process` is the other side.
 
-It reads one line of JSON settings from its standard input, and stops when that pipe closes, so it
-never outlives its parent. If it fails, it writes one line of JSON to its standard output.
+It reads one line of JSON from its standard input, and stops when that pipe closes, so it never
+outlives its parent. It writes how it has ended to its standard output, as one line of JSON.
 """
 
+import atexit
 import json
 import os
 import signal
 import sys
 import threading
 import time
-from typing import TextIO
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TextIO
 
 from thrust_rl_core import logs
 from thrust_rl_core.errors import ThrustError
+from thrust_rl_simulator.pulse import Pulse
 from thrust_rl_simulator.settings import Settings
 
-STOP_SECONDS = 5.0
+STOP_SECONDS = 3.0
 _dismissed = threading.Event()
 
 
-def main() -> int:
-    # The environment, and whatever it starts, must neither read our pipe nor write to our parent's output.
-    orders, report = os.fdopen(os.dup(0), encoding="utf-8"), os.fdopen(os.dup(1), "w", encoding="utf-8")
+def main() -> None:
+    # The environment, and whatever it starts, must neither read our pipe nor write to our report.
+    orders, report = os.fdopen(os.dup(0), encoding="utf-8"), os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    atexit.register(_end_group)  # before the environment registers anything, so that it runs last
     try:
-        order = json.loads(orders.readline() or "null")
-        if order is None:
-            return 0
-        threading.Thread(target=_stop_with_parent, args=[orders], daemon=True).start()
-        sys.path += [entry for entry in order["path"] if entry not in sys.path]
-        logs.configure(order["log_level"])
-
-        from thrust_rl_simulator.simulator import simulate
-
-        simulate(Settings(**order["settings"]))
+        ending = {"reason": _obey(orders)}
     except KeyboardInterrupt:
-        pass
+        ending = {"kind": "EnvironmentFailure", "message": "its process was told to stop.", "trace": ""}
     except ThrustError as error:
-        trace = getattr(error, "trace", "")[-6000:]
-        print(
-            json.dumps({"message": str(error)[:2000], "exit_code": error.exit_code, "trace": trace}),
-            file=report,
-            flush=True,
-        )
-        return error.exit_code
-    finally:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        if _dismissed.is_set():
-            _end_group()
-    return 0
+        ending = {"kind": type(error).__name__, "message": str(error), "trace": getattr(error, "trace", "")}
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.write(report, b"\n" + json.dumps(ending).encode())  # in one piece, since the parent is watching
 
 
-def _stop_with_parent(orders: TextIO) -> None:
+def _obey(orders: TextIO) -> str:
+    order: dict[str, Any] = json.loads(orders.readline() or "null")
+    if order is None:
+        raise KeyboardInterrupt
+    settings, pulse_file = Settings(**order["settings"]), Path(order["pulse"])
+    with pulse_file.open("r+b") as file:
+        pulse = Pulse(file.fileno())
+    with suppress(OSError):  # so that nothing is left if the parent is killed
+        pulse_file.unlink()
+    threading.Thread(target=_stop_with_parent, args=[orders, settings.close_timeout], daemon=True).start()
+    sys.path += [entry for entry in order["path"] if entry not in sys.path]
+    logs.configure(order["log_level"])
+
+    from thrust_rl_simulator.simulator import simulate
+
+    return simulate(settings, pulse, order["predecessor"])
+
+
+def _stop_with_parent(orders: TextIO, close_timeout: float) -> None:
     while os.read(orders.fileno(), 4096):
         pass
     _dismissed.set()
@@ -63,17 +68,20 @@ def _stop_with_parent(orders: TextIO) -> None:
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
     else:
         signal.raise_signal(signal.SIGINT)
-    time.sleep(STOP_SECONDS)
+    time.sleep(STOP_SECONDS + close_timeout)
     _end_group()  # the environment hangs
 
 
 def _end_group() -> None:
-    """End this process and whatever its environment started, since the parent may be dead."""
-    sys.stdout.flush()
+    """Once the pipe has closed, end whatever the environment started, since the parent may be dead."""
+    if not _dismissed.is_set():
+        return
+    with suppress(OSError):
+        sys.stdout.flush()
     if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
         os.killpg(0, signal.SIGKILL)
     os._exit(0)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import grpc
 
 from thrust_rl_core.codec import encode_fragment
-from thrust_rl_core.errors import ThrustError, printable
+from thrust_rl_core.errors import EnvironmentFailure, ThrustError, printable
 from thrust_rl_core.fragment import Episode, Fragment
 from thrust_rl_core.snapshot import Snapshot, SnapshotAssembler
 from thrust_rl_core.v1 import learner_pb2 as pb
@@ -64,7 +64,9 @@ _Outgoing = queue.SimpleQueue[Parcel | pb.SimulatorMessage | None]
 
 
 class Link:
-    def __init__(self, dialer: Dialer, channel: grpc.Channel, run_id: str, join: pb.Join) -> None:
+    def __init__(self, dialer: Dialer, channel: grpc.Channel, run_id: str, join: pb.Join, error: str) -> None:
+        """`error`, unless it is empty, is for the learner's log and status."""
+        self._news = pb.SimulatorMessage(error=pb.SimulatorError(message=error[:400])) if error else None
         self.welcome: pb.Welcome | None = None  # None while there is no stream
         self.snapshot: Snapshot | None = None
         self.finished: str | None = None
@@ -75,7 +77,7 @@ class Link:
         self._outgoing: _Outgoing | None = None
         self._sequence = self._refusals_in_a_row = 0
         self._error: BaseException | None = None
-        self._ended = False
+        self._ended = self._ever_accepted = False
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._keep_up, name="thrust-rl-link", daemon=True)
         self._thread.start()
@@ -96,16 +98,12 @@ class Link:
             if self._outgoing:
                 self._outgoing.put(parcel)
 
-    def report(self, error: str) -> None:
-        with self._changed:
-            if self._outgoing:
-                self._outgoing.put(pb.SimulatorMessage(error=pb.SimulatorError(message=printable(error))))
-
     def close(self) -> None:
         """Let what is on its way arrive, briefly, and hang up."""
         self._closing.set()
         with self._changed:
             if outgoing := self._outgoing:
+                outgoing.put(pb.SimulatorMessage(goodbye=pb.Goodbye()))
                 outgoing.put(None)
         if outgoing:
             self._thread.join(DRAIN_SECONDS)
@@ -159,6 +157,8 @@ class Link:
     def _requests(self, outgoing: _Outgoing) -> Iterator[pb.SimulatorMessage]:
         """Yield what is to be sent. gRPC runs this, and so the compression, in yet another thread."""
         yield pb.SimulatorMessage(join=self._join)
+        if self._news:
+            yield self._news
         while True:
             try:
                 item = outgoing.get(timeout=HEARTBEAT_SECONDS)
@@ -198,7 +198,7 @@ class Link:
                 if parcel.sequence in invalid:
                     self._on_invalid(printable(invalid[parcel.sequence]))
                 elif parcel.fragment:
-                    self._refusals_in_a_row = 0
+                    self._refusals_in_a_row, self._ever_accepted = 0, True
             if reply.grants and self.welcome:
                 self._grants.extend(Grant(steps, self.welcome) for steps in reply.grants)
                 self._changed.notify_all()
@@ -208,6 +208,6 @@ class Link:
         if self._refusals_in_a_row == 1:
             logger.warning("the learner refused some steps: %s.", detail)
         if self._refusals_in_a_row >= MAX_REFUSALS_IN_A_ROW:
-            raise ThrustError(
-                f"the learner refuses every step: {detail}. Check what the environment returns."
-            )
+            # An environment that once gave good steps may do so again when it is rebuilt.
+            kind = EnvironmentFailure if self._ever_accepted else ThrustError
+            raise kind(f"the learner refuses every step: {detail}. Check what the environment returns.")

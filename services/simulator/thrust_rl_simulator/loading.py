@@ -26,11 +26,11 @@ def user_code(what: str) -> Iterator[None]:
         yield
     except ThrustError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise EnvironmentFailure(f"{what} raised {type(error).__name__}: {error}", _trace(error)) from error
 
 
-def _trace(error: Exception) -> str:
+def _trace(error: BaseException) -> str:
     """Format a traceback without our own leading frames."""
     frame = error.__traceback__
     ours = ("thrust_rl", "contextlib", "importlib")

@@ -1,5 +1,6 @@
 """Stepping an environment with a policy. Nothing here knows of the network."""
 
+import logging
 import socket
 import time
 from collections.abc import Callable
@@ -14,18 +15,23 @@ from thrust_rl_core.policy import Policy
 from thrust_rl_core.snapshot import Snapshot
 from thrust_rl_core.v1.learner_pb2 import WINDOW_MODE_EPISODES, Join, Welcome
 from thrust_rl_simulator.gym_spaces import spaces_of
-from thrust_rl_simulator.loading import EnvironmentFactory, user_code
+from thrust_rl_simulator.loading import Env, EnvironmentFactory, user_code
+from thrust_rl_simulator.pulse import Phase, Pulse
 from thrust_rl_simulator.recorder import Recorder
 from thrust_rl_simulator.vector import NativeVector, SerialVector, Vector, close
 from thrust_rl_simulator.windows import EpisodeWindow
+
+logger = logging.getLogger(__name__)
 
 
 class Rollout:
     """One simulator's environments. It builds one copy to learn the spaces, and the rest when welcomed."""
 
-    def __init__(self, spec: EnvironmentSpec, copies: int | None = None) -> None:
+    def __init__(self, spec: EnvironmentSpec, copies: int | None = None, pulse: Pulse | None = None) -> None:
+        self._pulse = pulse or Pulse()
+        self._pulse.enter(Phase.BUILD)
         self._factory = EnvironmentFactory(spec)
-        self._first = self._factory.make()
+        self._first = self._make()
         self.spaces = spaces_of(self._first)
         self.copies = copies or 0
         self._vector: Vector | None = None
@@ -33,6 +39,8 @@ class Rollout:
         self._policy: Policy | None = None
         self._recorder = Recorder(0)
         self.stepping_seconds = 0.0  # in all, without resets
+        self.most_episodes = 0  # that any one copy has ended
+        self._pulse.enter(Phase.OURS)
 
     def join(self, simulator_id: str) -> Join:
         return Join(
@@ -52,7 +60,9 @@ class Rollout:
         if self._vector is None:
             self.copies = welcome.copies
             self._vector = self._build(welcome)
+            self._pulse.enter(Phase.OURS)
             self._recorder = Recorder(self.copies)
+            self._episodes = np.zeros(self.copies, np.int64)
             self._random = np.random.default_rng(np.random.SeedSequence(welcome.seed, spawn_key=(0,)))
         elif whole_episodes:
             self._vector.restart()
@@ -71,6 +81,10 @@ class Rollout:
             start = time.perf_counter()
             actions, log_probs = self._policy.decide(observations)
             outcome = self._vector.step(self.spaces.action.for_environment(actions))
+        if (ended := outcome.terminated | outcome.truncated).any():
+            self._episodes += ended
+            self.most_episodes, self._pulse.proven = int(self._episodes.max()), True
+        self._pulse.enter(Phase.OURS)
         self._recorder.record(observations, actions, log_probs, snapshot.version, outcome)
         self.stepping_seconds += time.perf_counter() - start
 
@@ -99,17 +113,27 @@ class Rollout:
         return self.cut()
 
     def close(self) -> None:
-        with user_code(f"closing {self._factory.spec.name}"):
+        """Close the environments. A failure is only logged, since it must not hide why we are closing."""
+        self._pulse.enter(Phase.CLOSE)
+        try:
             if self._vector:
                 self._vector.close()
             else:
                 close(self._first)
+        except Exception as error:
+            logger.warning("closing %s raised %r", self._factory.spec.name, error)
+        self._pulse.enter(Phase.OURS)
+
+    def _make(self) -> Env:
+        self._pulse.enter(Phase.BUILD)
+        return self._factory.make()
 
     def _build(self, welcome: Welcome) -> Vector:
+        self._pulse.enter(Phase.BUILD)
         # A native vector spends a step on each reset, which would leave a lock-step batch short.
         native = self._factory.make_native(self.copies) if self.copies > 1 and not welcome.lock_step else None
         if native:
             close(self._first)
-            return NativeVector(native, self.spaces, welcome.seed)
-        envs = [self._first, *(self._factory.make() for _ in range(self.copies - 1))]
-        return SerialVector(envs, self.spaces, welcome.seed)
+            return NativeVector(native, self.spaces, welcome.seed, self._pulse)
+        envs = [self._first, *(self._make() for _ in range(self.copies - 1))]
+        return SerialVector(envs, self.spaces, welcome.seed, self._pulse)

@@ -1,24 +1,38 @@
 """What a simulator is told by whoever starts it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, fields, replace
 from typing import Any
-
-from thrust_rl_core import DEFAULT_ADDRESS
 
 
 @dataclass(frozen=True)
 class Settings:
     """The keys of the config that a simulator uses. A child process gets these, and loads no config."""
 
-    learner: str = DEFAULT_ADDRESS
-    env: str | None = None
-    env_args: dict[str, Any] = field(default_factory=dict)
-    envs: int | None = None
-    accept_env_args: bool = False
-    connect_timeout: float = 60.0
-    reconnect_timeout: float = 600.0
-    alive_file: str | None = None
-    tls_ca: str | None = None
-    tls_client_cert: str | None = None
-    tls_client_key: str | None = None
-    tls_server_name: str | None = None
+    learner: str
+    env: str | None
+    env_args: dict[str, Any]
+    envs: int | None
+    accept_env_args: bool
+    connect_timeout: float
+    reconnect_timeout: float
+    build_timeout: float
+    reset_timeout: float
+    step_timeout: float
+    close_timeout: float
+    max_failures: int
+    rebuild_every: int | None
+    alive_file: str | None
+    tls_ca: str | None
+    tls_client_cert: str | None
+    tls_client_key: str | None
+    tls_server_name: str | None
+
+    @classmethod
+    def of(cls, config: Any) -> "Settings":
+        return cls(**{each.name: getattr(config, each.name) for each in fields(cls)})
+
+    def beside_learner(self, address: str) -> "Settings":
+        """Adapt these for the simulators of `train`, which reach their learner without TLS."""
+        unused = {each.name: None for each in fields(self) if each.name.startswith("tls_")}
+        changes: dict[str, Any] = {"learner": address, "alive_file": None, **unused}
+        return replace(self, **changes)

@@ -1,14 +1,18 @@
 """A simulator's life: find the learner, build the environment, and step against credit."""
 
 import logging
+import math
 import secrets
 import time
+from contextlib import ExitStack, closing
 
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import EnvironmentFailure, UsageError, printable
 from thrust_rl_core.v1.learner_pb2 import RunDescription
 from thrust_rl_simulator.dialer import Dialer
 from thrust_rl_simulator.link import Grant, Link, Parcel, RunChanged
+from thrust_rl_simulator.process import WORN_OUT
+from thrust_rl_simulator.pulse import Pulse
 from thrust_rl_simulator.rollout import Rollout
 from thrust_rl_simulator.settings import Settings
 
@@ -18,38 +22,34 @@ FRAGMENT_SECONDS = 1.0
 SPEED_DECAY = 0.8
 
 
-def simulate(settings: Settings) -> str:
-    """Step until the run is finished, and return the reason why it is."""
+def simulate(settings: Settings, pulse: Pulse, predecessor: str) -> str:
+    """Step until the run is finished or the environment is worn out, and return the reason."""
     dialer, simulator_id = Dialer(settings), secrets.token_hex(6)
     while True:
         try:
-            return _serve_run(settings, dialer, simulator_id)
+            return _serve_run(settings, dialer, simulator_id, pulse, predecessor)
         except RunChanged:
             logger.info("the learner has begun another run. Starting afresh.")
 
 
-def _serve_run(settings: Settings, dialer: Dialer, simulator_id: str) -> str:
-    # An environment of our own is built first, so that a wrong name does not wait for a learner.
-    rollout = (
-        Rollout(EnvironmentSpec(settings.env, settings.env_args), settings.envs) if settings.env else None
-    )
-    try:
+def _serve_run(settings: Settings, dialer: Dialer, simulator_id: str, pulse: Pulse, predecessor: str) -> str:
+    with ExitStack() as stack:
+
+        def build(spec: EnvironmentSpec) -> Rollout:
+            return stack.enter_context(closing(Rollout(spec, settings.envs, pulse)))
+
+        # An environment of our own is built first, so that a wrong name does not wait for a learner.
+        own = build(EnvironmentSpec(settings.env, settings.env_args)) if settings.env else None
         channel, description = dialer.dial()
-        with channel:
-            if description.HasField("finished"):
-                return description.finished.reason
-            rollout = rollout or Rollout(_offered_environment(settings, description), settings.envs)
-            link = Link(dialer, channel, description.run_id, rollout.join(simulator_id))
-            try:
-                return _Stepper(rollout, link).run()
-            except (EnvironmentFailure, UsageError) as error:
-                link.report(str(error))
-                raise
-            finally:
-                link.close()
-    finally:
-        if rollout:
-            rollout.close()
+        stack.enter_context(channel)
+        if description.HasField("finished"):
+            return description.finished.reason
+        rollout = own or build(_offered_environment(settings, description))
+        news = f"rebuilt, because {predecessor}" if predecessor else ""
+        link = stack.enter_context(
+            closing(Link(dialer, channel, description.run_id, rollout.join(simulator_id), news))
+        )
+        return _Stepper(rollout, link, settings.rebuild_every or math.inf).run()
 
 
 def _offered_environment(settings: Settings, description: RunDescription) -> EnvironmentSpec:
@@ -72,8 +72,8 @@ def _offered_environment(settings: Settings, description: RunDescription) -> Env
 
 
 class _Stepper:
-    def __init__(self, rollout: Rollout, link: Link) -> None:
-        self._rollout, self._link = rollout, link
+    def __init__(self, rollout: Rollout, link: Link, max_episodes: float) -> None:
+        self._rollout, self._link, self._max_episodes = rollout, link, max_episodes
         self._generation: int | None = None
         self._steps = self._seconds = 0.0  # decaying sums, whose ratio is the recent speed
 
@@ -84,26 +84,38 @@ class _Stepper:
                 self._rollout.begin(grant.welcome)
             left = grant.steps
             while left > 0 and self._link.welcome is grant.welcome:
-                left -= self._send_fragment(grant, left)
-        return self._link.finished or ""
+                left -= self._make_fragment(grant, left)
+                if self._worn_out:
+                    return WORN_OUT
+        return self._link.finished or "finished"
 
-    def _send_fragment(self, grant: Grant, credit: int) -> int:
+    @property
+    def _worn_out(self) -> bool:
+        return self._rollout.most_episodes >= self._max_episodes
+
+    def _make_fragment(self, grant: Grant, credit: int) -> int:
         """Step until the credit is used up or a second has passed, send the steps, and return their cost."""
         rollout, link = self._rollout, self._link
         start, stepping_before = time.monotonic(), rollout.stepping_seconds
-        while True:
-            assert link.snapshot
-            rollout.step(link.snapshot)
-            late = time.monotonic() - start >= FRAGMENT_SECONDS
-            if rollout.recorded >= credit or late or rollout.is_full or link.welcome is not grant.welcome:
-                break
-        spent = rollout.recorded
+        try:
+            while rollout.recorded < credit and link.welcome is grant.welcome:
+                assert link.snapshot
+                rollout.step(link.snapshot)
+                if time.monotonic() - start >= FRAGMENT_SECONDS or rollout.is_full or self._worn_out:
+                    break
+        except EnvironmentFailure:  # the steps before it are sound
+            self._send(grant, time.monotonic() - start, rollout.stepping_seconds - stepping_before)
+            raise
+        return self._send(grant, time.monotonic() - start, rollout.stepping_seconds - stepping_before)
+
+    def _send(self, grant: Grant, busy_seconds: float, stepping_seconds: float) -> int:
+        spent = self._rollout.recorded
         self._steps = SPEED_DECAY * self._steps + spent
-        self._seconds = SPEED_DECAY * self._seconds + rollout.stepping_seconds - stepping_before
-        parcels = [Parcel(grant.welcome, *each) for each in rollout.cut()] or [Parcel(grant.welcome)]
+        self._seconds = SPEED_DECAY * self._seconds + stepping_seconds
+        parcels = [Parcel(grant.welcome, *each) for each in self._rollout.cut()] or [Parcel(grant.welcome)]
         last = parcels[-1]
-        last.credit_spent, last.busy_seconds = spent, time.monotonic() - start
+        last.credit_spent, last.busy_seconds = spent, busy_seconds
         last.steps_per_second = self._steps / max(self._seconds, 1e-9)
         for parcel in parcels:
-            link.send(parcel)
+            self._link.send(parcel)
         return spent

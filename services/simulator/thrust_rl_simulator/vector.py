@@ -10,6 +10,7 @@ from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.spaces import Spaces
 from thrust_rl_simulator.loading import Env
+from thrust_rl_simulator.pulse import Phase, Pulse
 
 
 class Outcome(NamedTuple):
@@ -47,18 +48,22 @@ class NativeVector(Vector):
     _observations: list[Array]
     _real: Array
 
-    def __init__(self, envs: gym.vector.VectorEnv[Any, Any, Any], spaces: Spaces, seed: int) -> None:
-        self.copies, self._envs, self._spaces = envs.num_envs, envs, spaces
+    def __init__(
+        self, envs: gym.vector.VectorEnv[Any, Any, Any], spaces: Spaces, seed: int, pulse: Pulse
+    ) -> None:
+        self.copies, self._envs, self._spaces, self._pulse = envs.num_envs, envs, spaces, pulse
         self._seed: int | None = copy_seeds(seed, 1)[0]
         self.restart()
 
     def observe(self) -> list[Array]:
         if not self._observations:
+            self._pulse.enter(Phase.RESET)
             self._observations = self._split(self._envs.reset(seed=self._seed)[0])
             self._seed = None
         return self._observations
 
     def step(self, actions: Array) -> Outcome:
+        self._pulse.enter(Phase.STEP)
         observation, rewards, terminated, truncated, _ = self._envs.step(actions)
         self._observations = self._split(observation)
         real = self._real
@@ -71,6 +76,7 @@ class NativeVector(Vector):
         self._real = np.ones(self.copies, bool)
 
     def close(self) -> None:
+        self._pulse.enter(Phase.CLOSE)
         self._envs.close()
 
     def _split(self, observation: Any) -> list[Array]:
@@ -86,8 +92,8 @@ class SerialVector(Vector):
 
     _ended: list[int]
 
-    def __init__(self, envs: list[Env], spaces: Spaces, seed: int) -> None:
-        self.copies, self._envs, self._spaces = len(envs), envs, spaces
+    def __init__(self, envs: list[Env], spaces: Spaces, seed: int, pulse: Pulse) -> None:
+        self.copies, self._envs, self._spaces, self._pulse = len(envs), envs, spaces, pulse
         self._seeds: list[int | None] = [*copy_seeds(seed, len(envs))]
         self._observations = self._empty()
         self._all_real = np.ones(self.copies, bool)
@@ -97,6 +103,7 @@ class SerialVector(Vector):
         if self._ended:
             self._observations = [leaf.copy() for leaf in self._observations]  # the old ones are recorded
             for index in self._ended:
+                self._pulse.enter(Phase.RESET)
                 self._store(self._observations, index, reset(self._envs[index], self._seeds[index]))
                 self._seeds[index] = None
             self._ended = []
@@ -108,6 +115,7 @@ class SerialVector(Vector):
         discrete = self._spaces.action.leaf.kind == "Discrete"
         for index, env in enumerate(self._envs):
             action = int(actions[index]) if discrete else actions[index, ...]
+            self._pulse.enter(Phase.STEP)
             observation, rewards[index], terminated[index], truncated[index] = step(env, action)
             self._store(observations, index, observation)
         self._observations = observations
@@ -119,6 +127,7 @@ class SerialVector(Vector):
 
     def close(self) -> None:
         for env in self._envs:
+            self._pulse.enter(Phase.CLOSE)
             close(env)
 
     def _empty(self) -> list[Array]:

@@ -16,6 +16,7 @@ from thrust_rl_learner.algorithms.base import Algorithm, Losses, State
 from thrust_rl_learner.algorithms.entropy_guard import EntropyGuard
 from thrust_rl_learner.algorithms.tensors import copy_in, copy_out, named_tensors
 from thrust_rl_learner.credit import Flow
+from thrust_rl_learner.memory import check_training
 from thrust_rl_learner.networks.actor_critic import ActorCritic
 from thrust_rl_learner.networks.adam import Adam, step_all
 from thrust_rl_learner.step_queue import StepQueue
@@ -23,6 +24,7 @@ from thrust_rl_learner.step_queue import StepQueue
 TARGET_SIZE = 2.0  # the root mean square that value targets are scaled to
 SCALE_RATE = 0.003
 SMALLEST_SCALE = 0.01  # while every reward is 0, the scale would otherwise shrink without end
+LARGEST_SCALE = 1e30
 
 
 class A2C(Algorithm):
@@ -37,6 +39,9 @@ class A2C(Algorithm):
         self.config = config
         self.learning_rate = config.lr
         self.flow = Flow.on_policy(config.batch_size, config.max_policy_lag)
+        check_training(
+            spaces, "a2c", config.hidden, 2 - config.shared_trunk, config.batch_size, self.flow.budget
+        )
         # An episode's first steps are as old as the episode is long, so no lag limit can apply.
         self._max_lag = None if whole_episodes else config.max_policy_lag
         self._queue = StepQueue(spaces)
@@ -95,7 +100,7 @@ class A2C(Algorithm):
         self._scale_weight += SCALE_RATE * (1 - self._scale_weight)
         share = SCALE_RATE / self._scale_weight  # makes the first updates a plain average
         square = (1 - share) + share * target_square / TARGET_SIZE**2
-        scale = max(self.return_scale * math.sqrt(square), SMALLEST_SCALE)
+        scale = min(max(self.return_scale * math.sqrt(square), SMALLEST_SCALE), LARGEST_SCALE)
         for parameter in self._critic_head:
             parameter.mul_(self.return_scale / scale)
         self.return_scale = scale
@@ -119,8 +124,8 @@ class A2C(Algorithm):
 
     def load_state(self, state: State) -> None:
         copy_in(named_tensors(self.networks, self.optimisers), state.tensors)
-        self.learning_rate = float(state.values["learning_rate"])
-        self.return_scale = float(state.values["return_scale"])
-        self._scale_weight = float(state.values["return_scale_weight"])
+        self.learning_rate = state.learning_rate
+        self.return_scale = state.number("return_scale", SMALLEST_SCALE, LARGEST_SCALE)
+        self._scale_weight = state.number("return_scale_weight", high=1)
         if self._guard:
-            self._guard.low_updates = int(state.values["low_entropy_updates"])
+            self._guard.low_updates = int(state.number("low_entropy_updates"))

@@ -1,12 +1,15 @@
 """What the training thread needs from an algorithm."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from thrust_rl_core import archive
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.fragment import Fragment
+from thrust_rl_core.limits import MAX_LEARNING_RATE
 from thrust_rl_core.snapshot import Actor
 from thrust_rl_learner.credit import Flow
 
@@ -29,6 +32,13 @@ class State:
 
     values: dict[str, Any]  # fit for JSON
     tensors: dict[str, Array]
+
+    def number(self, name: str, low: float = 0, high: float = 2.0**62) -> float:
+        return archive.number(self.values[name], name, low, high)
+
+    @property
+    def learning_rate(self) -> float:
+        return self.number("learning_rate", math.ulp(0), MAX_LEARNING_RATE)
 
 
 class Algorithm(ABC):

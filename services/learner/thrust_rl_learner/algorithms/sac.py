@@ -14,6 +14,7 @@ from thrust_rl_core.spaces import Spaces
 from thrust_rl_learner.algorithms.base import Algorithm, Losses, State
 from thrust_rl_learner.algorithms.tensors import copy_in, copy_out, named_tensors
 from thrust_rl_learner.credit import Flow
+from thrust_rl_learner.memory import check_training
 from thrust_rl_learner.networks.adam import Adam, descend
 from thrust_rl_learner.networks.distributions import squashed_gaussian
 from thrust_rl_learner.networks.mlp import MLP, child_seed
@@ -43,6 +44,7 @@ class SAC(Algorithm):
         self.config, self._device = config, device
         self.learning_rate = config.lr
         self.flow = Flow.off_policy(config.updates_per_step, config.slack_steps)
+        check_training(spaces, "sac", config.hidden, 3, config.batch_size, self.flow.budget)
         self.replay = Replay(spaces, config.replay_size)
         self.target_entropy = -spaces.action.size if config.target_entropy is None else config.target_entropy
         # NumPy's generator, because its state means the same on every device.
@@ -136,9 +138,9 @@ class SAC(Algorithm):
     def load_state(self, state: State) -> None:
         copy_in(named_tensors(self.networks, self.optimisers), state.tensors)
         self.replay.load_state(state.tensors)
-        self.learning_rate = float(state.values["learning_rate"])
-        self._received = int(state.values["received"])
-        self._steps_paid = float(state.values["steps_paid"])
+        self.learning_rate = state.learning_rate
+        self._received = int(state.number("received", high=2.0**62 if len(self.replay) else 0))
+        self._steps_paid = state.number("steps_paid")
         self.random.bit_generator.state = state.values["random"]
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from thrust_rl_core.archive import check_tensor
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import FormatError
 from thrust_rl_learner.networks.adam import Adam
@@ -35,6 +36,7 @@ def copy_in(tensors: Mapping[str, Tensor], arrays: Mapping[str, Array]) -> None:
                 f"in place of {shapes.get(name, 'absent')}"
             )
     for name, tensor in tensors.items():
-        if not np.isfinite(arrays[name]).all():
-            raise FormatError(f"its {name} is not finite")
+        check_tensor(arrays[name], np.float32 if tensor.is_floating_point() else np.int64, name)
+        if name.endswith(("/square", "/steps")) and (arrays[name] < 0).any():
+            raise FormatError(f"its {name} is negative")
         tensor.copy_(torch.tensor(arrays[name]))

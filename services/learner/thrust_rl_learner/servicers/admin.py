@@ -13,7 +13,13 @@ from thrust_rl_core.v1.admin_pb2_grpc import AdminServicer
 from thrust_rl_core.v1.learner_pb2 import WatchRequest
 from thrust_rl_core.v1.policy_pb2 import TrainingStats
 from thrust_rl_learner.fleet import Fleet
-from thrust_rl_learner.servicers.common import Context, check_policy, errors_as_status, new_versions
+from thrust_rl_learner.servicers.common import (
+    Context,
+    check_policy,
+    errors_as_status,
+    new_versions,
+    watcher_seats,
+)
 from thrust_rl_learner.status import StatusReporter
 from thrust_rl_learner.trainer import Trainer
 
@@ -23,6 +29,7 @@ T = TypeVar("T")
 class AdminService(AdminServicer):
     def __init__(self, trainer: Trainer, fleet: Fleet, reporter: StatusReporter, ended: Future[Any]) -> None:
         self._trainer, self._fleet, self._reporter, self._ended = trainer, fleet, reporter, ended
+        self._watchers = watcher_seats()
 
     async def Control(self, request: pb.ControlMessage, context: Context) -> pb.ControlReply:
         async with errors_as_status(context):
@@ -41,7 +48,7 @@ class AdminService(AdminServicer):
         return self._reporter.status()
 
     async def WatchStats(self, request: WatchRequest, context: Context) -> AsyncIterator[TrainingStats]:
-        async with errors_as_status(context):
+        async with self._watchers.taken(context), errors_as_status(context):
             async for view in new_versions(self._fleet, request):
                 if stats := view.stats():
                     yield stats

@@ -9,6 +9,7 @@ import grpc
 
 from thrust_rl_core import DEFAULT_POLICY
 from thrust_rl_core.errors import NotFoundError, ThrustError, UsageError, printable
+from thrust_rl_core.limits import MAX_WATCHERS
 from thrust_rl_core.v1.learner_pb2 import WatchRequest
 from thrust_rl_learner.fleet import Fleet
 from thrust_rl_learner.inbox import Stopping
@@ -30,6 +31,27 @@ async def errors_as_status(context: Context) -> AsyncIterator[None]:
         yield
     except ThrustError as error:
         await context.abort(_CODES.get(type(error), grpc.StatusCode.FAILED_PRECONDITION), str(error)[:1000])
+
+
+class Seats:
+    """Bounds the open calls of one kind. gRPC's own bound is on all calls, and would lock the admin out."""
+
+    def __init__(self, count: int, refusal: str) -> None:
+        self._free, self._refusal = count, refusal
+
+    @asynccontextmanager
+    async def taken(self, context: Context) -> AsyncIterator[None]:
+        if not self._free:
+            await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, self._refusal)
+        self._free -= 1
+        try:
+            yield
+        finally:
+            self._free += 1
+
+
+def watcher_seats() -> Seats:
+    return Seats(MAX_WATCHERS, f"{MAX_WATCHERS} are watching already, which is the limit. Close one.")
 
 
 def check_policy(policy_id: str) -> None:

@@ -16,7 +16,14 @@ from thrust_rl_learner.fleet import Fleet, Member
 from thrust_rl_learner.inbox import Stopping
 from thrust_rl_learner.outbox import Outbox
 from thrust_rl_learner.run_directory import RunDirectory
-from thrust_rl_learner.servicers.common import Context, check_policy, errors_as_status, new_versions
+from thrust_rl_learner.servicers.common import (
+    Context,
+    Seats,
+    check_policy,
+    errors_as_status,
+    new_versions,
+    watcher_seats,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +34,9 @@ OVERFULL_PAUSE_SECONDS = 0.02
 class LearnerService(LearnerServicer):
     def __init__(self, run: RunDirectory, fleet: Fleet) -> None:
         self._run, self._fleet = run, fleet
+        most = run.config.max_simulators
+        self._streams = Seats(most, f"{most} are connected already. Raise the learner's max_simulators.")
+        self._watchers = watcher_seats()
 
     async def Describe(self, request: pb.DescribeRequest, context: Context) -> pb.RunDescription:
         config, generation = self._run.config, self._fleet.view.generation
@@ -43,6 +53,27 @@ class LearnerService(LearnerServicer):
         )
 
     async def Stream(self, request_iterator: AsyncIterator[pb.SimulatorMessage], context: Context) -> None:
+        async with self._streams.taken(context):
+            await self._serve(context)
+
+    async def GetSnapshot(
+        self, request: pb.SnapshotRequest, context: Context
+    ) -> AsyncIterator[PolicySnapshot]:
+        async with errors_as_status(context):
+            check_policy(request.policy_id)
+            snapshot = self._fleet.history.get(request.version if request.HasField("version") else None)
+        for piece in snapshot.pieces():
+            yield piece
+
+    async def WatchUpdates(self, request: pb.WatchRequest, context: Context) -> AsyncIterator[PolicyUpdate]:
+        async with self._watchers.taken(context), errors_as_status(context):
+            async for view in new_versions(self._fleet, request):
+                path = f"snapshots/{DEFAULT_POLICY}/{view.version}"
+                yield PolicyUpdate(
+                    policy_id=DEFAULT_POLICY, version=view.version, model_path=path, stats=view.stats()
+                )
+
+    async def _serve(self, context: Context) -> None:
         member = await self._join(context)
         if member is None:
             await context.write(pb.LearnerMessage(finished=self._fleet.finished))
@@ -59,23 +90,6 @@ class LearnerService(LearnerServicer):
             reader.cancel()
         if reader.done() and (problem := reader.result()):
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, problem)
-
-    async def GetSnapshot(
-        self, request: pb.SnapshotRequest, context: Context
-    ) -> AsyncIterator[PolicySnapshot]:
-        async with errors_as_status(context):
-            check_policy(request.policy_id)
-            snapshot = self._fleet.history.get(request.version if request.HasField("version") else None)
-        for piece in snapshot.pieces():
-            yield piece
-
-    async def WatchUpdates(self, request: pb.WatchRequest, context: Context) -> AsyncIterator[PolicyUpdate]:
-        async with errors_as_status(context):
-            async for view in new_versions(self._fleet, request):
-                path = f"snapshots/{DEFAULT_POLICY}/{view.version}"
-                yield PolicyUpdate(
-                    policy_id=DEFAULT_POLICY, version=view.version, model_path=path, stats=view.stats()
-                )
 
     async def _join(self, context: Context) -> Member | None:
         """Admit the simulator, or end the call with the reason why not. None means the run is finished."""

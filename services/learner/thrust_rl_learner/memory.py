@@ -1,0 +1,54 @@
+"""Refusing at the start what could not fit in memory later."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+
+import psutil
+
+from thrust_rl_core.errors import UsageError
+from thrust_rl_core.limits import MAX_SNAPSHOT_BYTES
+from thrust_rl_core.spaces import Spaces
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_GIB = 1 << 30
+# Each weight has a gradient, two moments, and copies in snapshots and in a checkpoint.
+_COPIES_OF_A_WEIGHT = 8
+
+
+def memory_limit() -> int:
+    """Return the bytes that this process may use: the host's, or its container's if that is less."""
+    limits = [psutil.virtual_memory().total]
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
+
+
+def check_replay(spaces: Spaces, capacity: int) -> None:
+    step_bytes = 2 * spaces.observation.byte_size + spaces.action.size * spaces.action.dtype.itemsize + 5
+    room = memory_limit() // 2  # a checkpoint holds a second copy while it is written
+    if capacity * step_bytes > room:
+        raise UsageError(
+            f"a replay of {capacity:,} steps needs {capacity * step_bytes / _GIB:,.1f} GiB, but it may take "
+            f"only half of the memory, {room / _GIB:,.1f} GiB. "
+            f"Use --set sac.replay_size={room // step_bytes} or less."
+        )
+
+
+def check_training(
+    spaces: Spaces, algo: str, hidden: Sequence[int], networks: int, batch: int, queue: int
+) -> None:
+    """Refuse networks, a batch and a queue of steps that are too large together."""
+    width = spaces.observation.width
+    network = 4 * sum(inputs * outputs for inputs, outputs in pairwise([width, *hidden]))
+    needed = (
+        _COPIES_OF_A_WEIGHT * networks * network + 16 * batch * width + queue * spaces.observation.byte_size
+    )
+    if network > MAX_SNAPSHOT_BYTES * 0.9 or needed > memory_limit():
+        raise UsageError(
+            f"with {width:,} features in an observation, training needs about {needed / _GIB:,.1f} GiB of "
+            f"{memory_limit() / _GIB:,.1f}, and a snapshot {network / _GIB:,.1f} GiB of "
+            f"{MAX_SNAPSHOT_BYTES // _GIB}. Lower {algo}.hidden and {algo}.batch_size, or observe less."
+        )

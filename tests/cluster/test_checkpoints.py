@@ -1,0 +1,103 @@
+"""Saving and resuming, on real processes."""
+
+import json
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from support.commands import ENVS, until
+from support.crashes import kill_during_saves
+from support.data import assert_same_arrays
+from thrust_rl import ThrustError, load_policy
+from thrust_rl_core import run_files
+from thrust_rl_learner.checkpoints import Checkpoint
+
+SMALL_SAC = (
+    "--set",
+    "sac.hidden=32,32",
+    "--set",
+    "sac.batch_size=64",
+    "--set",
+    "sac.warmup_steps=200",
+    "--lr",
+    3e-3,
+)
+ANY_PORT = ("--listen", "127.0.0.1:0")
+
+
+def test_a_kill_during_a_save_leaves_a_whole_checkpoint(shell):
+    kill_during_saves(shell, kills=3, seed=0)
+    assert load_policy(shell.cwd / "run").snapshot.environment["name"] == "Pendulum-v1"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_a_write_that_fails_keeps_the_earlier_checkpoints_and_the_run_goes_on(shell):
+    run = shell.serve("train", "CartPole-v1", "--run-dir", "run", "--set", "checkpoint.interval=0.2s")
+    run.trains_on()
+    kept = Path(run.admin.save("kept.ckpt")["path"])
+    content, process = kept.read_bytes(), psutil.Process(run.command.process.pid)
+    limits = process.rlimit(psutil.RLIMIT_FSIZE)
+    process.rlimit(psutil.RLIMIT_FSIZE, (len(content) // 2, limits[1]))
+    with pytest.raises(ThrustError, match=r"cannot write .*kept\.ckpt"):
+        run.admin.save("kept.ckpt")
+    until(lambda: "Training goes on" in run.command.stderr)
+    run.trains_on()
+    assert kept.read_bytes() == content
+    for name in run_files.read_record(kept.parent).resume_from:
+        assert Checkpoint.read(kept.parent / name).tally["env_steps"]
+    process.rlimit(psutil.RLIMIT_FSIZE, limits)
+    assert load_policy(run.admin.shutdown()["path"]).version > load_policy(kept).version
+    assert not list(kept.parent.rglob(".*"))
+
+
+def test_resumed_sac_goes_on_at_its_earlier_return_with_no_new_warm_up(shell):
+    task = (
+        f"{ENVS}:Match",
+        "--env-arg",
+        "kind=box",
+        "--set",
+        "sac.temperature=0.02",
+        "--seed",
+        0,
+        *SMALL_SAC,
+    )
+    arguments = ("train", *task, "--run-dir", "run", "--json", *ANY_PORT)
+    first = shell(*arguments, "--steps", 1000).json()
+    second = shell(*arguments, "--steps", 1100).json()  # its whole window of returns is new
+    assert (first["updates"], second["updates"]) == (800, 900)
+    assert second["mean_return"] > first["mean_return"] - 0.05 > 0.65  # random play gets 0.32
+    newest = run_files.read_record(shell.cwd / "run").resume_from[0]
+    assert len(Checkpoint.read(shell.cwd / "run" / newest).state.tensors["replay/reward"]) == 1100
+    assert "lr was 0.003, and is now 0.001" in shell(*arguments, "--lr", 1e-3).error(2)
+
+
+@pytest.mark.parametrize("task", [("CartPole-v1",), ("Pendulum-v1", *SMALL_SAC)], ids=["a2c", "sac"])
+def test_state_is_bit_identical_after_a_save_and_a_load(shell, task):
+    run = shell.serve("train", *task, "--simulators", 0)
+    run.trains_on(20)
+    run.admin.pause()
+    saved = Checkpoint.read(run.admin.save("first.ckpt")["path"])
+    run.admin.resume()
+    run.trains_on()
+    run.admin.pause()
+    run.admin.load("first.ckpt")
+    loaded = Checkpoint.read(run.admin.save("second.ckpt")["path"])
+    assert (loaded.state.values, loaded.tally) == (saved.state.values, saved.tally)
+    assert_same_arrays(loaded.state.tensors, saved.state.tensors)
+    assert_same_arrays(loaded.snapshot.actor.weights, saved.snapshot.actor.weights)
+    run.admin.resume()
+    run.trains_on()
+
+
+def test_the_best_policy_outlives_a_collapse_and_a_resume(shell):
+    arguments = ("train", "CartPole-v1", "--run-dir", "run", "--return-window", 20, "--json", *ANY_PORT)
+    good = shell(*arguments, "--target-return", 100).json()
+    bad = shell(*arguments, "--lr", 50, "--allow-changes", "--steps", good["env_steps"] + 20_000).json()
+    best = json.loads((shell.cwd / "run/run.json").read_text())["best"]
+    assert bad["mean_return"] < 50 < 100 <= best["mean_return"]
+    assert (
+        good["policy_version"] <= load_policy(shell.cwd / "run/best.policy").version == best["policy_version"]
+    )
+    assert best["policy_version"] < bad["policy_version"]

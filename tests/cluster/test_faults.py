@@ -1,0 +1,11 @@
+import pytest
+
+from support.faults import FaultyCluster
+
+
+@pytest.mark.timeout(900)
+def test_the_books_balance_and_the_task_is_solved_through_every_kind_of_fault(shell):
+    books = FaultyCluster(shell, seed=0, delay=0).run(faults=18, long_share=0)
+    assert len(books["faults"]) == 6
+    assert books["generations"] == 3
+    assert books["sent"] == books["kept"] + books["refused"] + books["rolled back"] + books["lost"]

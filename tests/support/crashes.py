@@ -1,0 +1,41 @@
+"""Killing a learner while it writes a checkpoint."""
+
+import random
+import time
+
+from support.commands import until
+from thrust_rl_core import run_files
+from thrust_rl_learner.checkpoints import Checkpoint
+
+# A warm-up that never ends fills the replay quickly, which makes saves long enough to hit.
+ALWAYS_SAVING = (
+    *("train", "Pendulum-v1", "--run-dir", "run", "--listen", "127.0.0.1:0", "--envs", 16),
+    *("--set", "sac.warmup_steps=1e6", "--set", "sac.slack_steps=4096", "--set", "checkpoint.interval=1ms"),
+)
+
+
+def kill_during_saves(shell, kills, seed):
+    """Return how many of the kills left a partly written file. After each, the run must be whole."""
+    chance, run, steps, interrupted = random.Random(seed), shell.cwd / "run", 0, 0
+
+    def newest():
+        return (run / "run.json").exists() and run_files.read_record(run).resume_from[:1]
+
+    def partial_files():
+        return [*run.glob(".thrust-rl-partial-*"), *run.glob("checkpoints/.thrust-rl-partial-*")]
+
+    for _ in range(kills):
+        before, command = newest(), shell(*ALWAYS_SAVING)
+        until(lambda before=before: newest() and newest() != before, "a new checkpoint")
+        time.sleep(chance.uniform(0, 0.1))
+        until(partial_files, "a save", pause=chance.uniform(0, 0.004))
+        command.process.kill()
+        command.kill()
+        interrupted += bool(partial_files())
+        assert "warning" not in command.stderr
+        assert not before or f"at step {steps:,}" in command.stderr
+        checkpoint = Checkpoint.read(run / newest()[0])
+        assert checkpoint.tally["env_steps"] >= steps
+        steps = checkpoint.tally["env_steps"]
+        assert len(checkpoint.state.tensors["replay/reward"]) == min(steps, 10**6)
+    return interrupted

@@ -1,0 +1,167 @@
+"""Kills, freezes and partitions a real cluster at random, and then audits its journal."""
+
+import itertools
+import json
+import random
+import signal
+import time
+from collections import Counter, defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+from support.commands import free_address, until
+from support.relay import Relay
+from thrust_rl import Admin, ThrustError
+
+JOURNAL = str(Path(__file__).with_name("journal.py"))
+SIMULATORS = 3
+KINDS = [
+    (what, whom) for what in ("kill", "freeze", "partition") for whom in ("simulator", "simulator", "learner")
+]
+BEYOND_KEEPALIVE = 12
+
+
+class FaultyCluster:
+    def __init__(self, shell, seed, delay):
+        self._shell, self._seed, self._delay, self._random = shell, seed, delay, random.Random(seed)
+        self._address = free_address()
+        self._admin = Admin(self._address)
+        self._relays = [Relay(self._address) for _ in range(SIMULATORS)]
+        self._learner = self._start_learner()
+        self._simulators = [self._start_simulator(relay) for relay in self._relays]
+
+    def run(self, faults, long_share):
+        """Inject every kind of fault in shuffled rounds, train to the target, and return the books."""
+        kinds = Counter()
+        try:
+            deck = (kind for _ in itertools.count() for kind in self._random.sample(KINDS, len(KINDS)))
+            for what, whom in itertools.islice(deck, faults):
+                self._until_trained_on()
+                long = self._random.random() < long_share
+                getattr(self, f"_{what}")(whom, BEYOND_KEEPALIVE if long else self._random.uniform(0.05, 0.6))
+                kinds[f"{what} {whom}"] += 1
+            solved = self._until(lambda status: (status["mean_return"] or 0) >= 475, 600)
+            self._until(lambda status: len(status["simulators"]) == SIMULATORS)
+            # Paused, simulators use up their credit and fall silent, so that nothing is on its way.
+            self._admin.pause()
+            self._until(lambda status: all(row["last_seen_seconds"] > 1.5 for row in status["simulators"]))
+            survivors = {row["id"] for row in self._admin.status()["simulators"]}
+            self._admin.shutdown()
+            result = self._learner.json()
+            for simulator in self._simulators:
+                assert "rebuilding" not in simulator.wait().stderr
+        finally:
+            for relay in self._relays:
+                relay.close()
+        events = [json.loads(line) for line in (self._shell.cwd / "journal").read_text().splitlines()]
+        check_versions(events)
+        return audit(events, survivors, result["env_steps"]) | {
+            "faults": dict(kinds),
+            "return": solved["mean_return"],
+        }
+
+    def _kill(self, whom, seconds):
+        if whom == "learner":
+            self._learner.kill()
+            self._learner = self._start_learner()
+        else:
+            index = self._random.randrange(SIMULATORS)
+            self._simulators[index].kill()
+            self._simulators[index] = self._start_simulator(self._relays[index])
+
+    def _freeze(self, whom, seconds):
+        victim = self._learner if whom == "learner" else self._random.choice(self._simulators)
+        victim.signal_all(signal.SIGSTOP)
+        time.sleep(seconds)
+        victim.signal_all(signal.SIGCONT)
+
+    def _partition(self, whom, seconds):
+        relays = self._relays if whom == "learner" else [self._random.choice(self._relays)]
+        directions = self._random.choice([("up", "down"), ("down",), ("up",)])  # "down" alone loses acks
+        reset = self._random.random() < 0.7
+        for relay in relays:
+            relay.block(*directions)
+        time.sleep(seconds)
+        for relay in relays:
+            relay.heal(reset)
+
+    def _start_learner(self):
+        settings = ("--set", "checkpoint.interval=1s", "--seed", self._seed, "--run-dir", "run", "--json")
+        return self._shell("learner", "--listen", self._address, *settings, program=[JOURNAL])
+
+    def _start_simulator(self, relay):
+        env = ("--env", f"{JOURNAL}:cartpole", "--env-arg", f"delay={self._delay}", "--envs", 4)
+        return self._shell("simulator", "--learner", relay.address, *env)
+
+    def _until(self, condition, seconds=120):
+        def check():
+            assert self._learner.process.poll() is None, self._learner.stderr
+            with suppress(ThrustError):
+                status = self._admin.status()
+                return condition(status) and status
+
+        return until(check, "the cluster to recover", seconds, pause=0.05)
+
+    def _until_trained_on(self):
+        start = self._until(lambda status: status["simulators"])["updates"]
+        self._until(lambda status: status["updates"] > start)
+
+
+def select(events, kind):
+    return [event for event in events if event["event"] == kind]
+
+
+def check_versions(events):
+    """No version goes down, for a simulator or for the run, and none names two sets of weights."""
+    digests, last, highest = {}, defaultdict(int), -1
+    for event in events:
+        if event["event"] == "generation":
+            assert event["version"] > highest
+        elif event["event"] == "snapshot":
+            assert event["version"] >= last[event["sender"]]
+            assert digests.setdefault(event["version"], event["digest"]) == event["digest"]
+            last[event["sender"]] = event["version"]
+            highest = max(highest, event["version"])
+
+
+def audit(events, survivors, final_steps):
+    """Check that each step sent has one fate, and that the run's own count agrees. Return the totals."""
+    sent = {(event["sender"], event["sequence"]): event["steps"] for event in select(events, "sent")}
+    accepted, seen, by_generation = {}, set(), defaultdict(list)
+    for event in select(events, "accepted"):
+        key = (event["sender"], event["sequence"])
+        assert key not in accepted, "a delivery was accepted twice"
+        accepted[key] = event["steps"]
+        by_generation[event["generation"]].append(event["steps"])
+        for copy, episode, first, length in event["segments"]:
+            steps = {(event["sender"], copy, episode, step) for step in range(first, first + length)}
+            assert not steps & seen, "a step was accepted twice"
+            seen |= steps
+    assert not any(event["error"] for event in select(events, "refused")), "a simulator was blamed"
+    # A delivery whose ack died with its learner is sent to the next, which refuses it. Its first fate counts.
+    refusals = {(event["sender"], event["sequence"]): event["steps"] for event in select(events, "refused")}
+    refused = {key: steps for key, steps in refusals.items() if key not in accepted}
+    assert (accepted | refused).items() <= sent.items()
+
+    acked = defaultdict(int)
+    for event in select(events, "ack"):
+        acked[event["sender"]] = max(acked[event["sender"]], event["sequence"])
+    lost = {key: steps for key, steps in sent.items() if key not in accepted and key not in refused}
+    for sender, sequence in lost:
+        assert sender not in survivors, "a living simulator's steps vanished"
+        assert sequence > acked[sender], "steps were acknowledged, but neither accepted nor refused"
+
+    starts, rolled_back = select(events, "generation"), 0
+    for start, following in itertools.pairwise(starts):
+        points = list(itertools.accumulate(by_generation[start["number"]], initial=start["env_steps"]))
+        assert following["env_steps"] in points, "a checkpoint's count is none that the run ever had"
+        rolled_back += points[-1] - following["env_steps"]
+
+    books = {
+        "kept": final_steps,
+        "refused": sum(refused.values()),
+        "rolled back": rolled_back,
+        "lost": sum(lost.values()),
+    }
+    assert sum(sent.values()) == sum(books.values()), books
+    return {"sent": sum(sent.values()), **books, "generations": len(starts)}

@@ -1,0 +1,99 @@
+"""Makes the real learner and simulators write down each step's fate, at the moment when it is decided.
+
+Run as a script, this is `thrust-rl` with the learner's journal. Named as the environment
+`journal.py:cartpole`, it adds the simulator's. A line is one write, so a kill loses none.
+"""
+
+import hashlib
+import json
+import os
+import time
+
+import gymnasium as gym
+
+_FILE = os.open("journal", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+
+def note(event, **facts):
+    os.write(_FILE, json.dumps({"event": event, **facts}).encode() + b"\n")
+
+
+def wrap(owner, name):
+    def decorate(wrapper):
+        original = getattr(owner, name)
+        setattr(owner, name, lambda *arguments: wrapper(original, *arguments))
+
+    return decorate
+
+
+def watch_learner():
+    from thrust_rl_learner.fleet import Fleet
+    from thrust_rl_learner.inbox import Inbox
+
+    current = {}
+
+    @wrap(Fleet, "_deliver")
+    def deliver(original, fleet, member, delivery):
+        current.update(sender=member.id, sequence=delivery.sequence)
+        before = fleet.refused_steps
+        original(fleet, member, delivery)
+        if fleet.refused_steps != before:
+            note("refused", **current, steps=fleet.refused_steps - before, error=member.last_error)
+
+    @wrap(Inbox, "put")
+    def put(original, inbox, arrival):
+        if accepted := original(inbox, arrival):
+            segments = [segment[:4] for segment in arrival.fragment.segments]
+            note(
+                "accepted",
+                **current,
+                steps=len(arrival.fragment),
+                generation=arrival.generation,
+                segments=segments,
+            )
+        return accepted
+
+    @wrap(Fleet, "advance")
+    def advance(original, fleet, view, dropped):
+        if view.generation is not fleet.view.generation:
+            note(
+                "generation",
+                number=view.generation.number,
+                env_steps=view.totals.env_steps,
+                version=view.version,
+            )
+        original(fleet, view, dropped)
+
+
+def cartpole(delay):
+    from thrust_rl_simulator.link import Link
+
+    @wrap(Link, "send")
+    def send(original, link, parcel):
+        if parcel.fragment:
+            note(
+                "sent",
+                sender=link._join.simulator_id,
+                sequence=link._sequence + 1,
+                steps=len(parcel.fragment),
+            )
+        original(link, parcel)
+
+    @wrap(Link, "_on_reply")
+    def on_reply(original, link, reply, assembler):
+        sender = link._join.simulator_id
+        for piece in reply.snapshots:
+            note(
+                "snapshot", sender=sender, version=piece.version, digest=hashlib.sha1(piece.data).hexdigest()
+            )
+        note("ack", sender=sender, sequence=reply.ack)
+        original(link, reply, assembler)
+
+    return gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda reward: time.sleep(delay) or reward)
+
+
+if __name__ == "__main__":
+    from thrust_rl.cli import main
+
+    watch_learner()
+    main()

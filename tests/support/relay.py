@@ -1,0 +1,62 @@
+"""A loopback link that a test can break."""
+
+import socket
+import threading
+from contextlib import suppress
+
+
+class Relay:
+    """Forwards connections to `target`. While it is down, nothing passes and nothing is closed."""
+
+    def __init__(self, target):
+        host, _, port = target.rpartition(":")
+        self._target, self._listener = (host, int(port)), socket.create_server(("127.0.0.1", 0))
+        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        self._sockets = []
+        self._flowing = {"up": threading.Event(), "down": threading.Event()}
+        self.heal()
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def block(self, *directions):
+        for direction in directions:
+            self._flowing[direction].clear()
+
+    def heal(self, reset=False):
+        """Let traffic pass again. With `reset`, connections are closed and what they held is lost."""
+        if reset:
+            sockets, self._sockets = self._sockets, []
+            self._hang_up(sockets)
+        for flowing in self._flowing.values():
+            flowing.set()
+
+    def close(self):
+        self._hang_up([self._listener])
+        self._listener.close()
+        self.heal(reset=True)
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                try:
+                    server = socket.create_connection(self._target)
+                except OSError:
+                    client.close()
+                    continue
+                self._sockets = [each for each in self._sockets if each.fileno() >= 0] + [client, server]
+                for route in ((client, server, "up"), (server, client, "down")):
+                    threading.Thread(target=self._pump, args=route, daemon=True).start()
+
+    def _pump(self, source, sink, direction):
+        with source, suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while (data := source.recv(1 << 16)) and self._flowing[direction].wait():
+                sink.sendall(data)
+        self._flowing[direction].wait()
+        self._hang_up([sink])
+
+    @staticmethod
+    def _hang_up(sockets):
+        for each in sockets:
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
