@@ -1,9 +1,11 @@
 """What the commands print, how they end, and what they leave behind."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 import torch
@@ -242,3 +244,30 @@ def test_a_run_moves_from_the_gpu_to_the_cpu(shell, env):
     updates = run.command.json()["updates"]
     run = shell.serve("train", env, "--device", "cpu", "--run-dir", "run")
     assert run.until(lambda status: status["updates"] > updates)["device"] == "cpu"
+
+
+def test_a_simulator_does_not_bring_its_old_environment_into_a_new_run(shell):
+    first = shell.serve("learner", f"{ENVS}:Counter", "--fail-if-interrupted")
+    simulator = first("simulator", "--env", f"{ENVS}:Counter", "--reconnect-timeout", "10s")
+    first.trains_on()
+    first.command.process.terminate()
+    assert '"interrupted"' in first.command.wait(1).stdout
+    second = shell.serve("learner", f"{ENVS}:StayOrQuit", address=first.address)
+    assert "a run of another environment" in simulator.wait(1).stderr.splitlines()[-1]
+    assert second.admin.status()["algo"] == ""
+
+
+def test_a_terminal_gets_a_progress_bar(shell):
+    master, terminal = os.openpty()
+    command = [sys.executable, "-m", "thrust_rl", "train", "CartPole-v1", "--max-time", "1s", *ANY_PORT]
+    variables = {"PATH": os.environ["PATH"], "TERM": "xterm", "LANG": "C.UTF-8"}
+    with subprocess.Popen(
+        command, stderr=terminal, stdout=subprocess.PIPE, cwd=shell.cwd, env=variables
+    ) as process:
+        os.close(terminal)
+        shown = b""
+        with suppress(OSError):  # how the end of a terminal's output is told
+            while chunk := os.read(master, 4096):
+                shown += chunk
+        assert process.stdout.read().startswith(b"Reached the limit on time after")
+    assert re.search(r"━.* [\d,]+ steps  [\d,]+/s  return", shown.decode())

@@ -1,3 +1,4 @@
+import hashlib
 import json
 
 import pytest
@@ -152,3 +153,11 @@ def test_time_runs_from_the_first_step_and_goes_on_after_a_resume():
     resumed = Tally.from_state(config, tally.state(now=106))
     resumed.count(1, [], now=500)
     assert (resumed.limit_reached(503, 499), resumed.limit_reached(504, 499)) == (None, "time")
+
+
+def test_under_a_root_the_same_settings_find_their_run_and_others_start_one(open_run, tmp_path):
+    def path(**settings):
+        return open_run(run_dir=None, run_root=tmp_path, **settings).path
+
+    assert path(env="a.py:Maze") == path(env="a.py:Maze", steps=5) != path(env="a.py:Maze", lr=0.1)
+    assert path(env="a.py:Maze").name == "Maze-" + hashlib.sha256(b'{"env": "a.py:Maze"}').hexdigest()[:8]
