@@ -12,7 +12,6 @@ from typing import Any
 from thrust_rl.progress import Progress
 from thrust_rl_core import run_files
 from thrust_rl_core.config import Config, load_config
-from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import EnvironmentFailure, UsageError
 from thrust_rl_learner.algorithms.choice import choose_algorithm
 from thrust_rl_learner.learner import Learner
@@ -58,12 +57,12 @@ def run_cluster(config: Config, progress: bool) -> Result:
         config = learner.run.config
         if learner.ended:
             return Result(**learner.outcome())
-        if not config.env:
+        if config.environment is None:
             raise UsageError("no environment is named. Give one, as in: thrust-rl train CartPole-v1")
         if config.simulators == 0:
             from thrust_rl_simulator.rollout import Rollout
 
-            learner.start(Rollout(EnvironmentSpec(config.env, config.env_args), config.envs))
+            learner.start(Rollout(config.environment, config.envs))
             return _see_through(learner, progress)
 
         settings = Settings.of(config).beside_learner(learner.own_address)
@@ -120,8 +119,8 @@ def _see_through(learner: Learner, progress: bool, check: Callable[[], object] =
 
 def _check_environment(config: Config) -> None:
     """Refuse an id, or an algorithm for it, that no simulator could serve. A learner needs no more of it."""
-    spec = EnvironmentSpec(config.env or "", config.env_args)
-    if not spec.is_plain_id:
+    spec = config.environment
+    if spec is None or not spec.is_plain_id:
         return
     from thrust_rl_simulator.gym_spaces import spaces_of
     from thrust_rl_simulator.loading import EnvironmentFactory

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from thrust_rl_core.errors import FormatError
+from thrust_rl_core.errors import FormatError, printable
 from thrust_rl_core.v1 import learner_pb2
 
 
@@ -19,10 +19,28 @@ class EnvironmentSpec:
         """Whether it can only be looked up in Gymnasium's registry, and so names no code to import."""
         return re.fullmatch(r"[\w.-]+(/[\w.-]+)?", self.name) is not None
 
+    @property
+    def task(self) -> str:
+        """The name without what varies between hosts: its file or module, and its version."""
+        return re.sub(r"-v\d+$", "", self.name.rpartition(":")[2])
+
     def is_another_task_than(self, other: "EnvironmentSpec") -> bool:
         """Whether both are plain ids, and differ in more than their version."""
-        tasks = {re.sub(r"-v\d+$", "", spec.name) for spec in (self, other)}
-        return self.is_plain_id and other.is_plain_id and len(tasks) > 1
+        return self.is_plain_id and other.is_plain_id and self.task != other.task
+
+    def difference(self, expected: "EnvironmentSpec") -> str | None:
+        """Say how this differs from the expected task and arguments."""
+        if self.task != expected.task:
+            return printable(f"{self.name} in place of {expected.name}")
+        differences = [
+            f"{key} {self._shown(key)} in place of {expected._shown(key)}"
+            for key in sorted({*self.arguments, *expected.arguments})
+            if self.arguments.get(key, ...) != expected.arguments.get(key, ...)
+        ]
+        return printable(", ".join(differences)) or None
+
+    def _shown(self, key: str) -> str:
+        return json.dumps(self.arguments[key]) if key in self.arguments else "unset"
 
     def to_message(self) -> learner_pb2.Environment:
         return learner_pb2.Environment(name=self.name, arguments_json=json.dumps(self.arguments))

@@ -101,3 +101,18 @@ def test_the_best_policy_outlives_a_collapse_and_a_resume(shell):
         good["policy_version"] <= load_policy(shell.cwd / "run/best.policy").version == best["policy_version"]
     )
     assert best["policy_version"] < bad["policy_version"]
+
+
+def test_allowed_changes_outlast_a_crash_and_status_never_steps_back(shell):
+    arguments = ("train", "CartPole-v1", "--run-dir", "run")
+    first = shell(*arguments, "--steps", 1000, "--json", *ANY_PORT).json()
+    changed = (*arguments, "--lr", 1e-5, "--env-arg", "max_episode_steps=4", "--allow-changes")
+    for _ in range(2):
+        run = shell.serve(*changed)
+        at_once = run.admin.status()
+        assert at_once["policy_version"] > first["policy_version"]
+        assert at_once["env_steps"] >= first["env_steps"]
+        assert run.trains_on()["learning_rate"] == 1e-5
+        run.admin.pull(shell.cwd / "policy")
+        run.command.kill()
+    assert shell("eval", "policy", "--json").json()["mean_return"] == 4

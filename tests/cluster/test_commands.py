@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -79,6 +80,8 @@ def test_an_interrupt_saves_leaves_no_process_and_the_same_command_resumes(shell
     descendants = run.command.descendants()
     assert len(descendants) == 4
     os.killpg(run.command.process.pid, number)  # as a terminal does
+    until(lambda: "saving and stopping" in run.command.stderr, pause=0.001)
+    run.command.process.terminate()  # as `timeout` does
     result = run.command.json()
     assert result["reason"] == "interrupted"
     assert "Traceback" not in run.command.stderr
@@ -271,3 +274,32 @@ def test_a_terminal_gets_a_progress_bar(shell):
                 shown += chunk
         assert process.stdout.read().startswith(b"Reached the limit on time after")
     assert re.search(r"━.* [\d,]+ steps  [\d,]+/s  return", shown.decode())
+
+
+def test_other_arguments_than_the_runs_are_named_and_eval_keeps_those_of_training(shell):
+    learner = shell.serve("learner", f"{ENVS}:Counter", "--env-arg", "length=7", "--run-dir", "run")
+    learner("simulator", "--env", f"{ENVS}:Counter", "--env-arg", "length=7")
+    assert not [line for line in learner.trains_on()["advice"] if "in place of" in line]
+    learner("simulator", "--env", f"{ENVS}:Counter")
+    learner.until(lambda status: any("length unset in place of 7" in line for line in status["advice"]))
+    assert "length unset in place of 7" in learner.command.stderr
+    learner.admin.pull(shell.cwd / "policy")
+    elsewhere = shutil.copy(ENVS, shell.cwd / "copy.py")
+    assert shell("eval", "policy", "--env", f"{elsewhere}:Counter", "--json").json()["mean_return"] == 7
+
+
+def test_a_time_limit_that_passes_before_any_step_does_not_finish_the_run(shell):
+    arguments = (
+        "CartPole-v1",
+        "--max-time",
+        "3s",
+        "--run-dir",
+        "run",
+        "--set",
+        "linger=0",
+        "--json",
+        *ANY_PORT,
+    )
+    empty = shell("learner", *arguments).json()
+    assert (empty["reason"], empty["env_steps"]) == ("time", 0)
+    assert shell("train", *arguments).json()["env_steps"] > 0

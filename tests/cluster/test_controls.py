@@ -8,7 +8,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from support.commands import until
+from support.commands import all_fall_silent, until
 from support.data import assert_same_arrays
 from thrust_rl import load_policy
 from thrust_rl_core.v1 import admin_pb2, admin_pb2_grpc, learner_pb2, learner_pb2_grpc
@@ -53,8 +53,8 @@ def test_status_describes_the_run_and_its_simulators(learner):
 def test_pause_stops_credit_and_updates_until_resume(learner):
     paused = learner("pause", "--json").json()
     # With no credit left, the simulators send nothing but heartbeats.
-    idle = learner.until(lambda status: all(each["last_seen_seconds"] > 1 for each in status["simulators"]))
-    later = learner.until(lambda status: all(each["last_seen_seconds"] < 1 for each in status["simulators"]))
+    idle = learner.until(all_fall_silent())
+    later = learner.until(lambda status: status["seconds"] > idle["seconds"] + 0.5)
     assert (later["state"], later["updates"], later["env_steps"]) == (
         "paused",
         paused["updates"],

@@ -84,8 +84,9 @@ def test_sac_ties_its_updates_to_the_steps_whatever_the_fleet(train, simulators)
         ("CartPole-v1", {"steps": 5000}),
         ("CartPole-v1", {"steps": 3000, "window": {"mode": "episodes"}}),
         ("Pendulum-v1", {"steps": 420, "sac": SMALL_SAC}),
+        (f"{ENVS}:DrawsGlobally", {"steps": 2000}),
     ],
-    ids=["a2c", "episodes", "sac"],
+    ids=["a2c", "episodes", "sac", "global generators"],
 )
 def test_without_simulators_a_seed_repeats_bit_for_bit(train, tmp_path, env, settings):
     def run(name, seed):

@@ -117,3 +117,28 @@ def test_train_replaces_a_simulator_that_crashes(shell):
     command = shell("train", f"{ENVS}:Fails", *arguments, "--json")
     assert command.json()["env_steps"] == 1000
     assert command.stderr.count("warning") == 1
+
+
+def test_one_malformed_observation_is_a_failure_like_any_other(learner, simulator):
+    command = simulator("Glitches")
+    learner.until(
+        lambda status: any("does not fit its space" in row["last_error"] for row in status["simulators"])
+    )
+    learner.trains_on()
+    assert "rebuilding a simulator" in command.stderr
+
+
+def test_one_whose_every_episode_is_refused_is_not_rebuilt_for_ever(simulator):
+    command = simulator("EndsInNotANumber", length=2).wait(1)
+    assert "an observation is NaN" in command.stderr.splitlines()[-1]
+
+
+def test_a_process_that_freezes_while_it_waits_is_replaced(learner, simulator):
+    command = simulator("Counter")
+    learner.trains_on()
+    learner.admin.pause()
+    learner.until(lambda status: status["simulators"][0]["last_seen_seconds"] > 1)
+    command.descendants()[0].suspend()
+    learner.admin.resume()
+    until(lambda: "was frozen" in command.stderr)
+    learner.trains_on()

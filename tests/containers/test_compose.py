@@ -91,7 +91,7 @@ def test_stop_saves_and_up_continues_and_another_environment_starts_another_run(
     project("stop")
     assert [each["State"]["ExitCode"] for each in project.containers()] == [0, 0]
     project("up", "-d", "learner")
-    resumed = project.until(lambda status: status["updates"])
+    resumed = project.until(lambda status: status["device"])
     assert [resumed[key] for key in ("run_id", "updates")] == [first["run_id"], first["updates"]]
     project("up", "-d")
     assert project.until_all_simulators_step(1)["env_steps"] > first["env_steps"]
@@ -117,7 +117,7 @@ def test_a_crashed_learner_comes_back_and_is_found_even_at_another_address(proje
     learner, network = project.containers("learner")[0]["Id"], f"{project.name}_default"
 
     def found_again(generation):
-        back = project.until(lambda status: status["generation"] == generation and status["updates"])
+        back = project.until(lambda status: status["generation"] == generation and status["device"])
         start = time.monotonic()
         project.until_all_simulators_step(2, seconds=15)
         with capsys.disabled():

@@ -28,6 +28,17 @@ def until(condition, what="the condition", seconds=DEADLINE, pause=0.02):
     return value
 
 
+def all_fall_silent():
+    """Make a condition on statuses: each simulator has, at some time, sent nothing for over a second."""
+    silent = set()
+
+    def condition(status):
+        silent.update(row["id"] for row in status["simulators"] if row["last_seen_seconds"] > 1.2)
+        return all(row["id"] in silent for row in status["simulators"])
+
+    return condition
+
+
 def free_address():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -184,3 +185,26 @@ class Wide(Counter):
 
     def step(self, action):
         return self.np_random.random(1_250_000, np.float32), *super().step(action)[1:]
+
+
+class EndsInNotANumber(Counter):
+    def step(self, action):
+        observation, reward, terminated, truncated, info = super().step(action)
+        return observation * (np.nan if terminated or truncated else 1), reward, terminated, truncated, info
+
+
+class Glitches(Counter):
+    """Once in all, in its third episode, returns an observation that is too short."""
+
+    def step(self, action):
+        observation, *rest = super().step(action)
+        if observation[1] == 2 and not Path("failed").exists():
+            Path("failed").touch()
+            return observation[:1], *rest
+        return observation, *rest
+
+
+class DrawsGlobally(Counter):
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, random.random() + np.random.random(), *rest

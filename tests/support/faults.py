@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-from support.commands import free_address, until
+from support.commands import all_fall_silent, free_address, until
 from support.relay import Relay
 from thrust_rl import Admin, ThrustError
 
@@ -44,7 +44,7 @@ class FaultyCluster:
             self._until(lambda status: len(status["simulators"]) == SIMULATORS)
             # Paused, simulators use up their credit and fall silent, so that nothing is on its way.
             self._admin.pause()
-            self._until(lambda status: all(row["last_seen_seconds"] > 1.5 for row in status["simulators"]))
+            self._until(all_fall_silent())
             survivors = {row["id"] for row in self._admin.status()["simulators"]}
             self._admin.shutdown()
             result = self._learner.json()

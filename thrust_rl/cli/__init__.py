@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import time
 import traceback
 
 import click
@@ -14,6 +15,7 @@ from thrust_rl_core.errors import EnvironmentFailure, ThrustError, suggestion
 # Set before the libraries load. Our matrices are too small to gain from a pool of threads, and
 # gRPC's own log would repeat, at length, what our errors say.
 _DEFAULT_VARIABLES = {"OPENBLAS_NUM_THREADS": "1", "GRPC_VERBOSITY": "NONE"}
+_REPEAT_SECONDS = 1.0
 
 
 class _Commands(click.Group):
@@ -43,9 +45,22 @@ for _command in (*running.COMMANDS, *controls.COMMANDS, *evaluating.COMMANDS):
 def main() -> None:
     for name, value in _DEFAULT_VARIABLES.items():
         os.environ.setdefault(name, value)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
+    _handle_signals()
     sys.exit(_run())
+
+
+def _handle_signals() -> None:
+    """Make SIGTERM act as Ctrl-C does. Repeats are ignored, unless they are a deliberate second Ctrl-C."""
+    first: float | None = None
+
+    def interrupt(number: int, frame: object) -> None:
+        nonlocal first
+        if first is None or (number == signal.SIGINT and time.monotonic() - first > _REPEAT_SECONDS):
+            first = time.monotonic()
+            raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, interrupt)
 
 
 def _run() -> int:

@@ -39,11 +39,13 @@ def evaluate(
 
     seed = config.seed or 0
     policy = load_policy(source, seed=seed)
-    base = policy.snapshot.environment_spec
-    if config.env != base.name:
-        base = EnvironmentSpec(config.env) if config.env else environment_of(source, policy)
-    spec = EnvironmentSpec(base.name, base.arguments | config.env_args)
+    trained_in = policy.snapshot.environment_spec
+    named = config.environment or environment_of(source, policy)
+    inherited = trained_in.arguments if named.task == trained_in.task else {}
+    spec = EnvironmentSpec(named.name, inherited | named.arguments | config.env_args)
     result = evaluation.evaluate(policy, spec, episodes, seed, stochastic, max_steps)
+    if trained_in.name and (difference := spec.difference(trained_in)):
+        logger.info("unlike in training, this has %s", difference)
     if result.capped_episodes:
         logger.warning(
             "%d episodes were cut off at %d steps. See --max-steps.", result.capped_episodes, max_steps

@@ -18,6 +18,7 @@ from thrust_rl_core.config.values import (
     Whole,
     Widths,
 )
+from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.limits import MAX_COPIES
 
 
@@ -153,7 +154,7 @@ class Config(Section):
     steps: Count | None = None
     """Stop after this many environment steps, those before a resume included."""
     max_time: Duration | None = None
-    """Stop this long after the first step, time before a resume included."""
+    """Stop this long after the first step, over all resumes, or if no step comes for this long."""
     target_return: Real | None = None
     """Stop when the mean return of a full window reaches this."""
     return_window: Count = 100
@@ -229,6 +230,10 @@ class Config(Section):
     sac: SACConfig = Field(default_factory=SACConfig)
     window: WindowConfig = Field(default_factory=WindowConfig)
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
+
+    @property
+    def environment(self) -> EnvironmentSpec | None:
+        return EnvironmentSpec(self.env, self.env_args) if self.env else None
 
 
 LIMITS = ("steps", "max_time", "target_return", "return_window")

@@ -14,6 +14,7 @@ from thrust_rl_core.files import replacing
 from thrust_rl_core.snapshot import Snapshot
 from thrust_rl_learner.algorithms.base import State
 from thrust_rl_learner.run_directory import RunDirectory
+from thrust_rl_learner.tally import Tally, Totals
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ class Checkpoint:
     state: State
     snapshot: Snapshot
     tally: dict[str, Any]
-    config: dict[str, Any]  # for the record; a resumed run takes its settings from its directory
+    config: dict[str, Any]  # as it was; a resumed run takes its settings from its directory
 
     def write(self, path: Path) -> None:
         header = {
@@ -87,6 +88,13 @@ class CheckpointStore:
             )
             raise NotFoundError(f"there is no checkpoint {printable(name)} in {self._run.path}.{hint}")
         return path
+
+    def totals_to_resume(self) -> Totals:
+        """Read the counters of the checkpoint that is first in line, from its header alone."""
+        with suppress(FormatError, OSError), archive.malformed_as_error():
+            header, _ = archive.peek(self._run.path / self._run.record.resume_from[0])
+            return Tally.from_state(self._run.config, header["tally"]).totals(0)
+        return Totals()
 
     def to_resume(self) -> tuple[Path, Checkpoint]:
         """Return the checkpoint last saved or loaded, or the nearest before it that can be read."""

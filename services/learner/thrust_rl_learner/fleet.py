@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
+from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, UsageError, printable
 from thrust_rl_core.snapshot import Snapshot
 from thrust_rl_core.v1 import learner_pb2 as pb
@@ -47,6 +48,7 @@ class Member:
     version: int = 0
     last_seen: float = 0.0
     last_error: str = ""
+    difference: str | None = None  # between its environment and the run's
     said_goodbye: bool = False
 
     def __str__(self) -> str:
@@ -107,6 +109,11 @@ class Fleet:
         member.last_seen = time.monotonic()
         self.connected[member.id] = member
         self._log(f"{member} joined, with {member.copies} × {member.env}")
+        member.difference = (
+            environment.difference(self.environment or environment) if environment.name else None
+        )
+        if member.difference:
+            self._log(f"{member} has {member.difference}. Check its --env and --env-arg.", logging.WARNING)
         self._welcome(member)
         self._grant()
         return member
@@ -157,6 +164,13 @@ class Fleet:
 
     def note_refused(self, name: str, host: str, reason: Exception) -> None:
         self._log(f"refused simulator {name} on {host}: {reason}", logging.WARNING)
+
+    @property
+    def environment(self) -> EnvironmentSpec | None:
+        """The run's environment: the one in its config, or else its first simulator's."""
+        generation = self.view.generation
+        from_simulator = generation.environment if generation and generation.environment.name else None
+        return self._run.config.environment or from_simulator
 
     @property
     def queued(self) -> int:

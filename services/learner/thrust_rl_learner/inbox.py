@@ -11,7 +11,6 @@ from thrust_rl_learner.intake import Arrival
 
 T = TypeVar("T")
 Call = tuple[Callable[[], Any], Future[Any]]
-MAX_WAITING_CALLS = 1024
 
 
 class Stopping(ThrustError):
@@ -20,7 +19,7 @@ class Stopping(ThrustError):
 
 
 class Inbox:
-    """Holds steps, which credit bounds, and calls to run between updates."""
+    """Holds steps, which credit bounds, and calls to run between updates, which the servicers bound."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
@@ -42,10 +41,6 @@ class Inbox:
         with self._changed:
             if self._closed:
                 future.set_exception(Stopping())
-            elif len(self._calls) >= MAX_WAITING_CALLS:
-                future.set_exception(
-                    ThrustError("the learner has too many controls waiting. Try again later.")
-                )
             else:
                 self._calls.append((function, future))
                 self._changed.notify()

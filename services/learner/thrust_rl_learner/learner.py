@@ -94,7 +94,7 @@ class Learner:
             "this run is finished (%s). To go on, change a limit or pass --reopen.", outcome["reason"]
         )
         self._trainer.inbox.close()
-        self._fleet.view = View(Totals.from_dict(outcome))
+        self._fleet.view = View(Totals.from_dict(outcome), outcome["policy_version"])
         self._fleet.stop(Finished(reason=outcome["reason"]))
         self._ended.set_result(outcome)
 

@@ -28,11 +28,11 @@ def memory_limit() -> int:
 
 def check_replay(spaces: Spaces, capacity: int) -> None:
     step_bytes = 2 * spaces.observation.byte_size + spaces.action.size * spaces.action.dtype.itemsize + 5
-    room = memory_limit() // 2  # a checkpoint holds a second copy while it is written
+    room = memory_limit() // 4  # a load holds three: the old replay, the checkpoint and the new replay
     if capacity * step_bytes > room:
         raise UsageError(
             f"a replay of {capacity:,} steps needs {capacity * step_bytes / _GIB:,.1f} GiB, but it may take "
-            f"only half of the memory, {room / _GIB:,.1f} GiB. "
+            f"only a quarter of the memory, {room / _GIB:,.1f} GiB. "
             f"Use --set sac.replay_size={room // step_bytes} or less."
         )
 

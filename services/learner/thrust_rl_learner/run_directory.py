@@ -59,9 +59,9 @@ class RunDirectory:
     def _open(self, given: Config) -> None:
         exists = (self.path / run_files.RECORD).exists()
         self.record = run_files.read_record(self.path) if exists else RunRecord(secrets.token_hex(6), 0)
-        self.changed: list[str] = []
+        changed = False
         if self.record.resume_from:
-            self.config, self.changed = _resumed(
+            self.config, changed = _resumed(
                 given, run_files.read_json(self.path / run_files.CONFIG), self.path
             )
         else:
@@ -76,8 +76,10 @@ class RunDirectory:
         self.config = self.config.model_copy(update={"seed": self.record.seed})
 
         finished = self.record.finished
-        if finished and (given.reopen or finished["limits"] != self._limits() or self.changed):
-            finished = None
+        if finished:
+            never_began = finished["result"]["reason"] == "time" and not finished["result"]["env_steps"]
+            if given.reopen or changed or never_began or finished["limits"] != self._limits():
+                finished = None
         remove_partial_files(self.path)  # first, since they may be what fills the disk
         self._next_version, self._next_seed = self.record.next_version, self.record.next_seed
         self.change(generation=self.record.generation + 1, finished=finished)
@@ -150,16 +152,16 @@ def _choose_path(config: Config) -> Path:
     return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 
 
-def _resumed(given: Config, stored: Mapping[str, Any], path: Path) -> tuple[Config, list[str]]:
-    """Lay the given settings over the run's own, and return the keys in which they differ.
+def _resumed(given: Config, stored: Mapping[str, Any], path: Path) -> tuple[Config, bool]:
+    """Lay the given settings over the run's own, and return whether they differ.
 
     A setting that is not given keeps the run's value, so a new default never changes an old run.
     """
     before = validated({name: value for name, value in stored.items() if name in TRAINING_SETTINGS})
     old = before.model_dump(mode="json", include=set(TRAINING_SETTINGS))
     config = validated(merged(old, given.model_dump(mode="json", exclude_unset=True)))
-    changes = dict(_differences(old, config.model_dump(mode="json", include=set(TRAINING_SETTINGS))))
-    listed = "; ".join(changes.values())
+    changes = list(_differences(old, config.model_dump(mode="json", include=set(TRAINING_SETTINGS))))
+    listed = "; ".join(changes)
     if changes and not given.allow_changes:
         raise UsageError(
             f"the run in {path} has other settings: {listed}. "
@@ -167,15 +169,13 @@ def _resumed(given: Config, stored: Mapping[str, Any], path: Path) -> tuple[Conf
         )
     if changes:
         logger.warning("resuming with changed settings: %s", listed)
-    return config, list(changes)
+    return config, bool(changes)
 
 
-def _differences(
-    old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = ""
-) -> Iterator[tuple[str, str]]:
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
     for name, value in new.items():
         was = old.get(name)
         if isinstance(value, Mapping) and isinstance(was, Mapping):
             yield from _differences(was, value, f"{prefix}{name}.")
         elif value != was:
-            yield prefix + name, f"{prefix}{name} was {'unset' if was is None else was}, and is now {value}"
+            yield f"{prefix}{name} was {'unset' if was is None else was}, and is now {value}"

@@ -25,7 +25,11 @@ class Saver:
 
     def save(self, training: Training, name: str | None = None) -> Future[Path]:
         self.wait()  # so that there is never more than one copy in memory
-        self._writing = self._writer.submit(self._write, training.checkpoint(), name)
+        try:
+            self._writing = self._writer.submit(self._write, training.checkpoint(), name)
+        except MemoryError:
+            self._writing = Future()
+            self._writing.set_exception(ThrustError("there is no memory for a checkpoint. Free some."))
         return self._writing
 
     def save_if_due(self, training: Training) -> None:

@@ -96,6 +96,7 @@ class StatusReporter:
             for member, work in recent.items()
             if work.dropped > work.steps / 2
         ][:5]
+        advice += [f"{member} has {member.difference}." for member in recent if member.difference][:5]
         if bottleneck == "network":
             setting = "a2c.batch_size" if on_policy else "sac.slack_steps"
             advice.append(f"The learner and the simulators both wait for messages. Raise {setting}.")

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, ThrustError, UsageError, printable
@@ -34,12 +34,15 @@ class Trainer:
 
     def __init__(self, run: RunDirectory) -> None:
         self.inbox = Inbox()
-        self.view = View(learning_rate=run.config.lr)
         self.on_change: Callable[[View, Counter[str]], None] = lambda view, dropped: None
         self.last_checkpoint: Path | None = None
         self._run, self._config = run, run.config
         self._source: LocalSource | None = None
         self._checkpoints = CheckpointStore(run)
+        # While torch loads, the counters are already those that the run will resume with.
+        self.view = View(
+            self._checkpoints.totals_to_resume(), run.record.next_version, learning_rate=run.config.lr
+        )
         self._best = BestPolicy(run)
         self._saver = Saver(self._checkpoints, self._best, run.config.checkpoint.interval)
         self._metrics = MetricsLog(run.path)
@@ -102,7 +105,7 @@ class Trainer:
             if self._training and (difference := spaces.difference(self._training.generation.spaces)):
                 raise FormatError(difference)
             training = Training.restore(self._run, self._factory, number, checkpoint)
-        except (FormatError, OSError) as error:
+        except (FormatError, OSError, MemoryError) as error:
             raise FormatError(f"cannot load {path}: {error}. The run goes on as it was.") from error
         self._checkpoints.remember(path, generation=number)
         self._training = training
@@ -140,8 +143,9 @@ class Trainer:
                 f"cannot resume from {path}: {error}. Use another --run-dir for a new run."
             ) from error
         algo = training.generation.algo
-        if {"lr", f"{algo}.lr"} & set(self._run.changed):
-            training.algorithm.learning_rate = self._config.lr or getattr(self._config, algo).lr
+        settings = self._config.model_dump(mode="json")
+        if (rate := _configured_rate(settings, algo)) != _configured_rate(checkpoint.config, algo):
+            training.algorithm.learning_rate = rate
         self._run.save_config()
         self._training = training
         logger.info("resumed from %s, at step %s", path, f"{training.tally.env_steps:,}")
@@ -221,3 +225,7 @@ class Trainer:
             self._metrics.write(self.view)
             if training.tally.env_steps or self._reason not in (None, "interrupted"):
                 self.last_checkpoint = self._saver.save(training).result()
+
+
+def _configured_rate(settings: dict[str, Any], algo: str) -> float:
+    return float(settings["lr"] or settings[algo]["lr"])

@@ -67,10 +67,9 @@ class Training:
         cls, run: RunDirectory, factory: "AlgorithmFactory", number: int, checkpoint: Checkpoint
     ) -> "Training":
         snapshot = checkpoint.snapshot
+        environment = run.config.environment or snapshot.environment_spec  # the config may have changed since
         try:
-            return cls(
-                run, factory, number, Spaces.from_json(snapshot.spaces), snapshot.environment_spec, checkpoint
-            )
+            return cls(run, factory, number, Spaces.from_json(snapshot.spaces), environment, checkpoint)
         except UsageError as error:
             raise FormatError(str(error).rstrip(".")) from error
 
@@ -106,6 +105,7 @@ class Training:
     def view(self, device: str, paused: bool) -> View:
         return View(
             self.tally.totals(time.monotonic()),
+            self.snapshot.version,
             self.generation,
             self.snapshot,
             self._losses,

@@ -26,6 +26,7 @@ class Generation:
 @dataclass(frozen=True)
 class View:
     totals: Totals = field(default_factory=Totals)
+    version: int = 0
     generation: Generation | None = None  # None until the first simulator's spaces are known
     snapshot: Snapshot | None = None
     losses: Losses | None = None
@@ -35,10 +36,6 @@ class View:
     received: int = 0  # steps taken from the inbox in this generation
     backlog: int = 0  # steps that the algorithm holds and has yet to train on
     speed: float = math.inf  # steps a second that the learner can train on
-
-    @property
-    def version(self) -> int:
-        return self.snapshot.version if self.snapshot else 0
 
     def stats(self) -> TrainingStats | None:
         if self.losses is None:

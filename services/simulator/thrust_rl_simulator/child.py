@@ -52,12 +52,19 @@ def _obey(orders: TextIO) -> str:
     with suppress(OSError):  # so that nothing is left if the parent is killed
         pulse_file.unlink()
     threading.Thread(target=_stop_with_parent, args=[orders, settings.close_timeout], daemon=True).start()
+    threading.Thread(target=_tick, args=[pulse], daemon=True).start()
     sys.path += [entry for entry in order["path"] if entry not in sys.path]
     logs.configure(order["log_level"])
 
     from thrust_rl_simulator.simulator import simulate
 
     return simulate(settings, pulse, order["predecessor"])
+
+
+def _tick(pulse: Pulse) -> None:
+    while True:
+        pulse.tick()
+        time.sleep(1.0)
 
 
 def _stop_with_parent(orders: TextIO, close_timeout: float) -> None:

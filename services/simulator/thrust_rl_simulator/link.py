@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 HEARTBEAT_SECONDS = 2.0
 DRAIN_SECONDS = 2.0
 MAX_REFUSALS_IN_A_ROW = 20
+DELIVERIES_AS_PROOF = 60
 
 
 class RunChanged(Exception):
@@ -75,9 +76,9 @@ class Link:
         self._grants: deque[Grant] = deque()
         self._unacknowledged: deque[Parcel] = deque()
         self._outgoing: _Outgoing | None = None
-        self._sequence = self._refusals_in_a_row = 0
+        self._sequence = self._accepted = self._refusals_in_a_row = 0
         self._error: BaseException | None = None
-        self._ended = self._ever_accepted = False
+        self._ended = self._has_worked = False
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._keep_up, name="thrust-rl-link", daemon=True)
         self._thread.start()
@@ -198,7 +199,8 @@ class Link:
                 if parcel.sequence in invalid:
                     self._on_invalid(printable(invalid[parcel.sequence]))
                 elif parcel.fragment:
-                    self._refusals_in_a_row, self._ever_accepted = 0, True
+                    self._refusals_in_a_row, self._accepted = 0, self._accepted + 1
+                    self._has_worked |= bool(parcel.episodes) or self._accepted >= DELIVERIES_AS_PROOF
             if reply.grants and self.welcome:
                 self._grants.extend(Grant(steps, self.welcome) for steps in reply.grants)
                 self._changed.notify_all()
@@ -208,6 +210,6 @@ class Link:
         if self._refusals_in_a_row == 1:
             logger.warning("the learner refused some steps: %s.", detail)
         if self._refusals_in_a_row >= MAX_REFUSALS_IN_A_ROW:
-            # An environment that once gave good steps may do so again when it is rebuilt.
-            kind = EnvironmentFailure if self._ever_accepted else ThrustError
+            # An environment that has worked may do so again when it is rebuilt.
+            kind = EnvironmentFailure if self._has_worked else ThrustError
             raise kind(f"the learner refuses every step: {detail}. Check what the environment returns.")

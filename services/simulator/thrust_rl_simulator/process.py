@@ -26,6 +26,7 @@ _LIMITS = {
 }
 _LONGEST_TICK_SECONDS = 1.0
 _EXIT_SECONDS = 1.0
+FROZEN_SECONDS = 20.0
 PROVEN_SECONDS = 60.0
 
 
@@ -38,7 +39,7 @@ class SimulatorProcess:
         self._pulse, self._pulse_file = Pulse(descriptor), Path(name)
         os.close(descriptor)
         self._beat, self._polled_at = self._pulse.read(), time.monotonic()
-        self._call_seconds = self._stepping_seconds = 0.0
+        self._call_seconds = self._stepping_seconds = self._still_seconds = 0.0
         # In a session of its own, it does not get the terminal's Ctrl-C, and its children can be found.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "thrust_rl_simulator.child"],
@@ -82,6 +83,9 @@ class SimulatorProcess:
         else:
             self._stepping_seconds += self._call_seconds + elapsed if before.phase == Phase.STEP else 0
             self._call_seconds = 0.0
+        self._still_seconds = self._still_seconds + elapsed if self._beat == before else 0.0
+        if self._beat.phase == Phase.OURS and self._still_seconds > FROZEN_SECONDS:
+            return EnvironmentFailure(f"the simulator's process was frozen for {FROZEN_SECONDS:g} s.")
         setting = _LIMITS.get(self._beat.phase)
         if setting and self._call_seconds > (limit := getattr(self._settings, setting)):
             call = self._beat.phase.name.lower()

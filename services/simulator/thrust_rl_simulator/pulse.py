@@ -1,6 +1,6 @@
 """What a simulator is doing, shown to its supervisor through shared memory.
 
-It takes no thread and no lock, so it still tells the truth when an environment hangs in C code.
+The clock on a call takes no thread and no lock, so it tells the truth when an environment hangs in C code.
 """
 
 import mmap
@@ -10,6 +10,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 _LAYOUT = struct.Struct("<QBB")
+_SIZE = _LAYOUT.size + 1  # the last byte is a count of seconds, which shows that the process runs
 
 
 class Phase(IntEnum):
@@ -24,14 +25,15 @@ class Beat(NamedTuple):
     calls: int
     phase: Phase
     proven: bool  # whether the environment has come through an episode
+    ticks: int
 
 
 class Pulse:
     def __init__(self, descriptor: int | None = None) -> None:
         """Share the open file `descriptor`. Without one, nobody watches."""
-        if descriptor is not None and os.fstat(descriptor).st_size < _LAYOUT.size:
-            os.ftruncate(descriptor, _LAYOUT.size)
-        self._memory = mmap.mmap(-1 if descriptor is None else descriptor, _LAYOUT.size)
+        if descriptor is not None and os.fstat(descriptor).st_size < _SIZE:
+            os.ftruncate(descriptor, _SIZE)
+        self._memory = mmap.mmap(-1 if descriptor is None else descriptor, _SIZE)
         self._calls = 0
         self.proven = False
 
@@ -40,9 +42,12 @@ class Pulse:
         self._calls += 1
         _LAYOUT.pack_into(self._memory, 0, self._calls, phase, self.proven)
 
+    def tick(self) -> None:
+        self._memory[-1] = (self._memory[-1] + 1) % 256
+
     def read(self) -> Beat:
         calls, phase, proven = _LAYOUT.unpack_from(self._memory)
-        return Beat(calls, Phase(phase), bool(proven))
+        return Beat(calls, Phase(phase), bool(proven), self._memory[-1])
 
     def close(self) -> None:
         self._memory.close()

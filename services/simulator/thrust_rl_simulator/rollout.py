@@ -1,6 +1,7 @@
 """Stepping an environment with a policy. Nothing here knows of the network."""
 
 import logging
+import random
 import socket
 import time
 from collections.abc import Callable
@@ -9,6 +10,7 @@ import numpy as np
 
 from thrust_rl_core import DEFAULT_POLICY, PROTOCOL_VERSION
 from thrust_rl_core.environment import EnvironmentSpec
+from thrust_rl_core.errors import EnvironmentFailure, UsageError
 from thrust_rl_core.fragment import Haul
 from thrust_rl_core.limits import FULL_FRAGMENT_BYTES
 from thrust_rl_core.policy import Policy
@@ -59,6 +61,10 @@ class Rollout:
         whole_episodes = welcome.window.mode == WINDOW_MODE_EPISODES
         if self._vector is None:
             self.copies = welcome.copies
+            # Many environments draw from the global generators, whatever seed their reset is given.
+            global_seed = int(np.random.SeedSequence(welcome.seed, spawn_key=(1,)).generate_state(1)[0])
+            random.seed(global_seed)
+            np.random.seed(global_seed)
             self._vector = self._build(welcome)
             self._pulse.enter(Phase.OURS)
             self._recorder = Recorder(self.copies)
@@ -76,11 +82,16 @@ class Rollout:
         assert self._vector
         if self._policy is None or self._policy.snapshot is not snapshot:
             self._policy = Policy(snapshot, self.spaces, self._random)
-        with user_code(self._factory.spec.name):
-            observations = self._vector.observe()
-            start = time.perf_counter()
-            actions, log_probs = self._policy.decide(observations)
-            outcome = self._vector.step(self.spaces.action.for_environment(actions))
+        try:
+            with user_code(self._factory.spec.name):
+                observations = self._vector.observe()
+                start = time.perf_counter()
+                actions, log_probs = self._policy.decide(observations)
+                outcome = self._vector.step(self.spaces.action.for_environment(actions))
+        except UsageError as error:
+            if self.stepping_seconds:  # it has stepped before, so this is a glitch, and not a wrong interface
+                raise EnvironmentFailure(str(error)) from error
+            raise
         if (ended := outcome.terminated | outcome.truncated).any():
             self._episodes += ended
             self.most_episodes, self._pulse.proven = int(self._episodes.max()), True

@@ -1,5 +1,6 @@
 """What a simulator is told by whoever starts it."""
 
+import math
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -32,7 +33,8 @@ class Settings:
         return cls(**{each.name: getattr(config, each.name) for each in fields(cls)})
 
     def beside_learner(self, address: str) -> "Settings":
-        """Adapt these for the simulators of `train`, which reach their learner without TLS."""
+        """Adapt these for the simulators of `train`, which need no TLS, and wait for as long as it lives."""
         unused = {each.name: None for each in fields(self) if each.name.startswith("tls_")}
         changes: dict[str, Any] = {"learner": address, "alive_file": None, **unused}
+        changes |= {"connect_timeout": math.inf, "reconnect_timeout": math.inf}
         return replace(self, **changes)

@@ -79,6 +79,8 @@ class Supervisor:
 
     def _give_up(self, slot: _Slot, failure: ThrustError) -> None:
         self._slots.remove(slot)
-        if self._slots and str(failure) != str(self._failure) and not isinstance(failure, UsageError):
+        # If all are about to fail for one wrong setting, the error that follows says enough.
+        others_work = any(other.process and other.process.proven for other in self._slots)
+        if others_work or (self._slots and not isinstance(failure, UsageError)):
             logger.warning("a simulator has stopped for good, and the others go on: %s", failure)
         self._failure = failure

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from thrust_rl_core.errors import UsageError
-from thrust_rl_core.limits import check_learning_rate
+from thrust_rl_core.limits import MAX_WAITING_CONTROLS, check_learning_rate
 from thrust_rl_core.v1 import admin_pb2 as pb
 from thrust_rl_core.v1.admin_pb2_grpc import AdminServicer
 from thrust_rl_core.v1.learner_pb2 import WatchRequest
@@ -15,6 +15,7 @@ from thrust_rl_core.v1.policy_pb2 import TrainingStats
 from thrust_rl_learner.fleet import Fleet
 from thrust_rl_learner.servicers.common import (
     Context,
+    Seats,
     check_policy,
     errors_as_status,
     new_versions,
@@ -30,9 +31,10 @@ class AdminService(AdminServicer):
     def __init__(self, trainer: Trainer, fleet: Fleet, reporter: StatusReporter, ended: Future[Any]) -> None:
         self._trainer, self._fleet, self._reporter, self._ended = trainer, fleet, reporter, ended
         self._watchers = watcher_seats()
+        self._controllers = Seats(MAX_WAITING_CONTROLS, "too many controls are waiting. Try again later.")
 
     async def Control(self, request: pb.ControlMessage, context: Context) -> pb.ControlReply:
-        async with errors_as_status(context):
+        async with self._controllers.taken(context), errors_as_status(context):
             check_policy(request.policy_id)
             message, path = await self._apply(request)
         view = self._fleet.view

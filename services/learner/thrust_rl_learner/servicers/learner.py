@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator
 import grpc
 
 from thrust_rl_core import DEFAULT_POLICY, PROTOCOL_VERSION
-from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, ThrustError, printable
 from thrust_rl_core.v1 import learner_pb2 as pb
 from thrust_rl_core.v1.learner_pb2_grpc import LearnerServicer
@@ -39,12 +38,7 @@ class LearnerService(LearnerServicer):
         self._watchers = watcher_seats()
 
     async def Describe(self, request: pb.DescribeRequest, context: Context) -> pb.RunDescription:
-        config, generation = self._run.config, self._fleet.view.generation
-        named = (
-            EnvironmentSpec(config.env, config.env_args)
-            if config.env
-            else generation and generation.environment
-        )
+        named = self._fleet.environment
         return pb.RunDescription(
             protocol_version=PROTOCOL_VERSION,
             run_id=self._run.record.run_id,
