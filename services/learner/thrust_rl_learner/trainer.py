@@ -5,9 +5,11 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from thrust_rl_core.archive import malformed_as_error
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, ThrustError, UsageError, printable
 from thrust_rl_core.spaces import Spaces
@@ -123,9 +125,8 @@ class Trainer:
         self._reason = self._reason or reason
 
     def _start_up(self) -> None:
-        from thrust_rl_learner.algorithms.factory import (
-            AlgorithmFactory,
-        )  # takes seconds, while simulators start
+        # Loading torch takes seconds, during which the server answers and simulators start.
+        from thrust_rl_learner.algorithms.factory import AlgorithmFactory
 
         self._factory = AlgorithmFactory(self._config, self._run.record.seed)
         if self._run.record.resume_from:
@@ -138,13 +139,14 @@ class Trainer:
         path, checkpoint = self._checkpoints.to_resume()
         try:
             training = Training.restore(self._run, self._factory, self._run.record.generation, checkpoint)
+            with malformed_as_error():
+                rate_then = _configured_rate(checkpoint.config, checkpoint.algo)
         except FormatError as error:
             raise UsageError(
                 f"cannot resume from {path}: {error}. Use another --run-dir for a new run."
             ) from error
-        algo = training.generation.algo
-        settings = self._config.model_dump(mode="json")
-        if (rate := _configured_rate(settings, algo)) != _configured_rate(checkpoint.config, algo):
+        # A changed setting replaces the checkpoint's rate. An unchanged one leaves what `set-lr` chose.
+        if (rate := _configured_rate(self._config.model_dump(), checkpoint.algo)) != rate_then:
             training.algorithm.learning_rate = rate
         self._run.save_config()
         self._training = training
@@ -210,9 +212,8 @@ class Trainer:
             self._best.consider(self.view)
             self._metrics.write_if_due(self.view)
         else:
-            self.view = View(
-                learning_rate=self._first_rate or self._config.lr, device=device, paused=self._paused
-            )
+            rate = self._first_rate or self._config.lr
+            self.view = replace(self.view, learning_rate=rate, device=device, paused=self._paused)
             dropped = Counter()
         self.on_change(self.view, dropped)
 
