@@ -39,4 +39,5 @@ bench:
 	@$(SET_UP) bench
 	$(PY) benchmarks/throughput.py
 	$(PY) benchmarks/footprint.py
+	$(PY) benchmarks/scaling.py
 	$(PY) benchmarks/learning.py

@@ -3,25 +3,13 @@
 import statistics
 import tempfile
 import time
-from contextlib import suppress
 
 import psutil
 
 import harness
-from thrust_rl import Admin, ThrustError
+from thrust_rl import Admin
 
 ROUNDS = 10
-
-
-def wait_for_simulators(admin: Admin, count: int) -> None:
-    deadline = time.monotonic() + 60
-    while time.monotonic() < deadline:
-        with suppress(ThrustError):
-            status = admin.status()
-            if status["device"] and len(status["simulators"]) == count:
-                return
-        time.sleep(0.01)
-    raise SystemExit(f"the learner did not come to {count} simulators")
 
 
 def main() -> None:
@@ -33,10 +21,10 @@ def main() -> None:
         Admin(address) as admin,
     ):
         for _ in range(ROUNDS):
-            wait_for_simulators(admin, 0)
+            harness.wait_for_simulators(admin, 0)
             start = time.perf_counter()
             with harness.started("simulator", "--learner", address) as simulator:
-                wait_for_simulators(admin, 1)
+                harness.wait_for_simulators(admin, 1)
                 seconds.append(time.perf_counter() - start)
                 time.sleep(3)
                 supervisor = psutil.Process(simulator.pid)

@@ -8,11 +8,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
 from typing import Any
 
 import psutil
+
+from thrust_rl import Admin, ThrustError
 
 COMMAND = [sys.executable, "-m", "thrust_rl"]
 
@@ -47,6 +49,17 @@ def free_address() -> str:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def wait_for_simulators(admin: Admin, count: int) -> None:
+    deadline = time.monotonic() + 60
+    while time.monotonic() < deadline:
+        with suppress(ThrustError):
+            status = admin.status()
+            if status["device"] and len(status["simulators"]) == count:
+                return
+        time.sleep(0.01)
+    raise SystemExit(f"the learner did not come to {count} simulators")
 
 
 def train(*arguments: object) -> dict[str, Any]:

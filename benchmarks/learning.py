@@ -1,4 +1,4 @@
-"""Do the defaults solve CartPole and Pendulum, whatever the fleet? Seeds are 0, 1, 2 and so on."""
+"""Do the defaults solve the standard tasks, whatever the fleet? Seeds are 0, 1, 2 and so on."""
 
 import argparse
 import statistics
@@ -16,7 +16,10 @@ PENDULUM = ("Pendulum-v1", "--target-return", -200, "--return-window", 20, "--st
 def pendulum(*arguments: object) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as directory:
         result = harness.run("train", *PENDULUM, *arguments, "--run-dir", directory)
-        return result | {"eval": harness.run("eval", directory, "--episodes", 50)["mean_return"]}
+        evaluation = harness.run("eval", directory, "--episodes", 50)
+        steps = ("--steps", result["env_steps"] + 1000, "--return-window", 5)
+        resumed = harness.run("train", PENDULUM[0], *steps, "--run-dir", directory)
+    return result | {"eval": evaluation["mean_return"], "resumed": resumed["mean_return"]}
 
 
 # Each case has a way to run it, its number of seeds, and how many of them must be solved.
@@ -26,6 +29,7 @@ CASES: dict[str, tuple[Callable[..., dict[str, Any]], int, int]] = {
     "cartpole-16": (partial(harness.train, *CARTPOLE, "--simulators", 16), 10, 9),
     "cartpole-16-separate": (partial(harness.train_with_separate_simulators, 16, *CARTPOLE), 10, 9),
     "cartpole-episodes": (partial(harness.train, *CARTPOLE, "--set", "window.mode=episodes"), 10, 9),
+    "acrobot": (partial(harness.train, "Acrobot-v1", "--target-return", -100, "--steps", 200_000), 5, 5),
     "pendulum": (pendulum, 5, 5),
 }
 
@@ -43,6 +47,7 @@ def measure(name: str) -> bool:
     print(f"  steps: median {statistics.median(steps):,.0f}, of {steps}")
     if "eval" in results[0]:
         print(f"  eval: {[round(each['eval']) for each in results]}")
+        print(f"  the first 5 episodes after a resume: {[round(each['resumed']) for each in results]}")
     return solved >= needed
 
 

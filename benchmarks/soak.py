@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 import harness
-from thrust_rl import Admin, ThrustError
+from thrust_rl import Admin
 
 PROCESSES, THREADS = 4, 50
 ENDLESS = {"env": f"{Path(__file__).parents[1]}/tests/support/envs.py:Counter", "env_args": {"length": 0}}
@@ -56,13 +56,7 @@ def measure(minutes: float) -> None:
 
         learner = start("--be-learner", "learner", "--listen", address, "--run-dir", directory, "--quiet")
         simulators = [start("--be-simulators", address) for _ in range(PROCESSES)]
-        for _ in range(600):
-            time.sleep(0.2)
-            try:
-                if len(admin.status()["simulators"]) == PROCESSES * THREADS:
-                    break
-            except ThrustError:
-                continue
+        harness.wait_for_simulators(admin, PROCESSES * THREADS)
         latencies, memory, begin = [], [], time.monotonic()
         while time.monotonic() - begin < 60 * minutes:
             time.sleep(0.2)

@@ -1,4 +1,4 @@
-"""CartPole as a slow simulator would give it. One process makes 200 steps a second, and eight make 1,600.
+"""CartPole as a slow simulator would give it. A process makes under 200 steps a second, so more of them pay.
 
 Try it with THRUST_RL_ENV=slow_cartpole.py:SlowCartPole in .env. Your own environments go beside it.
 """

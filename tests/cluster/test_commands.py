@@ -284,7 +284,7 @@ def test_other_arguments_than_the_runs_are_named_and_eval_keeps_those_of_trainin
     learner.until(lambda status: any("length unset in place of 7" in line for line in status["advice"]))
     assert "length unset in place of 7" in learner.command.stderr
     learner.admin.pull(shell.cwd / "policy")
-    elsewhere = shutil.copy(ENVS, shell.cwd / "copy.py")
+    elsewhere = shutil.copy(ENVS, shell.cwd / "elsewhere.py")
     assert shell("eval", "policy", "--env", f"{elsewhere}:Counter", "--json").json()["mean_return"] == 7
 
 

@@ -10,7 +10,7 @@ from support.client import Client, observation
 from thrust_rl import ThrustError
 from thrust_rl_core.policy import Policy
 from thrust_rl_core.snapshot import Snapshot
-from thrust_rl_core.v1 import experience_pb2
+from thrust_rl_core.v1 import experience_pb2, spaces_pb2
 from thrust_rl_core.v1 import learner_pb2 as pb
 
 NAMES = (f"client-{number}" for number in itertools.count())
@@ -129,7 +129,7 @@ def test_snapshots_come_only_to_those_who_ask(learner):
     [
         ("future", {"protocol_version": 2}, "FAILED_PRECONDITION", "protocol 2"),
         ("bad id\n", {}, "INVALID_ARGUMENT", "letters"),
-        ("blind", {"spaces": {"default": {}}}, "INVALID_ARGUMENT", "space is missing"),
+        ("blind", {"spaces": {"default": spaces_pb2.PolicySpaces()}}, "INVALID_ARGUMENT", "space is missing"),
         ("crowd", {"copies": 10**6}, "FAILED_PRECONDITION", "limit"),
     ],
 )

@@ -30,6 +30,6 @@ def test_a_policy_of_format_1_computes_what_it_did(source, version, outputs):
 @pytest.mark.parametrize(("name", "steps", "updates"), [("a2c", 640 + 100, 10 + 1), ("sac", 220 + 7, 20 + 7)])
 def test_a_run_of_format_1_resumes(tmp_path, name, steps, updates):
     run = shutil.copytree(FORMAT_1 / name, tmp_path / name)
-    result = train(run_dir=run, steps=steps, simulators=0, listen="127.0.0.1:0", progress=False)
+    result = train(run_dir=run, steps=steps, simulators=0, envs=1, listen="127.0.0.1:0", progress=False)
     assert (result.env_steps, result.updates) == (steps, updates)
     assert [row["generation"] for row in result.history][:: len(result.history) - 1] == [1, 2]

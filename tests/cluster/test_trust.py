@@ -104,7 +104,7 @@ def test_spaces_too_large_to_train_are_refused_before_anything_is_built(shell):
     learner = shell.serve("learner")
     for size, reason in ((1 << 30, "1 to 8388608 elements"), (1 << 23, "Lower a2c.hidden")):
         box = {"dtype": spaces_pb2.DTYPE_FLOAT32, "shape": [size], "low": [0], "high": [1]}
-        spaces = {"default": {"observation": {"box": box}, "action": {"discrete": {"n": 2}}}}
+        spaces = {"default": spaces_pb2.PolicySpaces(observation={"box": box}, action={"discrete": {"n": 2}})}
         with (
             Client(learner.address, "wide", spaces=spaces) as client,
             pytest.raises(grpc.RpcError, match=reason),
