@@ -14,7 +14,7 @@ ROUNDS = 10
 
 def main() -> None:
     print(harness.machine())
-    address, seconds, megabytes = harness.free_address(), [], []
+    address, seconds, megabytes, private = harness.free_address(), [], [], []
     with (
         tempfile.TemporaryDirectory() as directory,
         harness.started("learner", "CartPole-v1", "--listen", address, "--run-dir", directory),
@@ -28,11 +28,12 @@ def main() -> None:
                 seconds.append(time.perf_counter() - start)
                 time.sleep(3)
                 supervisor = psutil.Process(simulator.pid)
-                megabytes.append(
-                    sum(each.memory_info().rss for each in [supervisor, *supervisor.children()]) / 1e6
-                )
+                both = [each.memory_full_info() for each in [supervisor, *supervisor.children()]]
+                megabytes.append(sum(each.rss for each in both) / 1e6)
+                private.append(sum(each.uss for each in both) / 1e6)
     print(f"joins after {statistics.median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})")
     print(f"resident memory, with its supervisor, after 3 s of stepping: at most {max(megabytes):.0f} MB")
+    print(f"of which private: at most {max(private):.0f} MB")
     if statistics.median(seconds) >= 1 or max(megabytes) >= 100:
         raise SystemExit("missed: under 100 MB, and joined within a second")
 

@@ -50,7 +50,9 @@ def measure(minutes: float) -> None:
     with tempfile.TemporaryDirectory() as directory, ExitStack() as stack, Admin(address) as admin:
 
         def start(*arguments: str) -> psutil.Process:
-            process = stack.enter_context(subprocess.Popen([sys.executable, __file__, *arguments]))
+            process = stack.enter_context(
+                subprocess.Popen([sys.executable, __file__, *arguments], stderr=subprocess.DEVNULL)
+            )
             stack.callback(process.kill)
             return psutil.Process(process.pid)
 

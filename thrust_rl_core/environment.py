@@ -3,10 +3,12 @@
 import json
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from thrust_rl_core.errors import FormatError, printable
-from thrust_rl_core.v1 import learner_pb2
+
+if TYPE_CHECKING:  # a supervisor needs this module, and is smaller without protobuf
+    from thrust_rl_core.v1.learner_pb2 import Environment
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,12 @@ class EnvironmentSpec:
     def _shown(self, key: str) -> str:
         return json.dumps(self.arguments[key]) if key in self.arguments else "unset"
 
-    def to_message(self) -> learner_pb2.Environment:
-        return learner_pb2.Environment(name=self.name, arguments_json=json.dumps(self.arguments))
+    def wire_fields(self) -> dict[str, str]:
+        """Return the fields of its `Environment` message."""
+        return {"name": self.name, "arguments_json": json.dumps(self.arguments)}
 
     @classmethod
-    def from_message(cls, message: learner_pb2.Environment) -> "EnvironmentSpec":
+    def from_message(cls, message: "Environment") -> "EnvironmentSpec":
         try:
             arguments = json.loads(message.arguments_json or "{}")
         except (ValueError, RecursionError):

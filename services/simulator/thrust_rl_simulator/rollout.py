@@ -50,7 +50,7 @@ class Rollout:
             simulator_id=simulator_id,
             host=socket.gethostname(),
             spaces={DEFAULT_POLICY: self.spaces.message},
-            environment=self._factory.spec.to_message(),
+            environment=self._factory.spec.wire_fields(),
             copies=self.copies,
             copies_are_cheap=self._factory.is_bundled,
             wants_snapshots=True,

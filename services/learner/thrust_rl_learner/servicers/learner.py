@@ -42,7 +42,7 @@ class LearnerService(LearnerServicer):
         return pb.RunDescription(
             protocol_version=PROTOCOL_VERSION,
             run_id=self._run.record.run_id,
-            environment=named.to_message() if named else None,
+            environment=named.wire_fields() if named else None,
             finished=self._fleet.finished,
         )
 
