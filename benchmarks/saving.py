@@ -38,6 +38,7 @@ def measure(directory: str, observations: int, actions: int) -> str:
         times = [time.perf_counter()]
         writing = saver.save(training, "full.ckpt")
         while len(times) < 2 or not writing.done():
+            training.receive(Arrival("one", 1, make_fragment(spaces, [1]), []))
             training.update()
             times.append(time.perf_counter())
         pauses.append(np.diff(times).max())

@@ -187,9 +187,21 @@ def test_a_full_replay_keeps_the_newest_steps_with_their_true_next_observations(
     for fragment in fragments:
         replay.add(fragment)
     following = torch.cat([transitions(fragment)[1] for fragment in fragments])
-    np.testing.assert_array_equal(replay.state()["replay/next_observation/0"], following[-10:])
+    np.testing.assert_array_equal(replay.freeze().copy()["replay/next_observation/0"], following[-10:])
     drawn = replay.sample(500, np.random.default_rng(0)).rewards
     assert set(drawn) == set(np.concatenate([fragment.columns["reward"] for fragment in fragments])[-10:])
+
+
+@pytest.mark.parametrize("before", [0, 1, 2, 5])
+@pytest.mark.parametrize("after", [1, 2, 4])
+def test_a_frozen_replay_is_copied_as_it_was_however_far_it_has_moved_on(before, after):
+    replay = Replay(SPACES, 10)
+    for seed in range(before):
+        replay.add(make_fragment(SPACES, (3, 4), seed))
+    expected, frozen = replay.freeze().copy(), replay.freeze()
+    for seed in range(after):
+        replay.add(make_fragment(SPACES, (3, 4), 100 + seed))
+    assert_same_arrays(frozen.copy(), expected)
 
 
 def test_a_replay_that_cannot_fit_in_memory_is_refused():

@@ -71,6 +71,8 @@ class CheckpointStore:
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path) as partial:
                 checkpoint.write(partial)
+        except MemoryError as error:
+            raise ThrustError(f"there is no memory for writing {path}. Free some.") from error
         except OSError as error:
             raise ThrustError(
                 f"cannot write {path}: {error.strerror or error}. Check the disk and the path."

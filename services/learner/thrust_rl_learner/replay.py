@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from typing import NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 
@@ -21,6 +22,32 @@ class Transitions(NamedTuple):
     terminated: Array  # [B]
 
 
+class Frozen:
+    """A replay as it once was. The replay goes on, and leaves here each row that it overwrites."""
+
+    def __init__(self, columns: Mapping[str, Array], size: int, oldest: int) -> None:
+        self._columns, self._size, self._oldest = columns, size, oldest
+        self._overwritten: list[tuple[Array, dict[str, Array]]] = []
+
+    def keep(self, places: Array) -> None:
+        """Save these rows, which are about to change."""
+        if len(held := places[places < self._size]):
+            rows = {name: column[held] for name, column in self._columns.items()}
+            self._overwritten.append(((held - self._oldest) % self._size, rows))
+
+    def copy(self) -> dict[str, Array]:
+        """Return the steps, oldest first."""
+        copied = {
+            name: np.concatenate([column[self._oldest : self._size], column[: self._oldest]])
+            for name, column in self._columns.items()
+        }
+        # Only now, so that rows which changed during the copy are among them. The earliest value wins.
+        for places, rows in self._overwritten[::-1]:
+            for name, column in copied.items():
+                column[places] = rows[name]
+        return {f"replay/{name}": column for name, column in copied.items()}
+
+
 class Replay:
     """A ring of raw steps. Observations keep the dtype in which they came."""
 
@@ -28,6 +55,7 @@ class Replay:
         check_replay(spaces, capacity)
         self._spaces, self._capacity = spaces, capacity
         self._size = self._next = 0
+        self._frozen: WeakSet[Frozen] = WeakSet()
         self._columns: dict[str, Array] = {
             f"{kind}/{index}": np.zeros((capacity, *leaf.shape), leaf.wire_dtype)
             for kind in ("observation", "next_observation")
@@ -63,12 +91,11 @@ class Replay:
             features, next_features, actions, columns["reward"][chosen], columns["terminated"][chosen]
         )
 
-    def state(self) -> dict[str, Array]:
-        """Return a copy of the steps, oldest first."""
-        return {
-            f"replay/{name}": np.concatenate([column[self._next : self._size], column[: self._next]])
-            for name, column in self._columns.items()
-        }
+    def freeze(self) -> Frozen:
+        """Mark the steps as they are now, at no cost, for another thread to copy."""
+        frozen = Frozen(self._columns, self._size, self._next)
+        self._frozen.add(frozen)
+        return frozen
 
     def load_state(self, tensors: Mapping[str, Array]) -> None:
         columns = {name: tensors[f"replay/{name}"] for name in self._columns}
@@ -83,6 +110,8 @@ class Replay:
     def _append(self, columns: Mapping[str, Array]) -> None:
         count = min(len(columns["reward"]), self._capacity)
         places = (self._next + np.arange(count)) % self._capacity
+        for frozen in self._frozen:
+            frozen.keep(places)
         for name, column in self._columns.items():
             column[places] = columns[name][len(columns[name]) - count :]
         self._next = (self._next + count) % self._capacity

@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 
 class Saver:
-    """Training waits only while its state is copied."""
+    """Training waits only while its networks are copied."""
 
     def __init__(self, store: CheckpointStore, best: BestPolicy, interval: float) -> None:
         self._store, self._best, self._interval = store, best, interval
@@ -25,11 +25,7 @@ class Saver:
 
     def save(self, training: Training, name: str | None = None) -> Future[Path]:
         self.wait()  # so that there is never more than one copy in memory
-        try:
-            self._writing = self._writer.submit(self._write, training.checkpoint(), name)
-        except MemoryError:
-            self._writing = Future()
-            self._writing.set_exception(ThrustError("there is no memory for a checkpoint. Free some."))
+        self._writing = self._writer.submit(self._write, training.checkpoint(), name)
         return self._writing
 
     def save_if_due(self, training: Training) -> None:

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,12 +27,22 @@ class Losses:
     extras: dict[str, float] = field(default_factory=dict, kw_only=True)
 
 
-@dataclass(frozen=True)
 class State:
-    """All that an algorithm needs in order to continue."""
+    """All that an algorithm needs in order to continue.
 
-    values: dict[str, Any]  # fit for JSON
-    tensors: dict[str, Array]
+    `values` are fit for JSON. `more` gives tensors that take long to copy, such as a replay. It is
+    called by whichever thread first reads `tensors`, so that training need not wait.
+    """
+
+    def __init__(
+        self, values: dict[str, Any], tensors: dict[str, Array], more: Callable[[], dict[str, Array]] = dict
+    ) -> None:
+        self.values, self._tensors, self._more = values, tensors, more
+
+    @property
+    def tensors(self) -> dict[str, Array]:
+        self._tensors, self._more = self._tensors | self._more(), dict
+        return self._tensors
 
     def number(self, name: str, low: float = 0, high: float = 2.0**62) -> float:
         return archive.number(self.values[name], name, low, high)

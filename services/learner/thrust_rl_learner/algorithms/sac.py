@@ -133,7 +133,9 @@ class SAC(Algorithm):
             "steps_paid": self._steps_paid,
             "random": self.random.bit_generator.state,
         }
-        return State(values, copy_out(named_tensors(self.networks, self.optimisers)) | self.replay.state())
+        return State(
+            values, copy_out(named_tensors(self.networks, self.optimisers)), self.replay.freeze().copy
+        )
 
     def load_state(self, state: State) -> None:
         copy_in(named_tensors(self.networks, self.optimisers), state.tensors)
