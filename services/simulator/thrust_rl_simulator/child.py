@@ -20,7 +20,6 @@ from thrust_rl_core.errors import ThrustError
 from thrust_rl_simulator.pulse import Pulse
 from thrust_rl_simulator.settings import Settings
 
-STOP_SECONDS = 3.0
 _dismissed = threading.Event()
 
 
@@ -51,7 +50,7 @@ def _obey(orders: TextIO) -> str:
         pulse = Pulse(file.fileno())
     with suppress(OSError):  # so that nothing is left if the parent is killed
         pulse_file.unlink()
-    threading.Thread(target=_stop_with_parent, args=[orders, settings.close_timeout], daemon=True).start()
+    threading.Thread(target=_stop_with_parent, args=[orders, settings.stop_seconds], daemon=True).start()
     threading.Thread(target=_tick, args=[pulse], daemon=True).start()
     sys.path += [entry for entry in order["path"] if entry not in sys.path]
     logs.configure(order["log_level"])
@@ -67,7 +66,7 @@ def _tick(pulse: Pulse) -> None:
         time.sleep(1.0)
 
 
-def _stop_with_parent(orders: TextIO, close_timeout: float) -> None:
+def _stop_with_parent(orders: TextIO, seconds: float) -> None:
     while os.read(orders.fileno(), 4096):
         pass
     _dismissed.set()
@@ -75,7 +74,7 @@ def _stop_with_parent(orders: TextIO, close_timeout: float) -> None:
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
     else:
         signal.raise_signal(signal.SIGINT)
-    time.sleep(STOP_SECONDS + close_timeout)
+    time.sleep(seconds)
     _end_group()  # the environment hangs
 
 

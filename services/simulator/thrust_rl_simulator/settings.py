@@ -28,6 +28,11 @@ class Settings:
     tls_client_key: str | None
     tls_server_name: str | None
 
+    @property
+    def stop_seconds(self) -> float:
+        """How long a process may take to stop: for its last steps to arrive, and its environment to close."""
+        return 3.0 + self.close_timeout
+
     @classmethod
     def of(cls, config: Any) -> "Settings":
         return cls(**{each.name: getattr(config, each.name) for each in fields(cls)})

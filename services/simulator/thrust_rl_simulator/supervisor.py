@@ -10,7 +10,6 @@ from thrust_rl_simulator.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-STOP_SECONDS = 3.0  # beyond the time that the environment has for closing
 FIRST_PAUSE_SECONDS = 0.1
 LONGEST_PAUSE_SECONDS = 30.0
 
@@ -53,7 +52,7 @@ class Supervisor:
         processes, self._slots = [slot.process for slot in self._slots if slot.process], []
         for process in processes:
             process.ask_to_stop()
-        deadline = time.monotonic() + STOP_SECONDS + self._settings.close_timeout
+        deadline = time.monotonic() + self._settings.stop_seconds
         for process in processes:
             process.reap(deadline)
 
