@@ -5,7 +5,7 @@ ENV_DIR := $(or $(ACTIVE),.venv)
 PY := "$(ENV_DIR)/bin/python"
 SET_UP := PYTHON="$(PYTHON)" scripts/set_up.sh "$(ENV_DIR)"
 
-.PHONY: run test test-containers lint stubs docs bench
+.PHONY: run test test-containers test-languages lint stubs docs bench
 
 run:
 	@$(SET_UP)
@@ -13,12 +13,17 @@ run:
 
 test:
 	@$(SET_UP) test
-	$(PY) -m pytest
+	$(PY) -m pytest --numprocesses 3 --dist worksteal
 
 # Needs a Docker Engine, Compose and kubectl: see docs/development.md.
 test-containers:
 	@$(SET_UP) test,containers
 	$(PY) -m pytest tests/containers --timeout 2400
+
+# Needs cargo and grpcurl.
+test-languages:
+	@$(SET_UP) test
+	$(PY) -m pytest tests/languages --timeout 1200
 
 lint:
 	@$(SET_UP) lint

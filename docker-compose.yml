@@ -13,6 +13,8 @@ x-build-args: &build-args
 x-environment: &environment
   THRUST_RL_ENV: ${THRUST_RL_ENV:-CartPole-v1}
   THRUST_RL_ENV_ARGS: ${THRUST_RL_ENV_ARGS:-}
+  THRUST_RL_WRAPPERS: ${THRUST_RL_WRAPPERS:-}
+  THRUST_RL_PRESET: ${THRUST_RL_PRESET:-}
   THRUST_RL_CONFIG: ${THRUST_RL_CONFIG:-}
 
 x-client: &client
@@ -47,7 +49,7 @@ services:
     environment:
       <<: *environment
       THRUST_RL_ALGO: ${THRUST_RL_ALGO:-}
-      THRUST_RL_PRESET: ${THRUST_RL_PRESET:-}
+      THRUST_RL_INIT_FROM: ${THRUST_RL_INIT_FROM:-}
       THRUST_RL_LR: ${THRUST_RL_LR:-}
       THRUST_RL_SEED: ${THRUST_RL_SEED:-}
       THRUST_RL_STEPS: ${THRUST_RL_STEPS:-}

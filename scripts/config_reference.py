@@ -16,10 +16,11 @@ MARKER = "<!-- Generated from here on by `make docs`. -->\n"
 
 
 def descriptions(section: type[Section]) -> dict[str, str]:
-    body = ast.parse(inspect.getsource(section)).body[0].body
+    sections = [each for each in section.mro() if issubclass(each, Section)]
     return {
         field.target.id: text.value.value
-        for field, text in pairwise(body)
+        for each in sections
+        for field, text in pairwise(ast.parse(inspect.getsource(each)).body[0].body)
         if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr)
     }
 

@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+import thrust_rl
 from support.commands import Shell
 
 settings.register_profile(
@@ -13,6 +14,9 @@ settings.load_profile("seeded")
 # The developer's own settings must not reach the commands under test.
 for name in [name for name in os.environ if name.startswith("THRUST_RL_") and name != "THRUST_RL_BASE_IMAGE"]:
     del os.environ[name]
+# Hundreds of processes are started, and each would compile the product anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture
@@ -25,3 +29,12 @@ def shell(tmp_path):
 def module_shell(tmp_path_factory):
     with Shell(tmp_path_factory.mktemp("module")) as shell:
         yield shell
+
+
+@pytest.fixture
+def train(tmp_path):
+    def train(env, **settings):
+        fixed = {"seed": 0, "run_dir": tmp_path / "run", "listen": "127.0.0.1:0", "progress": False}
+        return thrust_rl.train(env, **fixed | settings)
+
+    return train

@@ -3,18 +3,18 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Self
 
 import grpc
-from google.protobuf.message import Message
 
+from thrust_rl.messages import Json, as_json
 from thrust_rl_core import DEFAULT_ADDRESS
-from thrust_rl_core.channels import ADMIN_TOKEN, SIMULATOR_TOKEN, Endpoint, read_token
+from thrust_rl_core.channels import ADMIN_TOKEN, SIMULATOR_TOKEN, Endpoint, read_token, split_addresses
 from thrust_rl_core.errors import NotFoundError, ThrustError, UsageError, printable
-from thrust_rl_core.files import replacing
+from thrust_rl_core.files import write_for_user
 from thrust_rl_core.limits import check_learning_rate
-from thrust_rl_core.snapshot import SnapshotAssembler
+from thrust_rl_core.run_files import policy_file
+from thrust_rl_core.snapshot import Snapshot, SnapshotAssembler
 from thrust_rl_core.tls import ClientTls
 from thrust_rl_core.v1 import admin_pb2 as pb
 from thrust_rl_core.v1.admin_pb2_grpc import AdminStub
@@ -24,8 +24,6 @@ from thrust_rl_core.v1.learner_pb2_grpc import LearnerStub
 STATUS_SECONDS = 10.0
 _UNREACHED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNIMPLEMENTED)
 _ERRORS = {grpc.StatusCode.INVALID_ARGUMENT: UsageError, grpc.StatusCode.NOT_FOUND: NotFoundError}
-
-Json = dict[str, Any]
 
 
 class Admin:
@@ -43,6 +41,7 @@ class Admin:
         timeout: float = 300.0,
     ) -> None:
         token = token or read_token(ADMIN_TOKEN) or read_token(SIMULATOR_TOKEN)
+        address = split_addresses(address)[0]  # any learner of a group answers for all
         self._endpoint = Endpoint(address, token, tls or ClientTls.from_variables())
         self.address, self._timeout, self._metadata = address, timeout, self._endpoint.metadata
         self._channel = self._endpoint.open_channel()
@@ -61,29 +60,32 @@ class Admin:
             seconds = min(self._timeout, STATUS_SECONDS)
             return as_json(AdminStub(self._channel).GetStatus(pb.StatusRequest(), seconds, self._metadata))
 
-    def watch_stats(self, interval: float = 1.0) -> Iterator[Json]:
+    def watch_stats(self, interval: float = 1.0, policy: str | None = None) -> Iterator[Json]:
         """Yield the stats of recent updates, at most one in each interval, until the learner stops."""
         with self._explained():
             call = AdminStub(self._channel).WatchStats(
-                WatchRequest(interval_seconds=interval), None, self._metadata
+                WatchRequest(policy_id=policy, interval_seconds=interval), None, self._metadata
             )
             try:
                 yield from map(as_json, call)
             finally:
                 call.cancel()
 
-    def pause(self) -> Json:
-        return self._control(pause=pb.Pause())
+    def pause(self, policy: str | None = None) -> Json:
+        """Pause the run, or the updates of one of its policies."""
+        return self._control(pause=pb.Pause(), policy_id=policy)
 
-    def resume(self) -> Json:
-        return self._control(resume=pb.Resume())
+    def resume(self, policy: str | None = None) -> Json:
+        return self._control(resume=pb.Resume(), policy_id=policy)
 
     def shutdown(self) -> Json:
         """Save a checkpoint and finish the run."""
         return self._control(shutdown=pb.Shutdown())
 
-    def set_learning_rate(self, rate: float) -> Json:
-        return self._control(set_learning_rate=pb.SetLearningRate(rate=check_learning_rate(rate)))
+    def set_learning_rate(self, rate: float, policy: str | None = None) -> Json:
+        return self._control(
+            set_learning_rate=pb.SetLearningRate(rate=check_learning_rate(rate)), policy_id=policy
+        )
 
     def save(self, path: str | os.PathLike[str]) -> Json:
         """Save a checkpoint at a path inside the learner's run directory."""
@@ -93,24 +95,34 @@ class Admin:
         """Go back to a checkpoint inside the learner's run directory."""
         return self._control(load_checkpoint=pb.LoadCheckpoint(path=os.fspath(path)))
 
-    def pull(self, file: str | os.PathLike[str], version: int | None = None) -> Json:
-        """Write the latest snapshot, or the given version, to a file on this machine."""
-        assembler, data, request = SnapshotAssembler(), None, SnapshotRequest(version=version)
+    def pull(
+        self, file: str | os.PathLike[str], version: int | None = None, policy: str | None = None
+    ) -> Json:
+        """Write the latest snapshot, or the given version, to a file on this machine.
+
+        Of several policies, it takes the one that is named, or else the latest of each.
+        """
+        try:
+            snapshots = [self._snapshot(policy, version)]
+        except UsageError:
+            if policy or version is not None:
+                raise
+            snapshots = [self._snapshot(each["policy_id"], None) for each in self.status()["policies"]]
+        path, version = write_for_user(file, policy_file(snapshots)), max(each.version for each in snapshots)
+        return {"message": f"wrote version {version} to {path}", "path": str(path), "policy_version": version}
+
+    def _snapshot(self, policy: str | None, version: int | None) -> Snapshot:
+        assembler, data, request = (
+            SnapshotAssembler(),
+            None,
+            SnapshotRequest(policy_id=policy, version=version),
+        )
         with self._explained():
             for piece in LearnerStub(self._channel).GetSnapshot(request, self._timeout, self._metadata):
-                data, version = assembler.add(piece), piece.version
+                data = assembler.add(piece)
         if data is None:
             raise ThrustError("the learner sent only part of the snapshot. Try again.")
-        path = Path(file).expanduser().resolve()
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(path) as partial:
-                partial.write_bytes(data)
-        except (OSError, ValueError) as error:
-            raise ThrustError(
-                f"cannot write {path}: {getattr(error, 'strerror', error)}. Name another file."
-            ) from error
-        return {"message": f"wrote version {version} to {path}", "path": str(path), "policy_version": version}
+        return Snapshot.parse(data)
 
     def _control(self, **kind: Any) -> Json:
         with self._explained():
@@ -131,21 +143,3 @@ class Admin:
                 self._channel.close()
                 self._channel = self._endpoint.open_channel()
             raise _ERRORS.get(code, ThrustError)(details) from error
-
-
-def as_json(message: Message) -> Json:
-    """Convert a message with numbers as numbers, and `None` for what is absent."""
-
-    def convert(value: Any) -> Any:
-        if isinstance(value, Message):
-            return as_json(value)
-        if isinstance(value, str | int | float):
-            return value
-        return dict(sorted(value.items())) if hasattr(value, "items") else [convert(item) for item in value]
-
-    return {
-        field.name: None
-        if field.has_presence and not message.HasField(field.name)
-        else convert(getattr(message, field.name))
-        for field in message.DESCRIPTOR.fields
-    }

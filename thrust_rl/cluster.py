@@ -4,17 +4,22 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from thrust_rl.messages import Json, as_json
+from thrust_rl.objects import configured
 from thrust_rl.progress import Progress
 from thrust_rl_core import run_files
-from thrust_rl_core.config import Config, load_config
+from thrust_rl_core.config import Config
+from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import EnvironmentFailure, UsageError
+from thrust_rl_core.policy import Policy
 from thrust_rl_learner.algorithms.choice import choose_algorithm
 from thrust_rl_learner.learner import Learner
+from thrust_rl_learner.local import LocalSource
 from thrust_rl_simulator.settings import Settings
 from thrust_rl_simulator.supervisor import Supervisor
 
@@ -41,37 +46,63 @@ class Result:
         return run_files.read_metrics(Path(self.run_dir))
 
 
+class Running:
+    """What a callback is given, about ten times a second."""
+
+    def __init__(self, learner: Learner, status: Json) -> None:
+        self._learner = learner
+        self.status = status  # as `thrust-rl status --json` prints it
+
+    def policy(self, name: str | None = None) -> Policy:
+        """Return the latest version of the policy, or of one of several."""
+        return Policy(run_files.pick(self._learner.view.snapshots, name))
+
+    def stop(self) -> None:
+        """Save and finish the run, with the reason `shutdown`."""
+        self._learner.stop("shutdown")
+
+
+Callback = Callable[[Running], object]
+
+
 def train(
-    env: str | None = None,
+    env: Any = None,
     *,
     config: str | os.PathLike[str] | None = None,
     progress: bool = True,
+    callback: Callback | None = None,
     **settings: Any,
 ) -> Result:
-    """Train with a learner and simulators on this machine. `settings` are keys of the config."""
-    return run_cluster(load_config({"env": env, **settings}, file=config), progress)
+    """Train with a learner and simulators on this machine. `settings` are keys of the config.
+
+    `env`, and any setting that names code, may be the class or factory itself.
+    """
+    with configured({"env": env, **settings}, config) as loaded:
+        return run_cluster(loaded, progress, callback)
 
 
-def run_cluster(config: Config, progress: bool) -> Result:
+def run_cluster(config: Config, progress: bool, callback: Callback | None = None) -> Result:
     with _learner(config, config.simulators) as learner, ExitStack() as stack:
         config = learner.run.config
         if learner.ended:
             return Result(**learner.outcome())
-        if config.environment is None:
+        if (spec := config.environment) is None:
             raise UsageError("no environment is named. Give one, as in: thrust-rl train CartPole-v1")
+        settings = Settings.of(config).beside_learner(learner.own_address)
         if config.simulators == 0:
+            from thrust_rl_simulator.evaluator import Evaluator
             from thrust_rl_simulator.rollout import Rollout
 
-            learner.start(Rollout(config.environment, config.envs))
-            return _see_through(learner, progress)
+            rollout = Rollout(spec, config.envs, hook=config.hook, first_port=config.first_port)
+            learner.start(LocalSource(learner.run, rollout, Evaluator(settings, spec)))
+            return _see_through(learner, progress, callback)
 
-        settings = Settings.of(config).beside_learner(learner.own_address)
         verbose = logger.isEnabledFor(logging.DEBUG)
         simulators = Supervisor(settings, config.simulators, logging.DEBUG if verbose else logging.ERROR)
         stack.callback(simulators.close)
         simulators.running()  # they start while torch loads
         learner.start()
-        return _see_through(learner, progress, simulators.running)
+        return _see_through(learner, progress, callback, simulators.running)
 
 
 def run_learner(config: Config, progress: bool) -> Result:
@@ -96,9 +127,14 @@ def _learner(config: Config, fleet_size: int | None) -> Iterator[Learner]:
         learner.close(failed)
 
 
-def _see_through(learner: Learner, progress: bool, check: Callable[[], object] = lambda: None) -> Result:
+def _see_through(
+    learner: Learner,
+    progress: bool,
+    callback: Callback | None = None,
+    check: Callable[[], object] = lambda: None,
+) -> Result:
     """Wait for the end. A Ctrl-C saves and stops."""
-    with Progress(learner.run.config, enabled=progress) as display:
+    with Progress(learner.run.config, enabled=progress and learner.group.leads) as display:
         try:
             announced = False
             while not learner.wait(POLL_SECONDS):
@@ -111,9 +147,11 @@ def _see_through(learner: Learner, progress: bool, check: Callable[[], object] =
                     )
                     announced = True
                 display.show(status)
+                if callback and status.env_steps:
+                    callback(Running(learner, as_json(status)))
         except KeyboardInterrupt:
             logger.info("saving and stopping")
-            learner.interrupt()
+            learner.stop()
         return Result(**learner.outcome())
 
 
@@ -125,10 +163,10 @@ def _check_environment(config: Config) -> None:
     from thrust_rl_simulator.gym_spaces import spaces_of
     from thrust_rl_simulator.loading import EnvironmentFactory
 
-    factory = EnvironmentFactory(spec)
-    if config.algo:
+    factory = EnvironmentFactory(EnvironmentSpec(spec.name, spec.arguments))
+    if config.algo == "sac" and not spec.wrappers:
         try:
-            with factory.make() as env:
+            with closing(factory), factory.make() as env:
                 spaces = spaces_of(env)
         except (UsageError, EnvironmentFailure):
             return  # its packages may be on the simulators' hosts alone

@@ -14,6 +14,7 @@ from thrust_rl_core.config import Config
 from thrust_rl_core.v1.admin_pb2 import Status
 
 LINE_SECONDS = 5.0
+FIRST_WAIT_SECONDS = 30.0  # during which an error may yet come, which should stand alone
 BAR_SECONDS = 0.25
 
 
@@ -21,7 +22,7 @@ class Progress:
     def __init__(self, config: Config, enabled: bool) -> None:
         self._config, self._enabled = config, enabled
         self._live: Live | None = None
-        self._shown_at = time.monotonic()
+        self._shown_at = self._began_at = time.monotonic()
         self._line = ""
         self._first_return: float | None = None
 
@@ -39,6 +40,8 @@ class Progress:
     def show(self, status: Status) -> None:
         now = time.monotonic()
         if not self._enabled or now - self._shown_at < (BAR_SECONDS if self._live else LINE_SECONDS):
+            return
+        if not (self._live or status.env_steps) and now - self._began_at < FIRST_WAIT_SECONDS:
             return
         line = self._describe(status)
         if self._live:
@@ -60,7 +63,10 @@ class Progress:
         value = f"{status.mean_return:.1f}" if status.HasField("mean_return") else "-"
         of_target = "" if target is None else f" of {target:g}"
         rate = f"{status.steps_per_second:,.0f}/s"
-        return f"{status.env_steps:,} steps  {rate}  return {value}{of_target}  {status.seconds:.0f} s"
+        score = f"return {value}{of_target}"
+        if not status.HasField("mean_return") and status.HasField("reward_per_step"):
+            score = f"reward per step {status.reward_per_step:.3g}"
+        return f"{status.env_steps:,} steps  {rate}  {score}  {status.seconds:.0f} s"
 
     def _fraction_done(self, status: Status) -> float | None:
         """Return how near the nearest limit is, or None if there is no limit."""

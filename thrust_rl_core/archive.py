@@ -38,8 +38,12 @@ def write(path: Path, kind: str, header: Header, tensors: Mapping[str, Array]) -
 def unpack(data: bytes, kind: str) -> tuple[Header, Tensors]:
     with malformed_as_error():
         tensors = safetensors.numpy.load(data)
-        table = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-        return _verified(table["__metadata__"][_HEADER], tensors, kind)
+        return _verified(_header_text(data), tensors, kind)
+
+
+def kind_of(data: bytes) -> str:
+    with malformed_as_error():
+        return str(_parsed(_header_text(data))["kind"])
 
 
 def read(path: Path, kind: str) -> tuple[Header, Tensors]:
@@ -48,13 +52,11 @@ def read(path: Path, kind: str) -> tuple[Header, Tensors]:
         return _verified(file.metadata()[_HEADER], tensors, kind)
 
 
-def peek(path: Path, *names: str) -> tuple[Header, Tensors]:
-    """Read the header and those of the named tensors that exist, without checking the rest."""
+def peek(path: Path, ending: str | None = None) -> tuple[Header, Tensors]:
+    """Read the header and the tensors whose names have this ending, without checking the rest."""
     with malformed_as_error(), safetensors.safe_open(path, "numpy") as file:
-        present = set(file.keys())
-        return _parsed(file.metadata()[_HEADER]), {
-            name: file.get_tensor(name) for name in present & set(names)
-        }
+        names = [name for name in file.keys() if ending and name.endswith(ending)]  # noqa: SIM118
+        return _parsed(file.metadata()[_HEADER]), {name: file.get_tensor(name) for name in names}
 
 
 def number(value: Any, name: str, low: float = 0, high: float = 2.0**62) -> float:
@@ -93,6 +95,11 @@ def _sealed(kind: str, header: Header, tensors: Mapping[str, Array]) -> tuple[Te
     sealed = {name: np.asarray(array, order="C") for name, array in tensors.items()}
     sealed[_CHECKSUM] = np.frombuffer(_digest(text, sealed), np.uint8)
     return sealed, {_HEADER: text}
+
+
+def _header_text(data: bytes) -> str:
+    text: str = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"][_HEADER]
+    return text
 
 
 def _parsed(text: str) -> Header:

@@ -45,6 +45,11 @@ def split_address(address: str) -> tuple[str, int]:
     return host, int(port)
 
 
+def split_addresses(addresses: str) -> list[str]:
+    """Split the addresses of a group of learners, which have commas between them."""
+    return [address.strip() for address in addresses.split(",") if address.strip()] or [addresses]
+
+
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback

@@ -8,7 +8,7 @@ import zstandard
 from thrust_rl_core import DEFAULT_POLICY
 from thrust_rl_core.arrays import Array, byte_size, dtype_code, from_bytes, little_endian, numpy_dtype
 from thrust_rl_core.errors import FormatError, printable
-from thrust_rl_core.fragment import Fragment, Segment
+from thrust_rl_core.fragment import Episode, Fragment, InfoSums, Segment
 from thrust_rl_core.limits import MAX_FRAGMENT_BYTES, MAX_LEAVES
 from thrust_rl_core.v1 import experience_pb2
 
@@ -53,14 +53,31 @@ def decode_fragment(message: experience_pb2.Fragment) -> Fragment:
     segments = [
         Segment(s.copy, s.episode, s.first_step, s.length, s.overlap, s.agent_id) for s in message.segments
     ]
-    if not segments or any(segment.overlap >= segment.length for segment in segments):
-        raise FormatError("a fragment needs segments, each with at least one new step")
     steps = sum(segment.length for segment in segments)
+    if any(not segment.length or segment.overlap > segment.length for segment in segments):
+        raise FormatError("a segment needs at least one step, and no more overlap than steps")
+    if steps == sum(segment.overlap for segment in segments):
+        raise FormatError("a fragment needs segments, with at least one new step")
     for name, column in columns.items():
         _check_rows(name, column, steps)
     for leaf in observations:
         _check_rows("observation", leaf, steps + len(segments))
     return Fragment(segments, observations, columns, message.policy_id or DEFAULT_POLICY)
+
+
+def encode_episode(episode: Episode) -> experience_pb2.EpisodeResult:
+    total, length, copy, agent, info = episode
+    return experience_pb2.EpisodeResult(
+        total_reward=total, length=length, copy=copy, agent_id=agent, info=dict(info)
+    )
+
+
+def encode_info(sums: InfoSums) -> dict[str, experience_pb2.InfoSum]:
+    return {key: experience_pb2.InfoSum(total=total, count=count) for key, (total, count) in sums.items()}
+
+
+def decode_episode(message: experience_pb2.EpisodeResult) -> Episode:
+    return Episode(message.total_reward, message.length, message.copy, message.agent_id, dict(message.info))
 
 
 def _check_rows(name: str, column: Array, rows: int) -> None:

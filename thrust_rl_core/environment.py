@@ -1,4 +1,4 @@
-"""The name and arguments of an environment, as they are passed around."""
+"""The name, arguments and wrappers of an environment, as they are passed around."""
 
 import json
 import re
@@ -15,11 +15,18 @@ if TYPE_CHECKING:  # a supervisor needs this module, and is smaller without prot
 class EnvironmentSpec:
     name: str
     arguments: dict[str, Any] = field(default_factory=dict)
+    wrappers: list[dict[str, Any]] = field(default_factory=list)  # each a `name` and `args`, innermost first
 
     @property
     def is_plain_id(self) -> bool:
         """Whether it can only be looked up in Gymnasium's registry, and so names no code to import."""
         return re.fullmatch(r"[\w.-]+(/[\w.-]+)?", self.name) is not None
+
+    @property
+    def code(self) -> list[str]:
+        """The names in it that would be imported. A wrapper with a plain name is one of Gymnasium's."""
+        wrappers = [each["name"] for each in self.wrappers if not each["name"].isidentifier()]
+        return wrappers if self.is_plain_id else [self.name, *wrappers]
 
     @property
     def task(self) -> str:
@@ -31,7 +38,7 @@ class EnvironmentSpec:
         return self.is_plain_id and other.is_plain_id and self.task != other.task
 
     def difference(self, expected: "EnvironmentSpec") -> str | None:
-        """Say how this differs from the expected task and arguments."""
+        """Say how this differs from the expected task, arguments and wrappers."""
         if self.task != expected.task:
             return printable(f"{self.name} in place of {expected.name}")
         differences = [
@@ -39,21 +46,54 @@ class EnvironmentSpec:
             for key in sorted({*self.arguments, *expected.arguments})
             if self.arguments.get(key, ...) != expected.arguments.get(key, ...)
         ]
+        if self.wrapper_text != expected.wrapper_text:
+            differences.append(f"the wrappers [{self.wrapper_text}] in place of [{expected.wrapper_text}]")
         return printable(", ".join(differences)) or None
+
+    @property
+    def wrapper_text(self) -> str:
+        return ", ".join(
+            each["name"].rpartition(":")[2]
+            + (json.dumps(each["args"], sort_keys=True) if each["args"] else "")
+            for each in self.wrappers
+        )
 
     def _shown(self, key: str) -> str:
         return json.dumps(self.arguments[key]) if key in self.arguments else "unset"
 
     def wire_fields(self) -> dict[str, str]:
         """Return the fields of its `Environment` message."""
-        return {"name": self.name, "arguments_json": json.dumps(self.arguments)}
+        return {
+            "name": self.name,
+            "arguments_json": json.dumps(self.arguments),
+            "wrappers_json": json.dumps(self.wrappers),
+        }
 
     @classmethod
     def from_message(cls, message: "Environment") -> "EnvironmentSpec":
         try:
-            arguments = json.loads(message.arguments_json or "{}")
+            if message.ByteSize() > 65536:
+                raise ValueError
+            arguments, wrappers = (
+                json.loads(message.arguments_json or "{}"),
+                json.loads(message.wrappers_json or "[]"),
+            )
         except (ValueError, RecursionError):
-            arguments = None
-        if not isinstance(arguments, dict) or message.ByteSize() > 65536:
-            raise FormatError("the environment's arguments must be a JSON object of at most 64 KiB")
-        return cls(message.name, arguments)
+            raise FormatError(
+                "the environment's arguments and wrappers must be JSON of at most 64 KiB"
+            ) from None
+        return cls.checked(message.name, arguments, wrappers)
+
+    @classmethod
+    def checked(cls, name: Any, arguments: Any, wrappers: Any) -> "EnvironmentSpec":
+        """Build one from what a peer or a file says."""
+        if not isinstance(name, str) or not isinstance(arguments, dict):
+            raise FormatError("the environment's name must be text, and its arguments a JSON object")
+        if not isinstance(wrappers, list) or not all(
+            isinstance(each, dict)
+            and isinstance(each.get("name"), str)
+            and isinstance(each.get("args"), dict)
+            for each in wrappers
+        ):
+            raise FormatError("the environment's wrappers must be a JSON list, each with a name and args")
+        return cls(name, arguments, wrappers)

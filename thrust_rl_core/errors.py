@@ -25,11 +25,15 @@ class FormatError(ThrustError):
 
 
 class EnvironmentFailure(ThrustError):
-    """The user's environment raised. `trace` is its traceback."""
+    """The user's environment, or other code of theirs, raised. `trace` is its traceback."""
 
     def __init__(self, message: str, trace: str = "") -> None:
         super().__init__(message)
         self.trace = trace
+
+
+class Unsound(ThrustError):
+    """A failure after which the state of training is not worth saving."""
 
 
 class EntropyCollapse(ThrustError):

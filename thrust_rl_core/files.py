@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from thrust_rl_core.errors import ThrustError
+
 _PREFIX = ".thrust-rl-partial-"
 
 
@@ -29,6 +31,20 @@ def replacing(path: Path) -> Iterator[Path]:
             os.fsync(directory)
         finally:
             os.close(directory)
+
+
+def write_for_user(file: str | os.PathLike[str], data: bytes) -> Path:
+    """Write a file that the user has named, with its folder, and return its full path."""
+    path = Path(file).expanduser().resolve()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as partial:
+            partial.write_bytes(data)
+    except (OSError, ValueError) as error:
+        raise ThrustError(
+            f"cannot write {path}: {getattr(error, 'strerror', error)}. Name another file."
+        ) from error
+    return path
 
 
 def remove_partial_files(directory: Path) -> None:

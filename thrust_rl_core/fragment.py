@@ -1,14 +1,17 @@
 """A block of steps in columns: the unit of transfer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
 
 from thrust_rl_core import DEFAULT_POLICY
 from thrust_rl_core.arrays import Array
+
+InfoSums = Mapping[str, tuple[float, int]]  # by key of the environment's `info`: a total, and a count
 
 
 class Segment(NamedTuple):
@@ -23,11 +26,13 @@ class Segment(NamedTuple):
 
 
 class Episode(NamedTuple):
-    """The result of an episode that ran to its end."""
+    """One agent's result in an episode that ran to its end."""
 
     total_reward: float
     length: int
     copy: int = 0
+    agent_id: str = ""
+    info: Mapping[str, float] = MappingProxyType({})  # the chosen values of `info`, at its last step
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +41,7 @@ class Fragment:
 
     `observations` has an array [N + S, ...] for each leaf: a segment's observations, then the one
     after its last step. `columns` has `action` [N, A], and `reward`, `terminated`, `truncated`,
-    `log_prob`, `policy_version` and perhaps `value`, each [N].
+    `log_prob` and `policy_version`, each [N]. It may have `value` [N] and `action_mask` [N, choices].
     """
 
     segments: Sequence[Segment]
@@ -46,6 +51,16 @@ class Fragment:
 
     def __len__(self) -> int:
         return len(self.columns["reward"])
+
+    @cached_property
+    def new_steps(self) -> int:
+        """How many of its steps are not overlap."""
+        return len(self) - sum(segment.overlap for segment in self.segments)
+
+    @property
+    def ends_episode(self) -> bool:
+        """Whether its last step is terminated or truncated."""
+        return bool(self.columns["terminated"][-1] or self.columns["truncated"][-1])
 
     @property
     def byte_size(self) -> int:
@@ -74,6 +89,8 @@ class Fragment:
         for index, segment in enumerate(self.segments):
             skip = segment.overlap
             start, end = end + skip, end + segment.length
+            if start == end:
+                continue
             yield Fragment(
                 [segment._replace(first_step=segment.first_step + skip, length=end - start, overlap=0)],
                 [leaf[start + index : end + index + 1] for leaf in self.observations],
@@ -83,7 +100,17 @@ class Fragment:
 
     def without_overlap(self) -> "Fragment":
         """Return only the steps that have not been sent before."""
-        return concatenate(list(self.split())) if any(segment.overlap for segment in self.segments) else self
+        return self if self.new_steps == len(self) else concatenate(list(self.split()))
+
+    def steps(self, start: int, end: int) -> "Fragment":
+        """Return some steps of a fragment that has one segment and no overlap."""
+        (segment,) = self.segments
+        return Fragment(
+            [segment._replace(first_step=segment.first_step + start, length=end - start)],
+            [leaf[start : end + 1] for leaf in self.observations],
+            {name: column[start:end] for name, column in self.columns.items()},
+            self.policy_id,
+        )
 
 
 class Haul(NamedTuple):
@@ -95,13 +122,17 @@ class Haul(NamedTuple):
 
 def concatenate(fragments: Sequence[Fragment]) -> Fragment:
     """Put fragments of one policy end to end."""
+    columns = [part.columns for part in fragments]
+    if masked := [each["action_mask"] for each in columns if "action_mask" in each]:
+        width = masked[0].shape[1]
+        columns = [{"action_mask": np.ones((len(each["reward"]), width), bool)} | each for each in columns]
     return Fragment(
         [segment for fragment in fragments for segment in fragment.segments],
         [
             np.concatenate(leaf)
             for leaf in zip(*(fragment.observations for fragment in fragments), strict=True)
         ],
-        {name: np.concatenate([part.columns[name] for part in fragments]) for name in fragments[0].columns},
+        {name: np.concatenate([each[name] for each in columns]) for name in columns[0]},
         fragments[0].policy_id,
     )
 

@@ -14,6 +14,8 @@ from thrust_rl_core.v1 import spaces_pb2
 
 Path = tuple[str | int, ...]
 
+SMALLEST_IMAGE = 8  # pixels on a side
+
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
@@ -41,6 +43,22 @@ class Leaf:
     def choices(self) -> Array:
         """How many values each element of a leaf other than a box can take: [size]."""
         return self.high - self.low + 1  # type: ignore[no-any-return]
+
+    @property
+    def width(self) -> int:
+        """How many features it becomes."""
+        return int(self.choices.sum()) if self.one_hot else self.size
+
+    @property
+    def image_axes(self) -> tuple[int, int] | None:
+        """The axes of height and width, if it is an image, or a stack of them."""
+        shape, is_bytes = self.shape, self.dtype == np.uint8
+        if self.kind != "Box" or not (2 if is_bytes else 3) <= len(shape) <= 4:
+            return None
+        channels_last = len(shape) > 2 and shape[-1] < shape[-3]
+        height = len(shape) - 2 - channels_last
+        smallest = SMALLEST_IMAGE if is_bytes else 2 * SMALLEST_IMAGE
+        return (height, height + 1) if min(shape[height : height + 2]) >= smallest else None
 
     def matches(self, other: "Leaf") -> bool:
         return (

@@ -1,14 +1,17 @@
 """Acting on a snapshot, in NumPy."""
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
 
+from thrust_rl_core import onnx_encoder
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import FormatError
+from thrust_rl_core.masks import CLOSED, flat_mask, mask_in
 from thrust_rl_core.snapshot import Mode, Snapshot
-from thrust_rl_core.spaces import Spaces
+from thrust_rl_core.spaces import ActionSpace, Spaces
 
 LOG_STD_RANGE = (-20.0, 2.0)
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
@@ -32,56 +35,51 @@ class Policy:
     def reset(self) -> None:
         """Mark the start of an episode. A feed-forward policy remembers nothing, so nothing changes."""
 
-    def act(self, observation: Any, *, stochastic: bool = False) -> Any:
-        """Return the greedy action for one observation, or a sampled one."""
-        leaves = [leaf[None] for leaf in self.spaces.observation.split(observation)]
-        actions, _ = self.decide(leaves, "sample" if stochastic else "greedy")
-        action = self.spaces.action.for_environment(actions)[0]
-        return int(action) if self.spaces.action.leaf.kind == "Discrete" else np.asarray(action)
+    def act(self, observation: Any, *, stochastic: bool = False, action_mask: Any = None) -> Any:
+        """Return the greedy action for one observation, or a sampled one.
 
-    def decide(self, observations: list[Array], mode: Mode | None = None) -> tuple[Array, Array]:
+        A mask that is part of the observation, as its key `action_mask`, need not be given again.
+        """
+        space = self.spaces.action
+        leaves = [leaf[None] for leaf in self.spaces.observation.split(observation)]
+        mask = flat_mask(mask_in(observation) if action_mask is None else action_mask, space)
+        if mask is None and self.snapshot.masked:
+            warnings.warn("this policy was trained with action masks. Pass action_mask.", stacklevel=2)
+        actions, _ = self.decide(
+            leaves, "sample" if stochastic else "greedy", None if mask is None else mask[None]
+        )
+        return space.member(space.for_environment(actions), 0)
+
+    def decide(
+        self, observations: list[Array], mode: Mode | None = None, masks: Array | None = None
+    ) -> tuple[Array, Array]:
         """Return unclipped actions [N, A] and their log-probabilities [N] for a batch of leaves."""
         mode = mode or self.snapshot.actor.mode
         space = self.spaces.action
         if mode == "random":
-            unit, log_prob = self._uniform(len(observations[0]))
-        else:
-            outputs = self.outputs(observations)
-            choose = self._gaussian if space.continuous else self._categorical
-            unit, log_prob = choose(outputs, mode == "sample")
-        return space.from_unit(unit), log_prob - space.log_scale if space.continuous else log_prob
+            return random_actions(space, len(observations[0]), masks, self._random)
+        outputs = self.outputs(observations)
+        if not space.continuous:
+            return _categorical(space, outputs, masks, self._random if mode == "sample" else None)
+        unit, log_prob = self._gaussian(outputs, mode == "sample")
+        return space.from_unit(unit), log_prob - space.log_scale
 
     def outputs(self, observations: list[Array]) -> Array:
         """Run the network: logits, means, or means and then log standard deviations."""
+        actor = self.snapshot.actor
         x = self.spaces.observation.features(observations)
+        if actor.scaling:
+            x = actor.scaling(x)
+        if actor.encoder:
+            x = onnx_encoder.encode(actor.encoder, actor.weights, x)
+            if x.shape[1:] != self._layers[0][0].shape[:1]:
+                raise FormatError("the snapshot's encoder does not fit its first layer")
         for weight, bias in self._layers[:-1]:
             x = x @ weight + bias
-            x = np.tanh(x) if self.snapshot.actor.activation == "tanh" else np.maximum(x, 0)
+            x = np.tanh(x) if actor.activation == "tanh" else np.maximum(x, 0)
         weight, bias = self._layers[-1]
         outputs: Array = x @ weight + bias
         return outputs
-
-    def _uniform(self, count: int) -> tuple[Array, Array]:
-        space = self.spaces.action
-        if space.continuous:
-            unit: Array = self._random.uniform(-1, 1, (count, space.size)).astype(np.float32)
-        else:
-            unit = self._random.integers(space.choices, size=(count, space.size))
-        volumes = [2] * space.size if space.continuous else space.choices
-        return unit, np.full(count, -sum(map(math.log, volumes)), np.float32)
-
-    def _categorical(self, outputs: Array, sample: bool) -> tuple[Array, Array]:
-        choices, rows = self.spaces.action.choices, np.arange(len(outputs))
-        scores = outputs + self._random.gumbel(size=outputs.shape) if sample else outputs
-        indices = np.empty((len(outputs), len(choices)), np.int64)
-        log_prob = np.zeros(len(outputs), np.float32)
-        start = 0
-        for element, count in enumerate(choices):
-            logits = outputs[:, start : start + count]
-            indices[:, element] = chosen = scores[:, start : start + count].argmax(axis=1)
-            log_prob += logits[rows, chosen] - np.logaddexp.reduce(logits, axis=1)
-            start += count
-        return indices, log_prob
 
     def _gaussian(self, outputs: Array, sample: bool) -> tuple[Array, Array]:
         actor, size = self.snapshot.actor, self.spaces.action.size
@@ -98,12 +96,47 @@ class Policy:
         return unit, log_density.sum(axis=1)
 
 
+def random_actions(
+    space: ActionSpace, count: int, masks: Array | None, random: np.random.Generator
+) -> tuple[Array, Array]:
+    """Draw actions [N, A] uniformly, and return them with their log-probabilities [N]."""
+    if not space.continuous:
+        return _categorical(space, np.zeros((count, sum(space.choices)), np.float32), masks, random)
+    unit = random.uniform(-1, 1, (count, space.size)).astype(np.float32)
+    return space.from_unit(unit), np.full(count, -space.size * math.log(2) - space.log_scale, np.float32)
+
+
+def _categorical(
+    space: ActionSpace, outputs: Array, masks: Array | None, random: np.random.Generator | None
+) -> tuple[Array, Array]:
+    """Draw from logits, or without `random` take the largest."""
+    if masks is not None:
+        outputs = np.where(masks, outputs, np.float32(CLOSED))
+    rows = np.arange(len(outputs))
+    scores = outputs + random.gumbel(size=outputs.shape) if random else outputs
+    indices = np.empty((len(outputs), space.size), np.int64)
+    log_prob = np.zeros(len(outputs), np.float32)
+    start = 0
+    for element, count in enumerate(space.choices):
+        logits = outputs[:, start : start + count]
+        indices[:, element] = chosen = scores[:, start : start + count].argmax(axis=1)
+        log_prob += logits[rows, chosen] - np.logaddexp.reduce(logits, axis=1)
+        start += count
+    return space.from_unit(indices), log_prob
+
+
 def _checked_layers(snapshot: Snapshot, spaces: Spaces) -> list[tuple[Array, Array]]:
     """Return each layer's weight [in, out] and bias, and refuse a network that does not fit the spaces."""
     actor, action = snapshot.actor, spaces.action
     weights = actor.weights
     layers: list[tuple[Array, Array]] = []
     width = spaces.observation.width
+    if (scaling := actor.scaling) and not (
+        scaling.mean.shape == scaling.std.shape == (width,) and scaling.std.min() > 0
+    ):
+        raise FormatError("the snapshot's scaling does not fit its observations")
+    if actor.encoder:
+        (width,) = np.shape(weights.get("layers.0.weight", ()))[-1:]
     while (weight := weights.get(f"layers.{len(layers)}.weight")) is not None:
         bias = weights.get(f"layers.{len(layers)}.bias")
         if bias is None or bias.ndim != 1 or weight.shape != (len(bias), width):

@@ -23,7 +23,7 @@ _SCALARS: dict[str, type] = {
 def to_rows(fragment: Fragment) -> ExperienceRows:
     message = ExperienceRows(policy_id=fragment.policy_id)
     places = [(segment, offset) for segment in fragment.segments for offset in range(segment.length)]
-    values = fragment.columns.get("value")
+    values, masks = fragment.columns.get("value"), fragment.columns.get("action_mask")
     for index, (segment, offset) in enumerate(places):
         message.rows.add(
             agent_id=segment.agent_id,
@@ -35,6 +35,7 @@ def to_rows(fragment: Fragment) -> ExperienceRows:
             next_observation=_observation(fragment, fragment.rows[index] + 1),
             action=_action_message(fragment.columns["action"][index]),
             value=None if values is None or math.isnan(values[index]) else values[index].item(),
+            action_mask=None if masks is None else masks[index].tolist(),
             **{name: fragment.columns[name][index].item() for name in _SCALARS},
         )
     return message
@@ -45,6 +46,8 @@ def from_rows(message: ExperienceRows) -> Fragment:
     runs = _runs(message.rows)
     if not runs:
         raise FormatError("there are no rows")
+    if all(row.overlap for row in message.rows):
+        raise FormatError("rows marked as overlap must lead up to a new step")
     rows = [row for run in runs for row in run]
     observed = [
         each for run in runs for each in (*(row.observation for row in run), run[-1].next_observation)
@@ -66,6 +69,9 @@ def from_rows(message: ExperienceRows) -> Fragment:
         columns["value"] = np.array(
             [row.value if row.HasField("value") else np.nan for row in rows], np.float32
         )
+    if width := max(len(row.action_mask) for row in rows):
+        masks = [np.array(row.action_mask or [True] * width, bool) for row in rows]
+        columns["action_mask"] = _stack("action masks", masks)
     return Fragment(
         [_segment(run) for run in runs], observations, columns, message.policy_id or DEFAULT_POLICY
     )
@@ -96,8 +102,6 @@ def _continues(previous: Experience, row: Experience) -> bool:
 
 def _segment(run: list[Experience]) -> Segment:
     first = run[0]
-    if run[-1].overlap:
-        raise FormatError("rows marked as overlap must lead up to a new step")
     return Segment(
         first.copy, first.episode, first.step, len(run), sum(row.overlap for row in run), first.agent_id
     )

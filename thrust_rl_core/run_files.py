@@ -1,12 +1,17 @@
 """Where things are in a run directory, and reading them without a learner."""
 
 import json
+import re
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from thrust_rl_core import DEFAULT_POLICY, archive
-from thrust_rl_core.errors import FormatError, NotFoundError
+import numpy as np
+
+from thrust_rl_core import archive
+from thrust_rl_core.errors import FormatError, NotFoundError, UsageError, printable
+from thrust_rl_core.roles import POLICY_ID
 from thrust_rl_core.snapshot import Snapshot
 
 RECORD = "run.json"
@@ -15,7 +20,7 @@ METRICS = "metrics.jsonl"
 BEST = "best.policy"
 LOCK = "lock"
 CHECKPOINTS = "checkpoints"
-SNAPSHOT_TENSOR = f"{DEFAULT_POLICY}/snapshot"
+SNAPSHOT_ENDING = "/snapshot"  # of the tensor that holds a policy's snapshot, after its id
 
 
 @dataclass(frozen=True)
@@ -64,17 +69,66 @@ def read_metrics(directory: Path) -> list[dict[str, Any]]:
     return rows
 
 
-def read_snapshot(source: Path) -> Snapshot:
-    """Read the policy in a run directory, a checkpoint or a snapshot file."""
+def read_snapshots(source: Path) -> dict[str, Snapshot]:
+    """Read the policies in a run directory, a checkpoint or a snapshot file."""
+    source = file_of(source)
+    try:
+        _, tensors = archive.peek(source, SNAPSHOT_ENDING)
+        return take_snapshots(tensors) if tensors else _by_id([Snapshot.parse(source.read_bytes())])
+    except (FormatError, OSError) as error:
+        raise FormatError(f"cannot read {source}: {error}. Use another checkpoint or snapshot.") from error
+
+
+def parse_snapshots(data: bytes) -> dict[str, Snapshot]:
+    """Do as `read_snapshots` does, for a file's contents."""
+    kind = archive.kind_of(data)
+    return (
+        _by_id([Snapshot.parse(data)])
+        if kind == "snapshot"
+        else take_snapshots(archive.unpack(data, kind)[1])
+    )
+
+
+def file_of(source: Path) -> Path:
+    """Return a file that exists: the one named, or a run directory's latest checkpoint."""
     if source.is_dir():
         source = _latest_checkpoint(source)
     if not source.is_file():
         raise NotFoundError(f"there is no {source}. Name a run directory, a checkpoint or a pulled snapshot.")
-    try:
-        _, tensors = archive.peek(source, SNAPSHOT_TENSOR)
-        return Snapshot.parse(tensors[SNAPSHOT_TENSOR].tobytes() if tensors else source.read_bytes())
-    except (FormatError, OSError) as error:
-        raise FormatError(f"cannot read {source}: {error}. Use another checkpoint or snapshot.") from error
+    return source
+
+
+def snapshot_tensors(snapshots: Iterable[Snapshot]) -> archive.Tensors:
+    return {each.policy_id + SNAPSHOT_ENDING: np.frombuffer(each.data, np.uint8) for each in snapshots}
+
+
+def take_snapshots(tensors: archive.Tensors) -> dict[str, Snapshot]:
+    """Remove what `snapshot_tensors` gave from among other tensors, and parse it."""
+    names = [name for name in sorted(tensors) if re.fullmatch(POLICY_ID + SNAPSHOT_ENDING, name)]
+    if not names:
+        raise FormatError("it holds no policy")
+    return _by_id(Snapshot.parse(tensors.pop(name).tobytes()) for name in names)
+
+
+def policy_file(snapshots: Collection[Snapshot]) -> bytes:
+    """Serialise a snapshot, or a bundle of several policies' snapshots."""
+    if len(snapshots) == 1:
+        return next(iter(snapshots)).data
+    return archive.pack("bundle", {}, snapshot_tensors(snapshots))
+
+
+def pick(snapshots: Mapping[str, Snapshot], policy: str | None) -> Snapshot:
+    """Return the policy that is named, or else the only one."""
+    if policy in snapshots or (policy is None and len(snapshots) == 1):
+        return snapshots[policy or next(iter(snapshots))]
+    problem = (
+        "there are several policies" if policy is None else f"there is no policy {printable(policy, 64)}"
+    )
+    raise UsageError(f"{problem}. Pick one with --policy: {printable(', '.join(snapshots))}.")
+
+
+def _by_id(snapshots: Iterable[Snapshot]) -> dict[str, Snapshot]:
+    return {each.policy_id: each for each in snapshots}
 
 
 def _latest_checkpoint(directory: Path) -> Path:

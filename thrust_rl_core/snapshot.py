@@ -13,6 +13,8 @@ from thrust_rl_core.arrays import Array
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError
 from thrust_rl_core.limits import MAX_SNAPSHOT_BYTES, SNAPSHOT_PIECE_BYTES
+from thrust_rl_core.roles import SHARED, Roles, checked_roles
+from thrust_rl_core.scaling import CLIP, Scaling
 from thrust_rl_core.v1.policy_pb2 import PolicySnapshot
 
 Activation = Literal["tanh", "relu"]
@@ -20,18 +22,24 @@ Distribution = Literal["categorical", "gaussian", "squashed_gaussian"]
 Mode = Literal["random", "sample", "greedy"]
 
 
+_MEAN, _STD, _GRAPH = "observation.mean", "observation.std", "onnx"
+
+
 @dataclass(frozen=True, eq=False)
 class Actor:
-    """A multilayer perceptron, and how its outputs become actions.
+    """A multilayer perceptron, what comes before it, and how its outputs become actions.
 
-    `weights` has `layers.<i>.weight` [out, in] and `layers.<i>.bias` [out], and for a
-    Gaussian `log_std` [A].
+    `weights` has `layers.<i>.weight` [out, in] and `layers.<i>.bias` [out], for a Gaussian
+    `log_std` [A], and whatever the encoder takes.
     """
 
     activation: Activation
     distribution: Distribution
     mode: Mode
     weights: Mapping[str, Array]
+    scaling: Scaling | None = None
+    encoder: bytes | None = None  # an ONNX graph
+    reward_scale: float = 1.0  # what training divides rewards by; acting does not need it
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,31 +47,43 @@ class Snapshot:
     version: int
     actor: Actor
     spaces: dict[str, Any]  # as `Spaces.to_json` gives them
-    environment: dict[str, Any] = field(default_factory=dict)  # its `name` and `arguments`
+    environment: dict[str, Any] = field(default_factory=dict)  # its `name`, `arguments` and `wrappers`
     policy_id: str = DEFAULT_POLICY
+    roles: Roles = SHARED
+    masked: bool = False  # whether it was trained with action masks, and so needs them
 
     @property
     def environment_spec(self) -> EnvironmentSpec:
         """The environment that it was trained in."""
-        name, arguments = self.environment.get("name", ""), self.environment.get("arguments", {})
-        if not isinstance(name, str) or not isinstance(arguments, dict):
-            raise FormatError("its environment is malformed")
-        return EnvironmentSpec(name, arguments)
+        given = self.environment
+        return EnvironmentSpec.checked(
+            given.get("name", ""), given.get("arguments", {}), given.get("wrappers", [])
+        )
 
     @cached_property
     def data(self) -> bytes:
         """The snapshot as a file, serialised once however many ask."""
+        actor = self.actor
+        tensors = dict(actor.weights)
+        preprocessing: dict[str, Any] = {"type": "flatten", "reward_scale": actor.reward_scale}
+        if actor.scaling:
+            preprocessing |= {"type": "scale", "clip": CLIP, "count": actor.scaling.count}
+            tensors |= {_MEAN: actor.scaling.mean, _STD: actor.scaling.std}
+        if actor.encoder:
+            tensors[_GRAPH] = np.frombuffer(actor.encoder, np.uint8)
         header = {
             "policy_id": self.policy_id,
             "version": self.version,
             "spaces": self.spaces,
             "environment": self.environment,
-            "preprocessing": {"type": "flatten"},
-            "network": {"type": "mlp", "activation": self.actor.activation},
-            "distribution": self.actor.distribution,
-            "mode": self.actor.mode,
+            "roles": self.roles,
+            "masked": self.masked,
+            "preprocessing": preprocessing,
+            "network": {"type": "onnx+mlp" if actor.encoder else "mlp", "activation": actor.activation},
+            "distribution": actor.distribution,
+            "mode": actor.mode,
         }
-        return archive.pack("snapshot", header, self.actor.weights)
+        return archive.pack("snapshot", header, tensors)
 
     @cached_property
     def _checksum(self) -> bytes:
@@ -86,19 +106,36 @@ class Snapshot:
     def parse(cls, data: bytes) -> "Snapshot":
         header, weights = archive.unpack(data, "snapshot")
         with archive.malformed_as_error():
-            _known("preprocessing", header["preprocessing"]["type"], ("flatten",))
-            _known("network", header["network"]["type"], ("mlp",))
+            preprocessing, network = header["preprocessing"], header["network"]
+            scaled = _known("preprocessing", preprocessing["type"], ("flatten", "scale")) == "scale"
+            encoded = _known("network", network["type"], ("mlp", "onnx+mlp")) == "onnx+mlp"
+            graph = weights.pop(_GRAPH).tobytes() if encoded else None
+            for name, weight in weights.items():
+                archive.check_tensor(weight, np.float32, name)
+            scaling = None
+            if scaled:
+                count = archive.number(preprocessing["count"], "count of observations")
+                scaling = Scaling(weights.pop(_MEAN), weights.pop(_STD), count)
             actor = Actor(
-                _known("activation", header["network"]["activation"], get_args(Activation)),
+                _known("activation", network["activation"], get_args(Activation)),
                 _known("distribution", header["distribution"], get_args(Distribution)),
                 _known("mode", header["mode"], get_args(Mode)),
                 weights,
+                scaling,
+                graph,
+                archive.number(preprocessing.get("reward_scale", 1.0), "reward scale", high=1e39),
             )
-            for name, weight in weights.items():
-                archive.check_tensor(weight, np.float32, name)
-            version = int(archive.number(header["version"], "version"))
-            environment = dict(header["environment"])
-            return cls(version, actor, header["spaces"], environment, str(header["policy_id"]))
+            snapshot = cls(
+                int(archive.number(header["version"], "version")),
+                actor,
+                header["spaces"],
+                dict(header["environment"]),
+                str(header["policy_id"]),
+                checked_roles(header.get("roles", SHARED)),
+                bool(header.get("masked")),
+            )
+        vars(snapshot)["data"] = data  # so that it is passed on as it came
+        return snapshot
 
 
 def _known(what: str, value: Any, known: tuple[str, ...]) -> Any:

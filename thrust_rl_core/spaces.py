@@ -20,10 +20,12 @@ class ObservationSpace:
 
     def __init__(self, space: spaces_pb2.Space) -> None:
         self.leaves: list[Leaf] = []
+        self.parts: list[slice] = []  # where each leaf is among the features
         self.width = 0
         for leaf in leaves_of(space):
             self.leaves.append(leaf)
-            self.width += int(leaf.choices.sum()) if leaf.one_hot else leaf.size
+            self.parts.append(slice(self.width, self.width + leaf.width))
+            self.width += leaf.width
             if len(self.leaves) > MAX_LEAVES or self.width > MAX_FEATURES:
                 raise UsageError(
                     f"an observation may have up to {MAX_LEAVES} parts and {MAX_FEATURES} features. "
@@ -32,6 +34,7 @@ class ObservationSpace:
         if not self.leaves:
             raise UsageError("the observation space is empty. Give the policy something to observe.")
         self.byte_size = sum(leaf.size * leaf.wire_dtype.itemsize for leaf in self.leaves)
+        self._dtype = np.uint8 if all(leaf.wire_dtype == np.uint8 for leaf in self.leaves) else np.float32
 
     def split(self, observation: Any, batch: tuple[int, ...] = ()) -> list[Array]:
         """Copy the leaves out of an observation, which its environment may go on to overwrite."""
@@ -49,12 +52,15 @@ class ObservationSpace:
                 ) from error
         return arrays
 
-    def features(self, arrays: Sequence[Array]) -> Array:
-        """Flatten a batch of leaves to float32 [N, width], with discrete values one-hot."""
-        parts = []
+    def features(self, arrays: Sequence[Array], compact: bool = False) -> Array:
+        """Flatten a batch of leaves to float32 [N, width], with discrete values one-hot.
+
+        With `compact`, an observation that is all bytes stays so.
+        """
+        parts, dtype = [], self._dtype if compact else np.float32
         for leaf, array in zip(self.leaves, arrays, strict=True):
             flat = array.reshape(len(array), leaf.size)
-            parts.append(_one_hot(leaf, flat) if leaf.one_hot else flat.astype(np.float32, copy=False))
+            parts.append(_one_hot(leaf, flat) if leaf.one_hot else flat.astype(dtype, copy=False))
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
 
@@ -88,6 +94,10 @@ class ActionSpace:
             )
         self.choices: list[int] = [] if self.continuous else leaf.choices.tolist()
 
+        if self.continuous:  # where a bound is missing, the dtype's own keeps the action finite
+            largest = float(np.finfo(leaf.dtype).max)
+            self.low, self.high = np.maximum(leaf.low, -largest), np.minimum(leaf.high, largest)
+
         # Networks work in [-1, 1]. An element that lacks a bound keeps its own units.
         finite = np.maximum(np.abs(leaf.low), np.abs(leaf.high)) < 1e30
         low, high = np.where(finite, leaf.low, -1.0), np.where(finite, leaf.high, 1.0)
@@ -109,8 +119,12 @@ class ActionSpace:
     def for_environment(self, actions: Array) -> Array:
         """Clip and cast actions [N, size] to members of the space: [N, *shape]."""
         if self.continuous:
-            actions = np.minimum(np.maximum(actions, self.leaf.low), self.leaf.high)
+            actions = np.minimum(np.maximum(actions, self.low), self.high)
         return actions.astype(self.leaf.dtype).reshape(len(actions), *self.leaf.shape)
+
+    def member(self, actions: Array, index: int) -> Any:
+        """Pick one action from what `for_environment` gave, as environments expect it."""
+        return int(actions[index]) if self.leaf.kind == "Discrete" else actions[index, ...]
 
 
 class Spaces:

@@ -9,15 +9,6 @@ from support.commands import ENVS
 SMALL_SAC = {"hidden": [32, 32], "batch_size": 64, "warmup_steps": 200, "lr": 3e-3}
 
 
-@pytest.fixture
-def train(tmp_path):
-    def train(env, **settings):
-        fixed = {"seed": 0, "run_dir": tmp_path / "run", "listen": "127.0.0.1:0", "progress": False}
-        return thrust_rl.train(env, **fixed | settings)
-
-    return train
-
-
 @pytest.mark.parametrize(
     "settings",
     [

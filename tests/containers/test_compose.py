@@ -211,3 +211,24 @@ def test_the_gpu_override_reserves_a_gpu_for_the_learner_alone(project):
     assert services["learner"]["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
     assert services["learner"]["environment"]["THRUST_RL_DEVICE"] == "cuda"
     assert "deploy" not in services["simulator"]
+
+
+def test_the_group_override_spreads_the_simulators_over_two_learners(project):
+    project.overrides = ["deploy/compose.group.yml"]
+    project("up", "-d", "--scale", "simulator=2")
+    status = project.until_all_simulators_step(2)
+    assert (status["learners"], sorted(each["learner"] for each in status["simulators"])) == (2, [0, 1])
+    project.until(lambda status: (status["mean_return"] or 0) > 50)
+    project.admin.shutdown()
+    until(lambda: all(each["State"]["Status"] == "exited" for each in project.containers()), pause=1)
+    assert [each["State"]["ExitCode"] for each in project.containers()] == [0, 0, 0]
+
+
+def test_a_dot_env_file_reads_the_same_however_it_was_saved(project):
+    text, rendered = "THRUST_RL_STEPS=1e6\nTHRUST_RL_CONFIG=é.toml\n", set()
+    for data in (text.encode(), text.replace("\n", "\r\n").encode("utf-8-sig")):
+        (project.directory / ".env").write_bytes(data)
+        rendered.add(project("config"))
+    (config,) = rendered
+    variables = yaml.safe_load(config)["services"]["learner"]["environment"]
+    assert (float(variables["THRUST_RL_STEPS"]), variables["THRUST_RL_CONFIG"]) == (1e6, "é.toml")

@@ -15,7 +15,9 @@ import psutil
 
 from thrust_rl import Admin, ThrustError
 
-ENVS = str(Path(__file__).with_name("envs.py"))
+SUPPORT = Path(__file__).parent
+EXAMPLES = SUPPORT.parents[1] / "examples"
+ENVS, TASKS, GAMES = (str(SUPPORT / name) for name in ("envs.py", "tasks.py", "games.py"))
 DEADLINE = 120
 
 

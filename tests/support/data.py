@@ -6,10 +6,12 @@ from gymnasium import spaces as gym_spaces
 
 from thrust_rl_core.config import load_config
 from thrust_rl_core.fragment import Fragment, Segment
+from thrust_rl_core.roles import SHARED
 from thrust_rl_core.snapshot import Snapshot
 from thrust_rl_core.spaces import Spaces
 from thrust_rl_core.v1.spaces_pb2 import PolicySpaces
 from thrust_rl_learner.algorithms.factory import AlgorithmFactory
+from thrust_rl_learner.casting import Cast
 from thrust_rl_simulator.gym_spaces import encode
 
 VECTOR = gym_spaces.Box(-np.inf, np.inf, (3,), np.float32)
@@ -26,12 +28,23 @@ def make_spaces(action="discrete", observation=VECTOR):
     return Spaces(PolicySpaces(observation=encode(observation), action=encode(action)))
 
 
-def make_algorithm(name, spaces, seed=0, device="cpu", preset=None, **settings):
-    config = load_config({name: settings, "device": device, "preset": preset}, environ={})
-    return AlgorithmFactory(config, seed).build(name, spaces)
+def make_algorithm(
+    name, spaces, seed=0, device="cpu", preset=None, observations=None, group=None, **settings
+):
+    config = load_config(
+        {name: settings, "device": device, "preset": preset, "observations": observations}, environ={}
+    )
+    return AlgorithmFactory(config, seed, group).build(name, spaces)
 
 
-def make_fragment(spaces, lengths=(5, 1, 6, 4), seed=0, version=0):
+def random_leaf(leaf, count, random):
+    if leaf.dtype.kind == "f":
+        return random.normal(size=(count, *leaf.shape)).astype(leaf.dtype)
+    values = random.integers(leaf.low.astype(int), leaf.high.astype(int) + 1, (count, leaf.size))
+    return values.reshape(count, *leaf.shape).astype(leaf.wire_dtype)
+
+
+def make_fragment(spaces, lengths=(5, 1, 6, 4), seed=0, version=0, masked=False):
     """Make random steps whose segments end, in turn, unfinished, terminated, truncated, and both."""
     random, count, action = np.random.default_rng(seed), sum(lengths), spaces.action
     if action.continuous:
@@ -49,13 +62,17 @@ def make_fragment(spaces, lengths=(5, 1, 6, 4), seed=0, version=0):
         "log_prob": random.uniform(-3, -0.5, count).astype(np.float32),
         "policy_version": np.zeros(count, np.int64) + version,
     }
-    observations = [
-        random.normal(size=(count + len(lengths), *leaf.shape)).astype(np.float32)
-        for leaf in spaces.observation.leaves
-    ]
+    observations = [random_leaf(leaf, count + len(lengths), random) for leaf in spaces.observation.leaves]
+    if masked and not action.continuous:
+        columns["action_mask"] = masks = random.random((count, sum(action.choices))) < 0.5
+        np.put_along_axis(masks, action.to_unit(actions) + np.cumsum([0, *action.choices[:-1]]), True, 1)
     return Fragment(
         [Segment(copy, 0, 0, length) for copy, length in enumerate(lengths)], observations, columns
     )
+
+
+def cast_of(spaces):
+    return Cast({"default": spaces}, SHARED)
 
 
 def snapshot_of(algorithm, spaces, version=0):

@@ -80,14 +80,14 @@ def cartpole(delay):
         original(link, parcel)
 
     @wrap(Link, "_on_reply")
-    def on_reply(original, link, reply, assembler):
+    def on_reply(original, link, reply):
         sender = link._join.simulator_id
         for piece in reply.snapshots:
             note(
                 "snapshot", sender=sender, version=piece.version, digest=hashlib.sha1(piece.data).hexdigest()
             )
         note("ack", sender=sender, sequence=reply.ack)
-        original(link, reply, assembler)
+        original(link, reply)
 
     return gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda reward: time.sleep(delay) or reward)
 

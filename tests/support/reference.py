@@ -29,7 +29,7 @@ def plain_layers(weights, prefix, x, activation):
     return hidden, x
 
 
-def plain_policy(spaces, outputs, log_std, actions):
+def plain_policy(spaces, outputs, log_std, actions, masks=None):
     """Return the log-probability of actions in the environment's units, and the entropy in the network's."""
     leaf = spaces.action.leaf
     low, high = torch.tensor(leaf.low), torch.tensor(leaf.high)
@@ -39,6 +39,8 @@ def plain_policy(spaces, outputs, log_std, actions):
             actions
         )
         return log_prob.sum(1), torch.distributions.Normal(outputs, log_std.exp()).entropy().sum(1)
+    if masks is not None:
+        outputs = outputs.masked_fill(~torch.tensor(masks), -torch.inf)
     parts = [torch.distributions.Categorical(logits=part) for part in outputs.split(spaces.action.choices, 1)]
     log_prob = sum(part.log_prob(actions[:, i] - low[i]) for i, part in enumerate(parts))
     return log_prob, sum(part.entropy() for part in parts)

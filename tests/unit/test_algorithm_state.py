@@ -8,7 +8,11 @@ from thrust_rl_core.errors import FormatError
 from thrust_rl_learner.algorithms.base import State
 
 SPACES = make_spaces("box")
-SETTINGS = {"a2c": {"batch_size": 16}, "sac": {"batch_size": 8, "warmup_steps": 14, "replay_size": 40}}
+SETTINGS = {
+    "a2c": {"batch_size": 16},
+    "ppo": {"batch_size": 16, "minibatch_size": 8},
+    "sac": {"batch_size": 8, "warmup_steps": 14, "replay_size": 40},
+}
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 each_algorithm = pytest.mark.parametrize("name", SETTINGS)
 
@@ -55,7 +59,8 @@ def test_a_published_actor_is_untouched_by_later_updates(name):
 def test_a_new_learning_rate_moves_every_group_in_proportion(name):
     start, moves = weights_of(build(name)), []
     for rate in (1e-4, 4e-4):
-        algorithm = build(name, **({"scale_returns": False} if name == "a2c" else {"warmup_steps": 15}))
+        one_step = {"a2c": {}, "ppo": {"epochs": 1, "minibatch_size": 16}, "sac": {"warmup_steps": 15}}[name]
+        algorithm = build(name, **one_step | ({} if name == "sac" else {"scale_returns": False}))
         algorithm.learning_rate = rate
         moves.append(
             {key: (weight - start[key]).norm() for key, weight in weights_of(train(algorithm, [0])).items()}

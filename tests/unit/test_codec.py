@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from support.client import observation
-from support.data import assert_same_fragment, make_fragment, make_spaces
+from support.data import assert_same_fragment, cast_of, make_fragment, make_spaces
 from thrust_rl_core.codec import decode_fragment, encode_fragment
 from thrust_rl_core.errors import FormatError
 from thrust_rl_core.fragment import Fragment, Segment
@@ -25,7 +25,14 @@ def fragments(draw):
     lengths = draw(st.lists(st.integers(1, 6), min_size=1, max_size=4))
     count, numbers = sum(lengths), st.integers(0, 2**40)
     segments = [
-        Segment(copy, draw(numbers), draw(numbers), n, draw(st.integers(0, n - 1)), draw(st.text(max_size=4)))
+        Segment(
+            copy,
+            draw(numbers),
+            draw(numbers),
+            n,
+            draw(st.integers(0, n - (copy == 0))),
+            draw(st.text(max_size=4)),
+        )
         for copy, n in enumerate(lengths)
     ]
     shapes = draw(st.lists(hnp.array_shapes(min_dims=0, max_dims=3, max_side=3), min_size=1, max_size=3))
@@ -39,6 +46,8 @@ def fragments(draw):
     }
     for name in ["reward", "log_prob", *draw(st.sampled_from([[], ["value"]]))]:
         columns[name] = draw(hnp.arrays("f4", count, elements=FLOATS))
+    if draw(st.booleans()):
+        columns["action_mask"] = draw(hnp.arrays("?", (count, 3)))
     return Fragment(segments, observations, columns, draw(st.text(min_size=1, max_size=4)))
 
 
@@ -73,7 +82,7 @@ def test_a_damaged_message_is_refused_cleanly_or_is_still_whole(changes, as_rows
         wire[place % len(wire)] = value
     try:
         decoded = read(type(message).FromString(bytes(wire)))
-        check_fragment(decoded, SPACES, range(10))
+        check_fragment(decoded, cast_of(SPACES), {"default": range(10)})
     except (DecodeError, FormatError):
         return
     assert decoded.observations[0][decoded.rows + 1].shape == (len(decoded), 3)
@@ -115,7 +124,8 @@ def test_regular_data_is_compressed():
         (lambda m: setattr(m.columns[0], "dtype", 99), "unknown dtype"),
         (lambda m: setattr(m.columns[2], "name", "prize"), "lacks the column reward"),
         (lambda m: setattr(m.segments[0], "length", 9), "needs 20 rows"),
-        (lambda m: setattr(m.segments[0], "overlap", 5), "at least one new step"),
+        (lambda m: setattr(m.segments[0], "overlap", 6), "no more overlap than steps"),
+        (lambda m: [setattr(each, "overlap", each.length) for each in m.segments], "at least one new step"),
     ],
 )
 def test_a_malformed_fragment_is_refused_with_the_reason(damage, reason):

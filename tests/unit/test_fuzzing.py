@@ -15,7 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from support.data import make_fragment, make_spaces
+from support.data import cast_of, make_fragment, make_spaces
+from thrust_rl import load_policy
 from thrust_rl_core import archive, run_files
 from thrust_rl_core.codec import decode_fragment, encode_fragment
 from thrust_rl_core.config import load_config
@@ -73,16 +74,21 @@ def damage(data, header, tensors):
     return header, tensors
 
 
-@pytest.fixture(scope="module", params=["a2c", "sac"])
+@pytest.fixture(scope="module", params=["a2c", "ppo", "sac"])
 def trained(request, tmp_path_factory):
     """A run directory, its factory, and the path of a checkpoint of it."""
     small = {"hidden": [4, 4], "batch_size": 8}
-    flags = {"algo": request.param, "a2c": small, "sac": small | {"warmup_steps": 8, "replay_size": 20}}
+    flags = {
+        "algo": request.param,
+        "a2c": small,
+        "ppo": small | {"epochs": 1},
+        "sac": small | {"warmup_steps": 8, "replay_size": 20},
+    }
     run = RunDirectory(
         load_config(flags | {"run_dir": tmp_path_factory.mktemp("run"), "device": "cpu"}, environ={})
     )
     factory = AlgorithmFactory(run.config, 0)
-    training = Training(run, factory, 1, SPACES, EnvironmentSpec("Task-v0"))
+    training = Training(run, factory, 1, cast_of(SPACES), EnvironmentSpec("Task-v0"))
     training.receive(Arrival("one", 1, make_fragment(SPACES), []))
     training.update()
     training.checkpoint().write(run.path / "whole")
@@ -94,7 +100,7 @@ def trained(request, tmp_path_factory):
 @fuzz
 @given(st.data())
 def test_a_snapshot_is_refused_or_can_act(trained, data):
-    whole = archive.unpack(run_files.read_snapshot(trained[2]).data, "snapshot")
+    whole = archive.unpack(run_files.read_snapshots(trained[2])["default"].data, "snapshot")
     with suppress(FormatError):
         snapshot = Snapshot.parse(archive.pack("snapshot", *damage(data, *whole)))
         policy = Policy(snapshot)
@@ -114,12 +120,17 @@ def test_a_checkpoint_is_refused_or_can_train(trained, data):
         training = Training.restore(run, factory, 1, Checkpoint.read(run.path / "damaged"))
     except FormatError:
         return
-    training.receive(Arrival("one", 1, make_fragment(SPACES, version=training.snapshot.version), []))
+    training.receive(
+        Arrival("one", 1, make_fragment(SPACES, version=training.snapshots["default"].version), [])
+    )
     training.update()
-    view = training.view("cpu", False)
-    json.dumps(vars(view.totals) | {"rate": view.learning_rate}, allow_nan=False)
-    assert view.stats() is None or view.stats().step == view.totals.updates
-    assert all(np.isfinite(weight).all() for weight in training.snapshot.actor.weights.values())
+    view = training.view()
+    (policy,) = view.policies.values()
+    json.dumps(
+        vars(view.totals) | {"rate": view.learning_rate, "reward": view.reward_per_step}, allow_nan=False
+    )
+    assert policy.stats() is None or policy.stats().step == policy.updates
+    assert all(np.isfinite(weight).all() for weight in policy.snapshot.actor.weights.values())
 
 
 @fuzz
@@ -132,7 +143,7 @@ def test_a_file_with_other_bytes_is_refused_or_unchanged(trained, place, inserte
     with suppress(FormatError):
         assert Checkpoint.read(run.path / "damaged").tally == Checkpoint.read(path).tally
     with suppress(FormatError):
-        assert run_files.read_snapshot(run.path / "damaged").data == run_files.read_snapshot(path).data
+        assert load_policy(run.path / "damaged").snapshot.data == load_policy(path).snapshot.data
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -142,7 +153,7 @@ def test_a_fragment_is_refused_or_can_be_trained_on(trained, data):
     run, factory, _ = trained
     whole = make_fragment(SPACES)
     arrays = whole.columns | {"observation": whole.observations[0]}
-    name = data.draw(st.sampled_from([*arrays, "value", "mask"]))
+    name = data.draw(st.sampled_from([*arrays, "value", "mask", "action_mask"]))
     arrays[name] = damaged_array(data, arrays.get(name, arrays["reward"]))
     segments = list(whole.segments)
     if data.draw(st.booleans()):
@@ -154,7 +165,7 @@ def test_a_fragment_is_refused_or_can_be_trained_on(trained, data):
         segments[0] = segments[0]._replace(**change)
     try:
         fragment = decode_fragment(encode_fragment(Fragment(segments, [arrays.pop("observation")], arrays)))
-        check_fragment(fragment, SPACES, range(1))
+        check_fragment(fragment, cast_of(SPACES), {"default": range(1)})
     except FormatError:
         return
     algorithm = factory.build(run.config.algo, SPACES)

@@ -6,12 +6,13 @@ from support.commands import ENVS
 from support.data import make_algorithm, snapshot_of
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import UsageError
+from thrust_rl_core.fragment import Episode
 from thrust_rl_core.rows import to_rows
 from thrust_rl_core.v1.learner_pb2 import WINDOW_MODE_EPISODES, Welcome, Window
+from thrust_rl_simulator.calls import copy_seeds
 from thrust_rl_simulator.loading import EnvironmentFactory
 from thrust_rl_simulator.rollout import Rollout
-from thrust_rl_simulator.vector import copy_seeds
-from thrust_rl_simulator.windows import EpisodeWindow
+from thrust_rl_simulator.windows import Windows
 
 EPISODES = Window(mode=WINDOW_MODE_EPISODES)
 
@@ -19,14 +20,15 @@ EPISODES = Window(mode=WINDOW_MODE_EPISODES)
 def begin(name, copies, arguments=None, **welcome):
     rollout = Rollout(EnvironmentSpec(name, arguments or {}))
     rollout.begin(Welcome(copies=copies, **welcome))
-    return rollout, snapshot_of(make_algorithm("a2c", rollout.spaces), rollout.spaces)
+    spaces = rollout.agents[""]
+    return rollout, snapshot_of(make_algorithm("a2c", spaces), spaces)
 
 
 def collect(rollout, snapshot, vector_steps):
     return [
         haul
         for count in vector_steps
-        for haul in rollout.collect(snapshot, count * rollout.copies, lambda: False)
+        for haul in rollout.collect({"default": snapshot}, count * rollout.copies, lambda: False)
     ]
 
 
@@ -51,7 +53,7 @@ def test_no_false_step_follows_an_autoreset(lock_step, window):
             if row.terminated or row.truncated:
                 ended.append((row.step + 1.0, row.step + 1, row.copy))
     assert len(ended) > 60
-    assert sorted(episode for haul in hauls for episode in haul.episodes) == sorted(ended)
+    assert sorted(episode[:3] for haul in hauls for episode in haul.episodes) == sorted(ended)
     if window is None:  # only a native vector spends steps on resets
         assert (sum(lengths.values()) == 3 * 56 * 8) == lock_step
 
@@ -70,7 +72,7 @@ def test_an_observation_array_that_is_reused_is_recorded_as_it_was():
     ]
     assert fragment.columns["truncated"].tolist() == [False, True, False, False, False]
     assert fragment.columns["terminated"].tolist() == [False, False, False, True, False]
-    assert episodes == [(2.0, 2, 0)] * 2
+    assert episodes == [Episode(2.0, 2, 0)] * 2
 
 
 def test_the_environment_gets_the_clipped_action_and_the_fragment_the_sample():
@@ -81,7 +83,7 @@ def test_the_environment_gets_the_clipped_action_and_the_fragment_the_sample():
 def test_each_step_carries_the_version_that_chose_it():
     rollout, snapshot = begin(f"{ENVS}:Counter", 2)
     for version in (4, 4, 7):
-        rollout.step(type(snapshot)(version, snapshot.actor, snapshot.spaces))
+        rollout.step({"default": type(snapshot)(version, snapshot.actor, snapshot.spaces)})
     assert rollout.cut()[0].fragment.columns["policy_version"].tolist() == [4, 4, 7] * 2
 
 
@@ -90,7 +92,10 @@ def test_whole_episodes_leave_only_when_they_end():
     assert collect(rollout, snapshot, [3, 3]) == []
     ((fragment, episodes),) = collect(rollout, snapshot, [3])
     assert fragment.observations[0][:, 0].tolist() == list(range(8))
-    assert ([(s.first_step, s.length) for s in fragment.segments], episodes) == ([(0, 7)], [(7.0, 7, 0)])
+    assert ([(s.first_step, s.length) for s in fragment.segments], episodes) == (
+        [(0, 7)],
+        [Episode(7.0, 7, 0)],
+    )
 
 
 def test_a_new_generation_abandons_held_episodes_without_a_return():
@@ -99,15 +104,15 @@ def test_a_new_generation_abandons_held_episodes_without_a_return():
     rollout.begin(Welcome(copies=1, window=EPISODES))
     ((fragment, episodes),) = collect(rollout, snapshot, [7])
     assert fragment.observations[0].tolist() == [[step, 1] for step in range(8)]
-    assert episodes == [(7.0, 7, 0)]
+    assert episodes == [Episode(7.0, 7, 0)]
 
 
 def test_an_episode_too_large_to_hold_leaves_in_parts():
-    window = EpisodeWindow(max_bytes=1000)
+    window = Windows(EPISODES, max_bytes=1000)
     hauls = collect(*begin(f"{ENVS}:Counter", 1, {"length": 100}), [10] * 10)
     parts = [part for haul in hauls for part in window.push(haul)]
     assert [part.fragment.segments[0].first_step for part in parts] == [0, 30, 60, 90]
-    assert [part.episodes for part in parts] == [[], [], [], [(100.0, 100, 0)]]
+    assert [part.episodes for part in parts] == [[], [], [], [Episode(100.0, 100, 0)]]
 
 
 def test_neighbouring_seeds_share_no_copys_seed():

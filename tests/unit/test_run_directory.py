@@ -8,7 +8,7 @@ from thrust_rl_core import run_files
 from thrust_rl_core.config import load_config
 from thrust_rl_core.errors import NotFoundError, ThrustError, UsageError
 from thrust_rl_core.fragment import Episode
-from thrust_rl_learner.checkpoints import Checkpoint, CheckpointStore
+from thrust_rl_learner.checkpoints import Checkpoint, CheckpointStore, SavedPolicy
 from thrust_rl_learner.history import SnapshotHistory
 from thrust_rl_learner.run_directory import RunDirectory
 from thrust_rl_learner.tally import Tally
@@ -18,7 +18,11 @@ ALGORITHM = make_algorithm("a2c", SPACES)
 
 
 def checkpoint(version):
-    return Checkpoint("a2c", ALGORITHM.state(), snapshot_of(ALGORITHM, SPACES, version), {}, {})
+    return Checkpoint(
+        {"default": SavedPolicy("a2c", ALGORITHM.state(), snapshot_of(ALGORITHM, SPACES, version), {})},
+        {},
+        {},
+    )
 
 
 @pytest.fixture
@@ -141,9 +145,9 @@ def test_a_target_needs_a_full_window_and_is_then_what_is_reported():
     tally = Tally(load_config({"target_return": 5, "return_window": 3}, environ={}))
     assert tally.totals(0).mean_return is None
     tally.count(2, [Episode(9, 1), Episode(9, 1)], 0)
-    assert tally.limit_reached(0, 0) is None
+    assert tally.limit_reached() is None
     tally.count(2, [Episode(0, 1), Episode(-100, 1)], 0)
-    assert (tally.limit_reached(0, 0), tally.totals(0).mean_return, tally.episodes) == ("target", 6, 4)
+    assert (tally.limit_reached(), tally.totals(0).mean_return, tally.episodes) == ("target", 6, 4)
 
 
 def test_time_runs_from_the_first_step_and_goes_on_after_a_resume():
@@ -152,7 +156,7 @@ def test_time_runs_from_the_first_step_and_goes_on_after_a_resume():
     tally.count(1, [], now=100)
     resumed = Tally.from_state(config, tally.state(now=106))
     resumed.count(1, [], now=500)
-    assert (resumed.limit_reached(503, 499), resumed.limit_reached(504, 499)) == (None, "time")
+    assert (resumed.is_out_of_time(503, 499), resumed.is_out_of_time(504, 499)) == (False, True)
 
 
 def test_under_a_root_the_same_settings_find_their_run_and_others_start_one(open_run, tmp_path):

@@ -17,7 +17,12 @@ SPACES = make_spaces("box")
 
 
 def make_sac(**settings):
-    return make_algorithm("sac", SPACES, **{"hidden": [8, 8], "batch_size": 12, "warmup_steps": 4} | settings)
+    return make_algorithm(
+        "sac",
+        SPACES,
+        **{"observations": {"scale": False}, "hidden": [8, 8], "batch_size": 12, "warmup_steps": 4}
+        | settings,
+    )
 
 
 def flat(network):
@@ -174,7 +179,7 @@ def test_updates_keep_their_ratio_to_the_steps_after_the_warm_up(ratio):
 
 
 def test_a_loss_that_is_not_finite_changes_no_weight():
-    sac, fragment = make_sac(), make_fragment(SPACES)
+    sac, fragment = make_sac(scale_rewards=False), make_fragment(SPACES)
     fragment.columns["reward"][:] = 3e38
     sac.receive(fragment, "one")
     before = sac.state().tensors

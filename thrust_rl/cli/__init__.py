@@ -8,7 +8,7 @@ import traceback
 
 import click
 
-from thrust_rl.cli import controls, evaluating, running
+from thrust_rl.cli import checking, controls, evaluating, running
 from thrust_rl.cli.options import is_verbose
 from thrust_rl_core.errors import EnvironmentFailure, ThrustError, suggestion
 
@@ -38,7 +38,7 @@ def cli() -> None:
     """Distributed reinforcement learning for people whose simulator is the slow part."""
 
 
-for _command in (*running.COMMANDS, *controls.COMMANDS, *evaluating.COMMANDS):
+for _command in (*running.COMMANDS, *controls.COMMANDS, *checking.COMMANDS, *evaluating.COMMANDS):
     cli.add_command(_command)
 
 

@@ -64,15 +64,17 @@ def status(admin: "Admin") -> Json:
 
 
 @_control("pause")
-def pause(admin: "Admin") -> Json:
-    """Stop stepping and training until `resume`."""
-    return admin.pause()
+@options.policy
+def pause(admin: "Admin", policy: str | None) -> Json:
+    """Stop stepping and training until `resume`. One policy of several goes on acting."""
+    return admin.pause(policy)
 
 
 @_control("resume")
-def resume(admin: "Admin") -> Json:
+@options.policy
+def resume(admin: "Admin", policy: str | None) -> Json:
     """Go on after `pause`."""
-    return admin.resume()
+    return admin.resume(policy)
 
 
 @_control("shutdown")
@@ -97,17 +99,19 @@ def load(admin: "Admin", path: str) -> Json:
 
 @_control("set-lr", ignore_unknown_options=True)  # so that a negative rate is refused as a rate
 @click.argument("rate", type=float)
-def set_lr(admin: "Admin", rate: float) -> Json:
+@options.policy
+def set_lr(admin: "Admin", rate: float, policy: str | None) -> Json:
     """Change the learning rate from the next update."""
-    return admin.set_learning_rate(rate)
+    return admin.set_learning_rate(rate, policy)
 
 
 @_control("pull")
 @click.argument("file", type=click.Path(dir_okay=False))
 @click.option("--version", type=click.IntRange(0, 2**63), metavar="N", help="Default: the latest.")
-def pull(admin: "Admin", file: str, version: int | None) -> Json:
+@options.policy
+def pull(admin: "Admin", file: str, version: int | None, policy: str | None) -> Json:
     """Write a snapshot of the policy to FILE on this machine."""
-    return admin.pull(file, version)
+    return admin.pull(file, version, policy)
 
 
 COMMANDS = (status, pause, resume, shutdown, save, load, set_lr, pull)

@@ -59,7 +59,17 @@ client_tls = together(
         )
     )
 )
+policy = click.option("--policy", metavar="NAME", help="One of several policies.")
 configuration = together(
+    click.option("--preset", metavar="NAME", help="A named set of settings, such as classic or atari."),
+    click.option(
+        "--wrapper",
+        "wrappers",
+        multiple=True,
+        metavar="NAME",
+        callback=lambda context, option, given: list(given) or None,
+        help="One of Gymnasium's, or file.py:Name. Innermost first.",
+    ),
     click.option(
         "--env-arg", "env_arg", multiple=True, metavar="KEY=VALUE", help="An argument for the environment."
     ),

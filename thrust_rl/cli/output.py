@@ -3,8 +3,10 @@
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
+
+from thrust_rl_core.errors import printable
 
 
 class Output:
@@ -19,6 +21,10 @@ class Output:
 
     def result(self, values: Mapping[str, Any], text: str) -> None:
         print(json.dumps(values) if self._as_json else text, file=self._stream, flush=True)
+
+
+def facts_text(facts: Iterable[tuple[str, str]]) -> str:
+    return "\n".join(printable(f"{name:<14} {value}", 2000) for name, value in facts)
 
 
 def number(value: float | None) -> str:

@@ -28,8 +28,14 @@ _fail_if_interrupted = click.option(
 )
 _training = options.together(
     click.argument("env", required=False),
-    click.option("--algo", metavar="a2c|sac", help="Default: SAC for continuous actions, else A2C."),
-    click.option("--preset", metavar="NAME", help="classic: the textbook settings."),
+    click.option(
+        "--algo",
+        metavar="a2c|sac|ppo",
+        help="Or your own, as file.py:Name. Default: SAC for continuous actions, else A2C.",
+    ),
+    click.option(
+        "--init-from", metavar="SOURCE", type=click.Path(), help="Start a new run from this policy."
+    ),
     click.option("--lr", metavar="RATE", help="The learning rate."),
     click.option("--seed", metavar="S", help="Default: a random one."),
     click.option("--device", metavar="cpu|cuda|auto", help="Default: auto."),
@@ -77,7 +83,7 @@ def learner(as_json: bool, quiet: bool, fail_if_interrupted: bool, **flags: Any)
 
 
 @click.command()
-@click.option("--learner", metavar="HOST:PORT", help="Default: 127.0.0.1:50051.")
+@click.option("--learner", metavar="HOST:PORT", help="Or several, with commas. Default: 127.0.0.1:50051.")
 @click.option("--env", metavar="ENV", help="Default: the learner's, if that is a registered id.")
 @_envs
 @click.option("--processes", metavar="N", help="Default: 1.")
@@ -107,6 +113,10 @@ def simulator(as_json: bool, fail_if_interrupted: bool, **flags: Any) -> int:
 
 
 def _report(output: Output, result: "Result", fail_if_interrupted: bool) -> int:
+    from thrust_rl_learner.group import is_leader
+
+    if not is_leader():
+        return int(fail_if_interrupted and result.reason == "interrupted")
     output.result(
         dataclasses.asdict(result),
         f"{_ENDINGS[result.reason]} after {result.env_steps:,} steps, {result.episodes:,} episodes and "

@@ -1,8 +1,9 @@
 """A status as plain text."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from thrust_rl.cli.output import number
+from thrust_rl.cli.output import facts_text, number
 from thrust_rl_core.errors import printable
 
 
@@ -14,14 +15,20 @@ def status_text(status: dict[str, Any]) -> str:
         "steps": f"{status['env_steps']:,} ({status['steps_per_second']:,.0f}/s), "
         f"{status['dropped_steps']:,} dropped, {status['refused_steps']:,} refused",
         "mean return": f"{number(status['mean_return'])}, after {status['episodes']:,} episodes",
+        "step reward": number(status["reward_per_step"]),
+        **{name: number(value) for name, value in status["info"].items()},
+        **({"evaluation": _evaluation(status["evaluation"])} if status["evaluation"] else {}),
         "updates": f"{status['updates']:,}, at policy version {status['policy_version']}",
         "learning rate": "not known yet" if rate is None else f"{rate:g}",
         "bottleneck": status["bottleneck"],
-        "simulators": str(len(status["simulators"])),
+        "simulators": str(len(status["simulators"]))
+        + (f", over {status['learners']} learners" if status["learners"] > 1 else ""),
     }
-    lines = [f"{name:<14} {value}" for name, value in facts.items()]
+    lines = facts_text(facts.items()).splitlines()
+    if len(status["policies"]) > 1:
+        lines += ["", *_policy_table(status["policies"])]
     if status["simulators"]:
-        lines += ["", *_table(status["simulators"])]
+        lines += ["", *_simulator_table(status["simulators"])]
     notes = [f"{each['id']}: {each['last_error']}" for each in status["simulators"] if each["last_error"]]
     notes += [
         f"lost {each['id']} on {each['host']}, last heard from {each['last_seen_seconds']:,.0f} s ago"
@@ -32,7 +39,27 @@ def status_text(status: dict[str, Any]) -> str:
     return "\n".join(printable(line, 2000) for line in lines)
 
 
-def _table(simulators: list[dict[str, Any]]) -> list[str]:
+def _evaluation(result: dict[str, Any]) -> str:
+    spread = f"{number(result['mean_return'])} ± {number(result['std_return'])}"
+    return f"{spread} over {result['episodes']} episodes, at version {result['policy_version']}"
+
+
+def _policy_table(policies: list[dict[str, Any]]) -> list[str]:
+    rows = [
+        (
+            each["policy_id"],
+            each["algo"] + (", paused" if each["paused"] else ""),
+            f"{each['env_steps']:,}",
+            number(each["mean_return"]),
+            f"{each['learning_rate']:g}",
+            str(each["version"]),
+        )
+        for each in policies
+    ]
+    return _aligned([("policy", "algo", "steps", "return", "rate", "version"), *rows])
+
+
+def _simulator_table(simulators: list[dict[str, Any]]) -> list[str]:
     rows = [("simulator", "host", "copies", "steps/s", "steps", "dropped", "version")] + [
         (
             each["id"],
@@ -45,6 +72,10 @@ def _table(simulators: list[dict[str, Any]]) -> list[str]:
         )
         for each in simulators
     ]
+    return _aligned(rows)
+
+
+def _aligned(rows: Sequence[tuple[str, ...]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
         "  ".join(f"{cell:{'<' if i < 2 else '>'}{widths[i]}}" for i, cell in enumerate(row)) for row in rows

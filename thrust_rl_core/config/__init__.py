@@ -1,6 +1,21 @@
 """The settings of a run: what they are, and where they come from."""
 
 from thrust_rl_core.config.loading import load_config
-from thrust_rl_core.config.schema import A2CConfig, Config, EntropyGuardConfig, SACConfig
+from thrust_rl_core.config.schema import (
+    A2CConfig,
+    Config,
+    EntropyGuardConfig,
+    OnPolicyConfig,
+    PPOConfig,
+    SACConfig,
+)
 
-__all__ = ["A2CConfig", "Config", "EntropyGuardConfig", "SACConfig", "load_config"]
+__all__ = [
+    "A2CConfig",
+    "Config",
+    "EntropyGuardConfig",
+    "OnPolicyConfig",
+    "PPOConfig",
+    "SACConfig",
+    "load_config",
+]

@@ -1,20 +1,30 @@
-"""Reading a TOML or YAML file as people save it."""
+"""Reading a TOML, YAML or .env file as people save it."""
 
 import codecs
+import io
 import re
 import tomllib
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from thrust_rl_core.errors import UsageError
 
+PLACEHOLDERS = ("index", "port", "workdir")
+
+
+def holds_variables(path: Path) -> bool:
+    return path.name.lower().startswith(".env") or path.suffix.lower() == ".env"
+
 
 def read_settings(path: Path) -> dict[str, Any]:
-    parsers = {".toml": _parse_toml, ".yaml": _parse_yaml, ".yml": _parse_yaml, ".json": _parse_yaml}
-    if path.suffix.lower() not in parsers:
-        raise UsageError(f"cannot tell the format of {path}. Name it .toml or .yaml.")
+    """Return a file's keys and values. Those of a .env file are environment variables."""
+    parsers = {".toml": tomllib.loads, ".yaml": _parse_yaml, ".yml": _parse_yaml, ".json": _parse_yaml}
+    parse: Callable[[str], Any] | None = parsers.get(path.suffix.lower())  # type: ignore[assignment]
+    if parse is None and not holds_variables(path):
+        raise UsageError(f"cannot tell the format of {path}. Name it .toml, .yaml or .env.")
     try:
-        settings = parsers[path.suffix.lower()](_text(path))
+        settings = (parse or _parse_variables)(_text(path))
     except OSError as error:
         raise UsageError(f"cannot read the config {path}: {error.strerror}. Check the path.") from error
     except ValueError as error:
@@ -22,6 +32,21 @@ def read_settings(path: Path) -> dict[str, Any]:
     if not isinstance(settings, dict):
         raise UsageError(f"the config {path} should hold keys and values, such as lr: 0.001.")
     return settings
+
+
+def line_of(path: Path, key: Sequence[str]) -> int:
+    """Find the line that sets a nested key, or the deepest of its sections that the file names."""
+    lines = [line.partition("#")[0] for line in _text(path).split("\n")]
+    found = 0
+    for depth, part in enumerate(key):
+        name = re.escape(part).replace("_", "[_-]")
+        rule = re.compile(rf"(^|[^\w-]|RL_|__){name}[\"']?\s*(__|[.:=\]])", re.IGNORECASE)
+        matches = [number for number in range(found, len(lines)) if rule.search(lines[number])]
+        if not matches:
+            break
+        # A top-level key may share its name with one in a section, which is indented further.
+        found = matches[0] if depth else min(matches, key=lambda n: len(lines[n]) - len(lines[n].lstrip()))
+    return found + 1
 
 
 def _text(path: Path) -> str:
@@ -35,8 +60,18 @@ def _text(path: Path) -> str:
     return re.sub(r"\r\n?", "\n", text)
 
 
-def _parse_toml(text: str) -> Any:
-    return tomllib.loads(text)
+def _parse_variables(text: str) -> dict[str, str]:
+    from dotenv.parser import parse_stream
+
+    variables = {}
+    for binding in parse_stream(io.StringIO(text)):
+        if binding.error or (binding.key and binding.value is None):
+            source = binding.original.string
+            line = binding.original.line + source[: len(source) - len(source.lstrip())].count("\n")
+            raise ValueError(f"line {line} should be NAME=VALUE")
+        if binding.key:
+            variables[binding.key] = binding.value or ""
+    return variables
 
 
 def _parse_yaml(text: str) -> Any:
@@ -51,6 +86,14 @@ def _parse_yaml(text: str) -> Any:
                 seen.add(str(key.value))
             return super().construct_mapping(node, deep)
 
+    def table_or_placeholder(loader: Loader, node: yaml.MappingNode) -> Any:
+        """Read an unquoted {port} as the text that was meant."""
+        table = loader.construct_mapping(node, deep=True)
+        return next(
+            (f"{{{name}}}" for name in PLACEHOLDERS if node.flow_style and table == {name: None}), table
+        )
+
+    Loader.add_constructor("tag:yaml.org,2002:map", table_or_placeholder)
     # YAML 1.1 reads 3e-4 as text, 1:30 as 90 and 2026-01-02 as a date. Nobody means those here.
     number = r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?$|[-+]?\.(inf|nan)$"
     Loader.yaml_implicit_resolvers = {

@@ -4,13 +4,13 @@ import ast
 import json
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from thrust_rl_core.config.files import read_settings
+from thrust_rl_core.config.files import holds_variables, line_of, read_settings
 from thrust_rl_core.config.presets import PRESETS
 from thrust_rl_core.config.schema import Config, Section
 from thrust_rl_core.errors import UsageError, suggestion
@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 Settings = dict[str, Any]
 
 _PREFIX = "THRUST_RL_"
+_ARGUMENTS = ("env_args.", "algo_args.", "observations.encoder_args.")
 _OTHER_VARIABLES = {
     *("config", "token", "token_file", "admin_token", "admin_token_file"),
     # docker-compose.yml reads these
@@ -44,19 +45,28 @@ def load_config(
 ) -> Config:
     """Build a validated config. Keys of `flags` may be dotted, and its `None` values are skipped."""
     file = file or environ.get(f"{_PREFIX}CONFIG")
-    settings = _nested(read_settings(Path(file).expanduser()).items()) if file else {}
-    settings = merged(settings, _nested(_from_variables(environ)))
-    settings = merged(settings, _nested(item for item in (flags or {}).items() if item[1] is not None))
-    return validated(merged(PRESETS.get(str(settings.get("preset")), {}), settings))
+    path = Path(file).expanduser() if file else None
+    from_file = _from_file(path) if path else {}
+    over = merged(
+        _nested(_from_variables(environ)),
+        _nested(item for item in (flags or {}).items() if item[1] is not None),
+    )
+    settings = merged(from_file, over)
+
+    def place(key: Sequence[Any]) -> str:
+        in_file = path and _depth(from_file, key) > _depth(over, key)
+        return f"{path}, line {line_of(path, [str(part) for part in key])}: " if path and in_file else ""
+
+    return validated(merged(PRESETS.get(str(settings.get("preset")), {}), settings), place)
 
 
 def parse_assignment(text: str, within: str = "") -> tuple[str, Any]:
-    """Split KEY=VALUE. Only an environment's argument is given a type here; the schema reads the rest."""
+    """Split KEY=VALUE. Only an argument for the user's code gets a type here; the schema reads the rest."""
     key, equals, value = text.partition("=")
     if not equals or not key.strip():
         raise UsageError(f"{text!r} should be KEY=VALUE.")
     key = within + key.strip()
-    return key, _guess_type(value) if key.partition(".")[0] == "env_args" else value
+    return key, _guess_type(value) if f"{key}.".startswith(_ARGUMENTS) else value
 
 
 def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> Settings:
@@ -67,11 +77,13 @@ def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> Settings:
     return result
 
 
-def validated(settings: Mapping[str, Any]) -> Config:
+def validated(settings: Mapping[str, Any], place: Callable[[Sequence[Any]], str] = lambda key: "") -> Config:
+    """Build a config. `place` says where a wrong key was set."""
     try:
         return Config.model_validate(settings)
     except ValidationError as error:
-        raise UsageError(_explain(error.errors()[0])) from error
+        problem = error.errors()[0]
+        raise UsageError(place(problem["loc"]) + _explain(problem)) from error
 
 
 def known_keys(section: type[Section] = Config) -> Iterator[str]:
@@ -80,6 +92,18 @@ def known_keys(section: type[Section] = Config) -> Iterator[str]:
         yield name
         if isinstance(field.default_factory, type) and issubclass(field.default_factory, Section):
             yield from (f"{name}.{key}" for key in known_keys(field.default_factory))
+
+
+def _from_file(path: Path) -> Settings:
+    settings = read_settings(path)
+    return _nested(_from_variables(settings) if holds_variables(path) else settings.items())
+
+
+def _depth(settings: Any, key: Sequence[Any]) -> int:
+    """Count the leading parts of a nested key that are set."""
+    if key and isinstance(settings, Mapping) and key[0] in settings:
+        return 1 + _depth(settings[key[0]], key[1:])
+    return 0
 
 
 def _guess_type(text: str) -> Any:
@@ -111,8 +135,9 @@ def _from_variables(environ: Mapping[str, str]) -> Iterator[tuple[str, Any]]:
         key = name.lower().replace("__", ".")
         if name == variable or not value.strip() or key in _OTHER_VARIABLES:
             continue
-        if key.startswith("env_args."):
-            yield parse_assignment(f"env_args.{name.partition('__')[2]}={value.strip()}")
+        if key.startswith(tables := (*_ARGUMENTS, "policies.")):  # whose keys keep their case
+            table = next(each for each in tables if key.startswith(each))
+            yield parse_assignment(f"{table}{name.split('__', table.count('.'))[-1]}={value.strip()}")
         elif key in keys:
             yield parse_assignment(f"{key}={value.strip()}")
         else:

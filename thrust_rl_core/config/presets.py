@@ -4,6 +4,7 @@ from typing import Any
 
 PRESETS: dict[str, dict[str, Any]] = {
     "classic": {
+        "observations": {"scale": False},
         "a2c": {
             "lr": 7e-4,
             "gamma": 0.99,
@@ -24,7 +25,20 @@ PRESETS: dict[str, dict[str, Any]] = {
             "adam_beta2": 0.999,
             "entropy_guard": {"response": "stop"},
         },
+        "ppo": {
+            "lr": 3e-4,
+            "critic_lr_ratio": 1.0,
+            "gamma": 0.99,
+            "entropy_coef": 0.0,
+            "batch_size": 2048,
+            "minibatch_size": 64,
+            "epochs": 10,
+            "max_policy_lag": 0,
+            "vtrace": False,
+            "scale_returns": False,
+        },
         "sac": {
+            "scale_rewards": False,
             "lr": 3e-4,
             "critic_lr_ratio": 1.0,
             "temperature_lr_ratio": 1.0,
@@ -35,6 +49,27 @@ PRESETS: dict[str, dict[str, Any]] = {
             "warmup_steps": 1000,
             "updates_per_step": 1.0,
             "hidden": [256, 256],
+        },
+    },
+    "atari": {
+        "env_args": {"frameskip": 1},  # the wrapper skips frames itself
+        "wrappers": ["AtariPreprocessing", {"name": "FrameStackObservation", "args": {"stack_size": 4}}],
+        "clip_rewards": 1.0,
+        "observations": {"encoder_args": {"width": 512}},
+        "evaluation": {"episodes": 3, "interval": "10m", "max_steps": 27_000},
+        "a2c": {"total_envs": 8, "lr": 2.5e-4, "activation": "relu", "hidden": [256], "shared_trunk": True},
+        "ppo": {
+            "total_envs": 8,
+            "lr": 2.5e-4,
+            "activation": "relu",
+            "hidden": [256],
+            "shared_trunk": True,
+            "gamma": 0.99,
+            "batch_size": 1024,
+            "minibatch_size": 256,
+            "entropy_coef": 0.01,
+            "epochs": 4,
+            "clip_range": 0.1,
         },
     },
 }

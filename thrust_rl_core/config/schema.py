@@ -1,8 +1,8 @@
 """Every setting, with its default. docs/configuration.md is generated from this file."""
 
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 from thrust_rl_core import DEFAULT_ADDRESS
 from thrust_rl_core.config.values import (
@@ -10,6 +10,7 @@ from thrust_rl_core.config.values import (
     Decay,
     Duration,
     Fraction,
+    Names,
     NonNegative,
     Positive,
     Rate,
@@ -17,9 +18,14 @@ from thrust_rl_core.config.values import (
     Seconds,
     Whole,
     Widths,
+    algorithm_name,
+    encoder_name,
+    policy_mapping,
+    preset_name,
+    wrapper_list,
 )
 from thrust_rl_core.environment import EnvironmentSpec
-from thrust_rl_core.limits import MAX_COPIES
+from thrust_rl_core.limits import MAX_COPIES, MAX_INFO_KEYS
 
 
 class Section(BaseModel):
@@ -35,7 +41,7 @@ class EntropyGuardConfig(Section):
     """`stop` saves a checkpoint and fails. A solved task can have low entropy, hence `warn`."""
 
 
-class A2CConfig(Section):
+class OnPolicyConfig(Section):
     lr: Rate = 1e-3
     """The actor's learning rate."""
     critic_lr_ratio: Positive = 3.0
@@ -69,9 +75,9 @@ class A2CConfig(Section):
     activation: Literal["tanh", "relu"] = "tanh"
     """The hidden layers' activation."""
     shared_trunk: bool = False
-    """Let the actor and the critic share their hidden layers."""
+    """Let the actor and the critic share their hidden layers. They always share an encoder."""
     adam_beta1: Decay = 0.0
-    """Adam's momentum. With lag, momentum makes the policy overshoot and collapse."""
+    """Adam's momentum. With much lag, momentum makes the policy overshoot and collapse."""
     adam_beta2: Decay = 0.99
     """The decay of Adam's second moment."""
     adam_eps: Positive = 1e-5
@@ -79,6 +85,27 @@ class A2CConfig(Section):
     total_envs: Count | None = None
     """Copies that `train` divides among its simulators, where `envs` is not set."""
     entropy_guard: EntropyGuardConfig = Field(default_factory=EntropyGuardConfig)
+
+
+class A2CConfig(OnPolicyConfig):
+    pass
+
+
+class PPOConfig(OnPolicyConfig):
+    lr: Rate = 5e-4
+    gamma: Fraction = 0.995
+    gae_lambda: Fraction = 0.95
+    entropy_coef: NonNegative = 0.003
+    batch_size: Count = 512
+    max_policy_lag: Whole = 3
+    adam_beta1: Decay = 0.9
+    adam_beta2: Decay = 0.999
+    epochs: Count = 5
+    """Passes over each batch."""
+    minibatch_size: Count = 128
+    """Steps in one gradient step, at most."""
+    clip_range: Positive = 0.2
+    """How far from 1 the ratio of probabilities may move before the objective is flat."""
 
 
 class SACConfig(Section):
@@ -108,6 +135,8 @@ class SACConfig(Section):
     """Tune the temperature toward `target_entropy`."""
     target_entropy: Real | None = None
     """Of actions scaled to [-1, 1]. By default, minus their dimension."""
+    scale_rewards: bool = True
+    """Shrink rewards whose root mean square is over 10 to that size."""
     hidden: Widths = Field(default=[256, 256], min_length=2, max_length=3)
     """The widths of the two or three hidden layers."""
     activation: Literal["relu", "tanh"] = "relu"
@@ -128,6 +157,58 @@ class SACConfig(Section):
 class WindowConfig(Section):
     mode: Literal["continuous", "episodes"] = "continuous"
     """Send steps as they come, or each episode whole when it ends."""
+    length: Count | None = Field(default=None, lt=2**31)
+    """Send windows of this many steps instead. With `episodes`, a window stays within one episode."""
+    interval: Count | None = None
+    """The steps between two windows. By default their length, so that they do not overlap."""
+
+    @model_validator(mode="after")
+    def _no_step_is_skipped(self) -> Self:
+        if self.interval and self.interval > (self.length or 0):
+            raise ValueError("window.interval needs a window.length that is at least as large. Set one")
+        return self
+
+    @property
+    def holds_steps(self) -> bool:
+        return self.mode == "episodes" or self.length is not None
+
+
+class ObservationConfig(Section):
+    scale: bool = True
+    """Centre each real-valued feature, and bring its deviation within 0.1 to 1. Images go by their bounds."""
+    encoder: Annotated[str, AfterValidator(encoder_name)] = "auto"
+    """`auto` for a CNN where there is an image, `none`, or your own torch module as `file.py:Name`."""
+    encoder_args: dict[str, JsonValue] = Field(default_factory=dict)
+    """Keyword arguments for the encoder. The CNN takes `width`, the features of each image (256)."""
+
+
+class EvaluationConfig(Section):
+    episodes: Whole = Field(default=10, le=1_000_000)
+    """Greedy episodes in each periodic evaluation. 0 turns it off."""
+    interval: Duration = 60.0
+    """The time from the end of one evaluation to the start of the next."""
+    max_steps: Count = 10_000
+    """An episode is cut off at this length."""
+    seed: Whole = 0
+    """Fixes the episodes, which are the same each time."""
+    last_wait: Seconds = 30.0
+    """A run that has been evaluated waits this long at most for an evaluation of its last policy."""
+
+
+class SelfPlayConfig(Section):
+    enabled: bool = False
+    """Train against past snapshots too, and evaluate against random play."""
+    past_share: Fraction = 0.5
+    """The share of episodes against a random past snapshot. The rest are against the latest."""
+    interval: Count = 20
+    """Updates between two snapshots that enter the pool."""
+    pool: Count = Field(default=16, le=1024)
+    """Past snapshots that are kept of each policy."""
+
+
+class Wrapper(Section):
+    name: str
+    args: dict[str, JsonValue] = Field(default_factory=dict)
 
 
 class CheckpointConfig(Section):
@@ -141,10 +222,22 @@ class Config(Section):
     env: str | None = None
     """A Gymnasium id, `module:Id`, or a class or factory as `module:name` or `file.py:name`."""
     env_args: dict[str, JsonValue] = Field(default_factory=dict)
-    """Keyword arguments for the environment."""
-    algo: Literal["a2c", "sac"] | None = None
-    """By default SAC for bounded continuous actions, else A2C."""
-    preset: Literal["classic"] | None = None
+    """Keyword arguments for the environment. `{index}`, `{port}` and `{workdir}` differ for each copy."""
+    wrappers: Annotated[list[Wrapper], BeforeValidator(wrapper_list)] = Field(default_factory=list)
+    """Innermost first. Each is a name, or a `name` with `args`. A plain name is one of Gymnasium's."""
+    algo: Annotated[str, AfterValidator(algorithm_name)] | None = None
+    """`a2c`, `ppo`, `sac`, or your own as `file.py:Name`. By default SAC where it fits, else A2C."""
+    algo_args: dict[str, JsonValue] = Field(default_factory=dict)
+    """Keyword arguments for your own algorithm."""
+    policies: Annotated[str | dict[str, str], BeforeValidator(policy_mapping)] = "auto"
+    """`shared`, `separate`, or a table from agents or patterns to policies. `auto` shares if it can."""
+    init_from: str | None = None
+    """A run directory, checkpoint or snapshot whose policy a new run starts from."""
+    clip_rewards: Positive | None = None
+    """Train on rewards clipped to plus or minus this. Returns are still reported as they were."""
+    info_keys: Names = Field(default=["is_success"], max_length=MAX_INFO_KEYS)
+    """Values of the environment's `info` to report as metrics. `a.b` reaches into a nested one."""
+    preset: Annotated[str, AfterValidator(preset_name)] | None = None
     """A named set of settings, which any other setting overrides."""
     lr: Rate | None = None
     """Replaces the learning rate of whichever algorithm runs."""
@@ -188,6 +281,8 @@ class Config(Section):
     """Simulators that may be connected at once."""
     snapshot_history: Count = 256
     """How many recent versions can be pulled, within 256 MiB."""
+    group_timeout: Duration = 300.0
+    """How long a learner waits for the others of its group."""
     linger: Seconds = 3.0
     """How long a finished `learner` goes on telling late simulators so."""
 
@@ -196,7 +291,7 @@ class Config(Section):
     envs: Count | None = Field(default=None, le=MAX_COPIES)
     """Copies of the environment in each simulator. By default the learner chooses."""
     learner: str = DEFAULT_ADDRESS
-    """The address that `simulator` connects to."""
+    """The address that `simulator` connects to, or those of a group of learners with commas between them."""
     processes: Count = 1
     """Processes that `simulator` runs."""
     connect_timeout: Duration = 60.0
@@ -216,7 +311,11 @@ class Config(Section):
     rebuild_every: Count | None = None
     """Replace a simulator's process when a copy has run this many episodes, for environments that leak."""
     accept_env_args: bool = False
-    """Let a simulator take the environment's arguments from the learner."""
+    """Let a simulator take the environment's arguments, and Gymnasium's own wrappers, from the learner."""
+    hook: str | None = None
+    """A subclass of `thrust_rl.Hook`, as `file.py:Name`, that may keep a simulator's fragments back."""
+    first_port: Count = Field(default=20_000, le=65_000)
+    """Where the search for each copy's `{port}` starts."""
     tls_ca: str | None = None
     """Makes a client use TLS: the learner's certificate, or that of whoever signed it."""
     tls_client_cert: str | None = None
@@ -227,14 +326,28 @@ class Config(Section):
     """The name in the learner's certificate, if it is not the host in `learner`."""
 
     a2c: A2CConfig = Field(default_factory=A2CConfig)
+    ppo: PPOConfig = Field(default_factory=PPOConfig)
     sac: SACConfig = Field(default_factory=SACConfig)
+    observations: ObservationConfig = Field(default_factory=ObservationConfig)
+    evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)
+    self_play: SelfPlayConfig = Field(default_factory=SelfPlayConfig)
     window: WindowConfig = Field(default_factory=WindowConfig)
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
 
     @property
     def environment(self) -> EnvironmentSpec | None:
-        return EnvironmentSpec(self.env, self.env_args) if self.env else None
+        return EnvironmentSpec(self.env, self.env_args, self.wrapper_list) if self.env else None
+
+    @property
+    def wrapper_list(self) -> list[dict[str, Any]]:
+        return [wrapper.model_dump() for wrapper in self.wrappers]
 
 
 LIMITS = ("steps", "max_time", "target_return", "return_window")
-TRAINING_SETTINGS = ("env", "env_args", "algo", "preset", "lr", "seed", "a2c", "sac", "window")
+TRAINING_SETTINGS = (
+    *("env", "env_args", "wrappers", "algo", "algo_args", "policies", "init_from", "clip_rewards", "preset"),
+    *("lr", "seed", "a2c", "ppo", "sac", "observations", "self_play", "window"),
+)
+SHARED_SETTINGS = (*TRAINING_SETTINGS, *LIMITS, "evaluation", "info_keys")  # a group takes its leader's
+# What a run did, if its config lacks one of these keys.
+WHEN_ABSENT = {"observations": {"scale": False, "encoder": "none"}, "sac": {"scale_rewards": False}}

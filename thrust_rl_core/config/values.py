@@ -1,12 +1,18 @@
 """The kinds of value in a config, read as people write them."""
 
+import json
 import re
+from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from thrust_rl_core.config.presets import PRESETS
 from thrust_rl_core.limits import MAX_LEARNING_RATE
+from thrust_rl_core.roles import POLICY_ID
+
+ALGORITHMS = ("a2c", "ppo", "sac")
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _TERM = re.compile(r"(\d+\.?\d*|\.\d+)\s*(ms|min|s|m|h|d)\s*")
@@ -45,7 +51,53 @@ def _duration(value: Any) -> Any:
 def _listed(value: Any) -> Any:
     """Read "64,64" and "[64, 64]" as a list."""
     if isinstance(value, str):
-        return [item for item in value.strip("[]() ").split(",") if item.strip()]
+        return [item.strip(" '\"") for item in value.strip("[]() ").split(",") if item.strip()]
+    return value
+
+
+def _from_json(value: Any) -> Any:
+    """Read text that is a JSON list or object, as a flag or a variable must give one."""
+    with suppress(ValueError):
+        if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+            return json.loads(value)
+    return value
+
+
+def wrapper_list(value: Any) -> Any:
+    value = _listed(_from_json(value))
+    items = value if isinstance(value, list | tuple) else [value]
+    return [{"name": item} if isinstance(item, str) else item for item in items]
+
+
+def policy_mapping(value: Any) -> Any:
+    value = _from_json(value)
+    if value in ("auto", "shared", "separate"):
+        return value
+    if not (isinstance(value, dict) and value):
+        raise ValueError("it should be auto, shared, separate, or a table from agents to policies")
+    for policy in value.values():
+        if not isinstance(policy, str) or not re.fullmatch(POLICY_ID, policy):
+            raise ValueError(
+                f"{policy!r} cannot name a policy. Use up to 64 letters, digits, dashes and underscores"
+            )
+    return {str(agent): policy for agent, policy in value.items()}
+
+
+def algorithm_name(value: str) -> str:
+    if value.lower() not in ALGORITHMS and ":" not in value:
+        raise ValueError(f"it should be {', '.join(ALGORITHMS)}, or your own as file.py:Name")
+    return value if ":" in value else value.lower()
+
+
+def encoder_name(value: str) -> str:
+    if value not in ("auto", "none") and ":" not in value:
+        raise ValueError("it should be auto, none, or your own as file.py:Name")
+    return value
+
+
+def preset_name(value: str) -> str:
+    if value not in PRESETS:
+        raise ValueError(f"it should be one of {', '.join(PRESETS)}")
     return value
 
 
@@ -60,3 +112,4 @@ Count = Annotated[int, Field(ge=1), BeforeValidator(_whole)]
 Seconds = Annotated[float, Field(ge=0), BeforeValidator(_duration)]
 Duration = Annotated[float, Field(gt=0), BeforeValidator(_duration)]
 Widths = Annotated[list[Count], BeforeValidator(_listed)]
+Names = Annotated[list[str], BeforeValidator(_listed)]

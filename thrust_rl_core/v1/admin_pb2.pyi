@@ -74,7 +74,14 @@ class StatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("state", "env_steps", "dropped_steps", "episodes", "updates", "mean_return", "policy_version", "learning_rate", "steps_per_second", "bottleneck", "simulators", "run_id", "run_dir", "generation", "env", "algo", "device", "seconds", "refused_steps", "advice", "stats", "lost_simulators")
+    __slots__ = ("state", "env_steps", "dropped_steps", "episodes", "updates", "mean_return", "policy_version", "learning_rate", "steps_per_second", "bottleneck", "simulators", "run_id", "run_dir", "generation", "env", "algo", "device", "seconds", "refused_steps", "advice", "stats", "lost_simulators", "reward_per_step", "info", "evaluation", "policies", "learners")
+    class InfoEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
     STATE_FIELD_NUMBER: _ClassVar[int]
     ENV_STEPS_FIELD_NUMBER: _ClassVar[int]
     DROPPED_STEPS_FIELD_NUMBER: _ClassVar[int]
@@ -97,6 +104,11 @@ class Status(_message.Message):
     ADVICE_FIELD_NUMBER: _ClassVar[int]
     STATS_FIELD_NUMBER: _ClassVar[int]
     LOST_SIMULATORS_FIELD_NUMBER: _ClassVar[int]
+    REWARD_PER_STEP_FIELD_NUMBER: _ClassVar[int]
+    INFO_FIELD_NUMBER: _ClassVar[int]
+    EVALUATION_FIELD_NUMBER: _ClassVar[int]
+    POLICIES_FIELD_NUMBER: _ClassVar[int]
+    LEARNERS_FIELD_NUMBER: _ClassVar[int]
     state: str
     env_steps: int
     dropped_steps: int
@@ -119,10 +131,35 @@ class Status(_message.Message):
     advice: _containers.RepeatedScalarFieldContainer[str]
     stats: _containers.RepeatedCompositeFieldContainer[_policy_pb2.TrainingStats]
     lost_simulators: _containers.RepeatedCompositeFieldContainer[SimulatorStatus]
-    def __init__(self, state: _Optional[str] = ..., env_steps: _Optional[int] = ..., dropped_steps: _Optional[int] = ..., episodes: _Optional[int] = ..., updates: _Optional[int] = ..., mean_return: _Optional[float] = ..., policy_version: _Optional[int] = ..., learning_rate: _Optional[float] = ..., steps_per_second: _Optional[float] = ..., bottleneck: _Optional[str] = ..., simulators: _Optional[_Iterable[_Union[SimulatorStatus, _Mapping]]] = ..., run_id: _Optional[str] = ..., run_dir: _Optional[str] = ..., generation: _Optional[int] = ..., env: _Optional[str] = ..., algo: _Optional[str] = ..., device: _Optional[str] = ..., seconds: _Optional[float] = ..., refused_steps: _Optional[int] = ..., advice: _Optional[_Iterable[str]] = ..., stats: _Optional[_Iterable[_Union[_policy_pb2.TrainingStats, _Mapping]]] = ..., lost_simulators: _Optional[_Iterable[_Union[SimulatorStatus, _Mapping]]] = ...) -> None: ...
+    reward_per_step: float
+    info: _containers.ScalarMap[str, float]
+    evaluation: _policy_pb2.EvaluationResult
+    policies: _containers.RepeatedCompositeFieldContainer[PolicyStatus]
+    learners: int
+    def __init__(self, state: _Optional[str] = ..., env_steps: _Optional[int] = ..., dropped_steps: _Optional[int] = ..., episodes: _Optional[int] = ..., updates: _Optional[int] = ..., mean_return: _Optional[float] = ..., policy_version: _Optional[int] = ..., learning_rate: _Optional[float] = ..., steps_per_second: _Optional[float] = ..., bottleneck: _Optional[str] = ..., simulators: _Optional[_Iterable[_Union[SimulatorStatus, _Mapping]]] = ..., run_id: _Optional[str] = ..., run_dir: _Optional[str] = ..., generation: _Optional[int] = ..., env: _Optional[str] = ..., algo: _Optional[str] = ..., device: _Optional[str] = ..., seconds: _Optional[float] = ..., refused_steps: _Optional[int] = ..., advice: _Optional[_Iterable[str]] = ..., stats: _Optional[_Iterable[_Union[_policy_pb2.TrainingStats, _Mapping]]] = ..., lost_simulators: _Optional[_Iterable[_Union[SimulatorStatus, _Mapping]]] = ..., reward_per_step: _Optional[float] = ..., info: _Optional[_Mapping[str, float]] = ..., evaluation: _Optional[_Union[_policy_pb2.EvaluationResult, _Mapping]] = ..., policies: _Optional[_Iterable[_Union[PolicyStatus, _Mapping]]] = ..., learners: _Optional[int] = ...) -> None: ...
+
+class PolicyStatus(_message.Message):
+    __slots__ = ("policy_id", "algo", "version", "updates", "env_steps", "mean_return", "learning_rate", "paused")
+    POLICY_ID_FIELD_NUMBER: _ClassVar[int]
+    ALGO_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    UPDATES_FIELD_NUMBER: _ClassVar[int]
+    ENV_STEPS_FIELD_NUMBER: _ClassVar[int]
+    MEAN_RETURN_FIELD_NUMBER: _ClassVar[int]
+    LEARNING_RATE_FIELD_NUMBER: _ClassVar[int]
+    PAUSED_FIELD_NUMBER: _ClassVar[int]
+    policy_id: str
+    algo: str
+    version: int
+    updates: int
+    env_steps: int
+    mean_return: float
+    learning_rate: float
+    paused: bool
+    def __init__(self, policy_id: _Optional[str] = ..., algo: _Optional[str] = ..., version: _Optional[int] = ..., updates: _Optional[int] = ..., env_steps: _Optional[int] = ..., mean_return: _Optional[float] = ..., learning_rate: _Optional[float] = ..., paused: bool = ...) -> None: ...
 
 class SimulatorStatus(_message.Message):
-    __slots__ = ("id", "host", "env", "copies", "env_steps", "dropped_steps", "refused_steps", "steps_per_second", "policy_version", "last_seen_seconds", "last_error")
+    __slots__ = ("id", "host", "env", "copies", "env_steps", "dropped_steps", "refused_steps", "steps_per_second", "policy_version", "last_seen_seconds", "last_error", "difference", "learner")
     ID_FIELD_NUMBER: _ClassVar[int]
     HOST_FIELD_NUMBER: _ClassVar[int]
     ENV_FIELD_NUMBER: _ClassVar[int]
@@ -134,6 +171,8 @@ class SimulatorStatus(_message.Message):
     POLICY_VERSION_FIELD_NUMBER: _ClassVar[int]
     LAST_SEEN_SECONDS_FIELD_NUMBER: _ClassVar[int]
     LAST_ERROR_FIELD_NUMBER: _ClassVar[int]
+    DIFFERENCE_FIELD_NUMBER: _ClassVar[int]
+    LEARNER_FIELD_NUMBER: _ClassVar[int]
     id: str
     host: str
     env: str
@@ -145,4 +184,6 @@ class SimulatorStatus(_message.Message):
     policy_version: int
     last_seen_seconds: float
     last_error: str
-    def __init__(self, id: _Optional[str] = ..., host: _Optional[str] = ..., env: _Optional[str] = ..., copies: _Optional[int] = ..., env_steps: _Optional[int] = ..., dropped_steps: _Optional[int] = ..., refused_steps: _Optional[int] = ..., steps_per_second: _Optional[float] = ..., policy_version: _Optional[int] = ..., last_seen_seconds: _Optional[float] = ..., last_error: _Optional[str] = ...) -> None: ...
+    difference: str
+    learner: int
+    def __init__(self, id: _Optional[str] = ..., host: _Optional[str] = ..., env: _Optional[str] = ..., copies: _Optional[int] = ..., env_steps: _Optional[int] = ..., dropped_steps: _Optional[int] = ..., refused_steps: _Optional[int] = ..., steps_per_second: _Optional[float] = ..., policy_version: _Optional[int] = ..., last_seen_seconds: _Optional[float] = ..., last_error: _Optional[str] = ..., difference: _Optional[str] = ..., learner: _Optional[int] = ...) -> None: ...

@@ -25,13 +25,15 @@ _sym_db = _symbol_database.Default()
 from thrust_rl_core.v1 import spaces_pb2 as thrust__rl__core_dot_v1_dot_spaces__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"thrust_rl_core/v1/experience.proto\x12\x0cthrust_rl.v1\x1a\x1ethrust_rl_core/v1/spaces.proto\"2\n\x0bObservation\x12#\n\x06leaves\x18\x01 \x03(\x0b\x32\x13.thrust_rl.v1.Array\"\x1a\n\x08Integers\x12\x0e\n\x06values\x18\x01 \x03(\x03\"\x18\n\x06\x46loats\x12\x0e\n\x06values\x18\x01 \x03(\x02\"\x82\x01\n\x06\x41\x63tion\x12\x12\n\x08\x64iscrete\x18\x01 \x01(\x03H\x00\x12\x30\n\x0emulti_discrete\x18\x02 \x01(\x0b\x32\x16.thrust_rl.v1.IntegersH\x00\x12*\n\ncontinuous\x18\x03 \x01(\x0b\x32\x14.thrust_rl.v1.FloatsH\x00\x42\x06\n\x04kind\"\xf4\x02\n\nExperience\x12\x10\n\x08\x61gent_id\x18\x01 \x01(\t\x12.\n\x0bobservation\x18\x02 \x01(\x0b\x32\x19.thrust_rl.v1.Observation\x12$\n\x06\x61\x63tion\x18\x03 \x01(\x0b\x32\x14.thrust_rl.v1.Action\x12\x0e\n\x06reward\x18\x04 \x01(\x02\x12\x33\n\x10next_observation\x18\x05 \x01(\x0b\x32\x19.thrust_rl.v1.Observation\x12\x12\n\nterminated\x18\x06 \x01(\x08\x12\x11\n\ttruncated\x18\x07 \x01(\x08\x12\x12\n\x05value\x18\x08 \x01(\x02H\x00\x88\x01\x01\x12\x10\n\x08log_prob\x18\t \x01(\x02\x12\x16\n\x0epolicy_version\x18\n \x01(\x04\x12\x0c\n\x04\x63opy\x18\x0b \x01(\r\x12\x0f\n\x07\x65pisode\x18\x0c \x01(\x04\x12\x11\n\x04step\x18\r \x01(\x04H\x01\x88\x01\x01\x12\x0f\n\x07overlap\x18\x0e \x01(\x08\x42\x08\n\x06_valueB\x07\n\x05_step\"K\n\x0e\x45xperienceRows\x12&\n\x04rows\x18\x01 \x03(\x0b\x32\x18.thrust_rl.v1.Experience\x12\x11\n\tpolicy_id\x18\x02 \x01(\t\"o\n\x07Segment\x12\x0c\n\x04\x63opy\x18\x01 \x01(\r\x12\x0f\n\x07\x65pisode\x18\x02 \x01(\x04\x12\x10\n\x08\x61gent_id\x18\x03 \x01(\t\x12\x12\n\nfirst_step\x18\x04 \x01(\x04\x12\x0e\n\x06length\x18\x05 \x01(\r\x12\x0f\n\x07overlap\x18\x06 \x01(\r\"[\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\"\n\x05\x64type\x18\x02 \x01(\x0e\x32\x13.thrust_rl.v1.DType\x12\r\n\x05shape\x18\x03 \x03(\r\x12\x10\n\x08shuffled\x18\x04 \x01(\x08\"{\n\x08\x46ragment\x12\x11\n\tpolicy_id\x18\x01 \x01(\t\x12\'\n\x08segments\x18\x02 \x03(\x0b\x32\x15.thrust_rl.v1.Segment\x12%\n\x07\x63olumns\x18\x03 \x03(\x0b\x32\x14.thrust_rl.v1.Column\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"h\n\rEpisodeResult\x12\x14\n\x0ctotal_reward\x18\x01 \x01(\x01\x12\x0e\n\x06length\x18\x02 \x01(\x04\x12\x0c\n\x04\x63opy\x18\x03 \x01(\r\x12\x10\n\x08\x61gent_id\x18\x04 \x01(\t\x12\x11\n\tpolicy_id\x18\x05 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"thrust_rl_core/v1/experience.proto\x12\x0cthrust_rl.v1\x1a\x1ethrust_rl_core/v1/spaces.proto\"2\n\x0bObservation\x12#\n\x06leaves\x18\x01 \x03(\x0b\x32\x13.thrust_rl.v1.Array\"\x1a\n\x08Integers\x12\x0e\n\x06values\x18\x01 \x03(\x03\"\x18\n\x06\x46loats\x12\x0e\n\x06values\x18\x01 \x03(\x02\"\x82\x01\n\x06\x41\x63tion\x12\x12\n\x08\x64iscrete\x18\x01 \x01(\x03H\x00\x12\x30\n\x0emulti_discrete\x18\x02 \x01(\x0b\x32\x16.thrust_rl.v1.IntegersH\x00\x12*\n\ncontinuous\x18\x03 \x01(\x0b\x32\x14.thrust_rl.v1.FloatsH\x00\x42\x06\n\x04kind\"\x89\x03\n\nExperience\x12\x10\n\x08\x61gent_id\x18\x01 \x01(\t\x12.\n\x0bobservation\x18\x02 \x01(\x0b\x32\x19.thrust_rl.v1.Observation\x12$\n\x06\x61\x63tion\x18\x03 \x01(\x0b\x32\x14.thrust_rl.v1.Action\x12\x0e\n\x06reward\x18\x04 \x01(\x02\x12\x33\n\x10next_observation\x18\x05 \x01(\x0b\x32\x19.thrust_rl.v1.Observation\x12\x12\n\nterminated\x18\x06 \x01(\x08\x12\x11\n\ttruncated\x18\x07 \x01(\x08\x12\x12\n\x05value\x18\x08 \x01(\x02H\x00\x88\x01\x01\x12\x10\n\x08log_prob\x18\t \x01(\x02\x12\x16\n\x0epolicy_version\x18\n \x01(\x04\x12\x0c\n\x04\x63opy\x18\x0b \x01(\r\x12\x0f\n\x07\x65pisode\x18\x0c \x01(\x04\x12\x11\n\x04step\x18\r \x01(\x04H\x01\x88\x01\x01\x12\x0f\n\x07overlap\x18\x0e \x01(\x08\x12\x13\n\x0b\x61\x63tion_mask\x18\x0f \x03(\x08\x42\x08\n\x06_valueB\x07\n\x05_step\"K\n\x0e\x45xperienceRows\x12&\n\x04rows\x18\x01 \x03(\x0b\x32\x18.thrust_rl.v1.Experience\x12\x11\n\tpolicy_id\x18\x02 \x01(\t\"o\n\x07Segment\x12\x0c\n\x04\x63opy\x18\x01 \x01(\r\x12\x0f\n\x07\x65pisode\x18\x02 \x01(\x04\x12\x10\n\x08\x61gent_id\x18\x03 \x01(\t\x12\x12\n\nfirst_step\x18\x04 \x01(\x04\x12\x0e\n\x06length\x18\x05 \x01(\r\x12\x0f\n\x07overlap\x18\x06 \x01(\r\"[\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\"\n\x05\x64type\x18\x02 \x01(\x0e\x32\x13.thrust_rl.v1.DType\x12\r\n\x05shape\x18\x03 \x03(\r\x12\x10\n\x08shuffled\x18\x04 \x01(\x08\"{\n\x08\x46ragment\x12\x11\n\tpolicy_id\x18\x01 \x01(\t\x12\'\n\x08segments\x18\x02 \x03(\x0b\x32\x15.thrust_rl.v1.Segment\x12%\n\x07\x63olumns\x18\x03 \x03(\x0b\x32\x14.thrust_rl.v1.Column\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"\xca\x01\n\rEpisodeResult\x12\x14\n\x0ctotal_reward\x18\x01 \x01(\x01\x12\x0e\n\x06length\x18\x02 \x01(\x04\x12\x0c\n\x04\x63opy\x18\x03 \x01(\r\x12\x10\n\x08\x61gent_id\x18\x04 \x01(\t\x12\x11\n\tpolicy_id\x18\x05 \x01(\t\x12\x33\n\x04info\x18\x06 \x03(\x0b\x32%.thrust_rl.v1.EpisodeResult.InfoEntry\x1a+\n\tInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\'\n\x07InfoSum\x12\r\n\x05total\x18\x01 \x01(\x01\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'thrust_rl_core.v1.experience_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_EPISODERESULT_INFOENTRY']._loaded_options = None
+  _globals['_EPISODERESULT_INFOENTRY']._serialized_options = b'8\001'
   _globals['_OBSERVATION']._serialized_start=84
   _globals['_OBSERVATION']._serialized_end=134
   _globals['_INTEGERS']._serialized_start=136
@@ -41,15 +43,19 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ACTION']._serialized_start=191
   _globals['_ACTION']._serialized_end=321
   _globals['_EXPERIENCE']._serialized_start=324
-  _globals['_EXPERIENCE']._serialized_end=696
-  _globals['_EXPERIENCEROWS']._serialized_start=698
-  _globals['_EXPERIENCEROWS']._serialized_end=773
-  _globals['_SEGMENT']._serialized_start=775
-  _globals['_SEGMENT']._serialized_end=886
-  _globals['_COLUMN']._serialized_start=888
-  _globals['_COLUMN']._serialized_end=979
-  _globals['_FRAGMENT']._serialized_start=981
-  _globals['_FRAGMENT']._serialized_end=1104
-  _globals['_EPISODERESULT']._serialized_start=1106
-  _globals['_EPISODERESULT']._serialized_end=1210
+  _globals['_EXPERIENCE']._serialized_end=717
+  _globals['_EXPERIENCEROWS']._serialized_start=719
+  _globals['_EXPERIENCEROWS']._serialized_end=794
+  _globals['_SEGMENT']._serialized_start=796
+  _globals['_SEGMENT']._serialized_end=907
+  _globals['_COLUMN']._serialized_start=909
+  _globals['_COLUMN']._serialized_end=1000
+  _globals['_FRAGMENT']._serialized_start=1002
+  _globals['_FRAGMENT']._serialized_end=1125
+  _globals['_EPISODERESULT']._serialized_start=1128
+  _globals['_EPISODERESULT']._serialized_end=1330
+  _globals['_EPISODERESULT_INFOENTRY']._serialized_start=1287
+  _globals['_EPISODERESULT_INFOENTRY']._serialized_end=1330
+  _globals['_INFOSUM']._serialized_start=1332
+  _globals['_INFOSUM']._serialized_end=1371
 # @@protoc_insertion_point(module_scope)

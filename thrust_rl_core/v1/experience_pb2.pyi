@@ -35,7 +35,7 @@ class Action(_message.Message):
     def __init__(self, discrete: _Optional[int] = ..., multi_discrete: _Optional[_Union[Integers, _Mapping]] = ..., continuous: _Optional[_Union[Floats, _Mapping]] = ...) -> None: ...
 
 class Experience(_message.Message):
-    __slots__ = ("agent_id", "observation", "action", "reward", "next_observation", "terminated", "truncated", "value", "log_prob", "policy_version", "copy", "episode", "step", "overlap")
+    __slots__ = ("agent_id", "observation", "action", "reward", "next_observation", "terminated", "truncated", "value", "log_prob", "policy_version", "copy", "episode", "step", "overlap", "action_mask")
     AGENT_ID_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     ACTION_FIELD_NUMBER: _ClassVar[int]
@@ -50,6 +50,7 @@ class Experience(_message.Message):
     EPISODE_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     OVERLAP_FIELD_NUMBER: _ClassVar[int]
+    ACTION_MASK_FIELD_NUMBER: _ClassVar[int]
     agent_id: str
     observation: Observation
     action: Action
@@ -64,7 +65,8 @@ class Experience(_message.Message):
     episode: int
     step: int
     overlap: bool
-    def __init__(self, agent_id: _Optional[str] = ..., observation: _Optional[_Union[Observation, _Mapping]] = ..., action: _Optional[_Union[Action, _Mapping]] = ..., reward: _Optional[float] = ..., next_observation: _Optional[_Union[Observation, _Mapping]] = ..., terminated: bool = ..., truncated: bool = ..., value: _Optional[float] = ..., log_prob: _Optional[float] = ..., policy_version: _Optional[int] = ..., copy: _Optional[int] = ..., episode: _Optional[int] = ..., step: _Optional[int] = ..., overlap: bool = ...) -> None: ...
+    action_mask: _containers.RepeatedScalarFieldContainer[bool]
+    def __init__(self, agent_id: _Optional[str] = ..., observation: _Optional[_Union[Observation, _Mapping]] = ..., action: _Optional[_Union[Action, _Mapping]] = ..., reward: _Optional[float] = ..., next_observation: _Optional[_Union[Observation, _Mapping]] = ..., terminated: bool = ..., truncated: bool = ..., value: _Optional[float] = ..., log_prob: _Optional[float] = ..., policy_version: _Optional[int] = ..., copy: _Optional[int] = ..., episode: _Optional[int] = ..., step: _Optional[int] = ..., overlap: bool = ..., action_mask: _Optional[_Iterable[bool]] = ...) -> None: ...
 
 class ExperienceRows(_message.Message):
     __slots__ = ("rows", "policy_id")
@@ -115,15 +117,32 @@ class Fragment(_message.Message):
     def __init__(self, policy_id: _Optional[str] = ..., segments: _Optional[_Iterable[_Union[Segment, _Mapping]]] = ..., columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class EpisodeResult(_message.Message):
-    __slots__ = ("total_reward", "length", "copy", "agent_id", "policy_id")
+    __slots__ = ("total_reward", "length", "copy", "agent_id", "policy_id", "info")
+    class InfoEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
     TOTAL_REWARD_FIELD_NUMBER: _ClassVar[int]
     LENGTH_FIELD_NUMBER: _ClassVar[int]
     COPY_FIELD_NUMBER: _ClassVar[int]
     AGENT_ID_FIELD_NUMBER: _ClassVar[int]
     POLICY_ID_FIELD_NUMBER: _ClassVar[int]
+    INFO_FIELD_NUMBER: _ClassVar[int]
     total_reward: float
     length: int
     copy: int
     agent_id: str
     policy_id: str
-    def __init__(self, total_reward: _Optional[float] = ..., length: _Optional[int] = ..., copy: _Optional[int] = ..., agent_id: _Optional[str] = ..., policy_id: _Optional[str] = ...) -> None: ...
+    info: _containers.ScalarMap[str, float]
+    def __init__(self, total_reward: _Optional[float] = ..., length: _Optional[int] = ..., copy: _Optional[int] = ..., agent_id: _Optional[str] = ..., policy_id: _Optional[str] = ..., info: _Optional[_Mapping[str, float]] = ...) -> None: ...
+
+class InfoSum(_message.Message):
+    __slots__ = ("total", "count")
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    total: float
+    count: int
+    def __init__(self, total: _Optional[float] = ..., count: _Optional[int] = ...) -> None: ...

@@ -28,28 +28,36 @@ REFUSAL_REASON_OLD_GENERATION: RefusalReason
 REFUSAL_REASON_STOPPING: RefusalReason
 
 class Environment(_message.Message):
-    __slots__ = ("name", "arguments_json")
+    __slots__ = ("name", "arguments_json", "wrappers_json")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ARGUMENTS_JSON_FIELD_NUMBER: _ClassVar[int]
+    WRAPPERS_JSON_FIELD_NUMBER: _ClassVar[int]
     name: str
     arguments_json: str
-    def __init__(self, name: _Optional[str] = ..., arguments_json: _Optional[str] = ...) -> None: ...
+    wrappers_json: str
+    def __init__(self, name: _Optional[str] = ..., arguments_json: _Optional[str] = ..., wrappers_json: _Optional[str] = ...) -> None: ...
 
 class DescribeRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("wants_turn",)
+    WANTS_TURN_FIELD_NUMBER: _ClassVar[int]
+    wants_turn: bool
+    def __init__(self, wants_turn: bool = ...) -> None: ...
 
 class RunDescription(_message.Message):
-    __slots__ = ("protocol_version", "run_id", "environment", "finished")
+    __slots__ = ("protocol_version", "run_id", "environment", "finished", "generation", "turn")
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     run_id: str
     environment: Environment
     finished: Finished
-    def __init__(self, protocol_version: _Optional[int] = ..., run_id: _Optional[str] = ..., environment: _Optional[_Union[Environment, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ...) -> None: ...
+    generation: int
+    turn: int
+    def __init__(self, protocol_version: _Optional[int] = ..., run_id: _Optional[str] = ..., environment: _Optional[_Union[Environment, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., generation: _Optional[int] = ..., turn: _Optional[int] = ...) -> None: ...
 
 class SnapshotRequest(_message.Message):
     __slots__ = ("policy_id", "version")
@@ -68,32 +76,45 @@ class WatchRequest(_message.Message):
     def __init__(self, policy_id: _Optional[str] = ..., interval_seconds: _Optional[float] = ...) -> None: ...
 
 class SimulatorMessage(_message.Message):
-    __slots__ = ("join", "delivery", "heartbeat", "error", "goodbye")
+    __slots__ = ("join", "delivery", "heartbeat", "error", "goodbye", "evaluation")
     JOIN_FIELD_NUMBER: _ClassVar[int]
     DELIVERY_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     GOODBYE_FIELD_NUMBER: _ClassVar[int]
+    EVALUATION_FIELD_NUMBER: _ClassVar[int]
     join: Join
     delivery: Delivery
     heartbeat: Heartbeat
     error: SimulatorError
     goodbye: Goodbye
-    def __init__(self, join: _Optional[_Union[Join, _Mapping]] = ..., delivery: _Optional[_Union[Delivery, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., error: _Optional[_Union[SimulatorError, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ...) -> None: ...
+    evaluation: EvaluationReport
+    def __init__(self, join: _Optional[_Union[Join, _Mapping]] = ..., delivery: _Optional[_Union[Delivery, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., error: _Optional[_Union[SimulatorError, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., evaluation: _Optional[_Union[EvaluationReport, _Mapping]] = ...) -> None: ...
 
 class LearnerMessage(_message.Message):
-    __slots__ = ("welcome", "reply", "finished")
+    __slots__ = ("welcome", "reply", "finished", "evaluation", "opponents")
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     REPLY_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
+    EVALUATION_FIELD_NUMBER: _ClassVar[int]
+    OPPONENTS_FIELD_NUMBER: _ClassVar[int]
     welcome: Welcome
     reply: Reply
     finished: Finished
-    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., reply: _Optional[_Union[Reply, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ...) -> None: ...
+    evaluation: EvaluationRequest
+    opponents: Opponents
+    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., reply: _Optional[_Union[Reply, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., evaluation: _Optional[_Union[EvaluationRequest, _Mapping]] = ..., opponents: _Optional[_Union[Opponents, _Mapping]] = ...) -> None: ...
 
 class Join(_message.Message):
-    __slots__ = ("protocol_version", "simulator_id", "host", "spaces", "environment", "copies", "copies_are_cheap", "wants_snapshots")
+    __slots__ = ("protocol_version", "simulator_id", "host", "spaces", "environment", "copies", "copies_are_cheap", "wants_snapshots", "agents", "can_evaluate")
     class SpacesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: _spaces_pb2.PolicySpaces
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[_spaces_pb2.PolicySpaces, _Mapping]] = ...) -> None: ...
+    class AgentsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -108,6 +129,8 @@ class Join(_message.Message):
     COPIES_FIELD_NUMBER: _ClassVar[int]
     COPIES_ARE_CHEAP_FIELD_NUMBER: _ClassVar[int]
     WANTS_SNAPSHOTS_FIELD_NUMBER: _ClassVar[int]
+    AGENTS_FIELD_NUMBER: _ClassVar[int]
+    CAN_EVALUATE_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     simulator_id: str
     host: str
@@ -116,32 +139,59 @@ class Join(_message.Message):
     copies: int
     copies_are_cheap: bool
     wants_snapshots: bool
-    def __init__(self, protocol_version: _Optional[int] = ..., simulator_id: _Optional[str] = ..., host: _Optional[str] = ..., spaces: _Optional[_Mapping[str, _spaces_pb2.PolicySpaces]] = ..., environment: _Optional[_Union[Environment, _Mapping]] = ..., copies: _Optional[int] = ..., copies_are_cheap: bool = ..., wants_snapshots: bool = ...) -> None: ...
+    agents: _containers.MessageMap[str, _spaces_pb2.PolicySpaces]
+    can_evaluate: bool
+    def __init__(self, protocol_version: _Optional[int] = ..., simulator_id: _Optional[str] = ..., host: _Optional[str] = ..., spaces: _Optional[_Mapping[str, _spaces_pb2.PolicySpaces]] = ..., environment: _Optional[_Union[Environment, _Mapping]] = ..., copies: _Optional[int] = ..., copies_are_cheap: bool = ..., wants_snapshots: bool = ..., agents: _Optional[_Mapping[str, _spaces_pb2.PolicySpaces]] = ..., can_evaluate: bool = ...) -> None: ...
 
 class Window(_message.Message):
-    __slots__ = ("mode",)
+    __slots__ = ("mode", "length", "interval")
     MODE_FIELD_NUMBER: _ClassVar[int]
+    LENGTH_FIELD_NUMBER: _ClassVar[int]
+    INTERVAL_FIELD_NUMBER: _ClassVar[int]
     mode: WindowMode
-    def __init__(self, mode: _Optional[_Union[WindowMode, str]] = ...) -> None: ...
+    length: int
+    interval: int
+    def __init__(self, mode: _Optional[_Union[WindowMode, str]] = ..., length: _Optional[int] = ..., interval: _Optional[int] = ...) -> None: ...
+
+class Role(_message.Message):
+    __slots__ = ("pattern", "policy_id")
+    PATTERN_FIELD_NUMBER: _ClassVar[int]
+    POLICY_ID_FIELD_NUMBER: _ClassVar[int]
+    pattern: str
+    policy_id: str
+    def __init__(self, pattern: _Optional[str] = ..., policy_id: _Optional[str] = ...) -> None: ...
 
 class Welcome(_message.Message):
-    __slots__ = ("run_id", "generation", "seed", "window", "copies", "lock_step")
+    __slots__ = ("run_id", "generation", "seed", "window", "copies", "lock_step", "roles", "info_keys", "past_opponent_share")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     WINDOW_FIELD_NUMBER: _ClassVar[int]
     COPIES_FIELD_NUMBER: _ClassVar[int]
     LOCK_STEP_FIELD_NUMBER: _ClassVar[int]
+    ROLES_FIELD_NUMBER: _ClassVar[int]
+    INFO_KEYS_FIELD_NUMBER: _ClassVar[int]
+    PAST_OPPONENT_SHARE_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     generation: int
     seed: int
     window: Window
     copies: int
     lock_step: bool
-    def __init__(self, run_id: _Optional[str] = ..., generation: _Optional[int] = ..., seed: _Optional[int] = ..., window: _Optional[_Union[Window, _Mapping]] = ..., copies: _Optional[int] = ..., lock_step: bool = ...) -> None: ...
+    roles: _containers.RepeatedCompositeFieldContainer[Role]
+    info_keys: _containers.RepeatedScalarFieldContainer[str]
+    past_opponent_share: float
+    def __init__(self, run_id: _Optional[str] = ..., generation: _Optional[int] = ..., seed: _Optional[int] = ..., window: _Optional[_Union[Window, _Mapping]] = ..., copies: _Optional[int] = ..., lock_step: bool = ..., roles: _Optional[_Iterable[_Union[Role, _Mapping]]] = ..., info_keys: _Optional[_Iterable[str]] = ..., past_opponent_share: _Optional[float] = ...) -> None: ...
 
 class Delivery(_message.Message):
-    __slots__ = ("generation", "sequence", "fragment", "rows", "episodes", "credit_spent", "steps_per_second", "busy_seconds")
+    __slots__ = ("generation", "sequence", "fragment", "rows", "episodes", "credit_spent", "steps_per_second", "busy_seconds", "info")
+    class InfoEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: _experience_pb2.InfoSum
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[_experience_pb2.InfoSum, _Mapping]] = ...) -> None: ...
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     FRAGMENT_FIELD_NUMBER: _ClassVar[int]
@@ -150,6 +200,7 @@ class Delivery(_message.Message):
     CREDIT_SPENT_FIELD_NUMBER: _ClassVar[int]
     STEPS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
     BUSY_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    INFO_FIELD_NUMBER: _ClassVar[int]
     generation: int
     sequence: int
     fragment: _experience_pb2.Fragment
@@ -158,7 +209,42 @@ class Delivery(_message.Message):
     credit_spent: int
     steps_per_second: float
     busy_seconds: float
-    def __init__(self, generation: _Optional[int] = ..., sequence: _Optional[int] = ..., fragment: _Optional[_Union[_experience_pb2.Fragment, _Mapping]] = ..., rows: _Optional[_Union[_experience_pb2.ExperienceRows, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[_experience_pb2.EpisodeResult, _Mapping]]] = ..., credit_spent: _Optional[int] = ..., steps_per_second: _Optional[float] = ..., busy_seconds: _Optional[float] = ...) -> None: ...
+    info: _containers.MessageMap[str, _experience_pb2.InfoSum]
+    def __init__(self, generation: _Optional[int] = ..., sequence: _Optional[int] = ..., fragment: _Optional[_Union[_experience_pb2.Fragment, _Mapping]] = ..., rows: _Optional[_Union[_experience_pb2.ExperienceRows, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[_experience_pb2.EpisodeResult, _Mapping]]] = ..., credit_spent: _Optional[int] = ..., steps_per_second: _Optional[float] = ..., busy_seconds: _Optional[float] = ..., info: _Optional[_Mapping[str, _experience_pb2.InfoSum]] = ...) -> None: ...
+
+class EvaluationRequest(_message.Message):
+    __slots__ = ("piece", "ticket", "episodes", "seed", "max_steps", "against_random")
+    PIECE_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    EPISODES_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    MAX_STEPS_FIELD_NUMBER: _ClassVar[int]
+    AGAINST_RANDOM_FIELD_NUMBER: _ClassVar[int]
+    piece: _policy_pb2.PolicySnapshot
+    ticket: int
+    episodes: int
+    seed: int
+    max_steps: int
+    against_random: bool
+    def __init__(self, piece: _Optional[_Union[_policy_pb2.PolicySnapshot, _Mapping]] = ..., ticket: _Optional[int] = ..., episodes: _Optional[int] = ..., seed: _Optional[int] = ..., max_steps: _Optional[int] = ..., against_random: bool = ...) -> None: ...
+
+class EvaluationReport(_message.Message):
+    __slots__ = ("ticket", "result", "error")
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    ticket: int
+    result: _policy_pb2.EvaluationResult
+    error: str
+    def __init__(self, ticket: _Optional[int] = ..., result: _Optional[_Union[_policy_pb2.EvaluationResult, _Mapping]] = ..., error: _Optional[str] = ...) -> None: ...
+
+class Opponents(_message.Message):
+    __slots__ = ("piece", "versions")
+    PIECE_FIELD_NUMBER: _ClassVar[int]
+    VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    piece: _policy_pb2.PolicySnapshot
+    versions: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, piece: _Optional[_Union[_policy_pb2.PolicySnapshot, _Mapping]] = ..., versions: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Heartbeat(_message.Message):
     __slots__ = ()

@@ -65,3 +65,19 @@ class PolicySnapshot(_message.Message):
     offset: int
     data: bytes
     def __init__(self, policy_id: _Optional[str] = ..., version: _Optional[int] = ..., checksum: _Optional[bytes] = ..., size: _Optional[int] = ..., offset: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class EvaluationResult(_message.Message):
+    __slots__ = ("mean_return", "std_return", "episodes", "capped_episodes", "policy_version", "env_steps")
+    MEAN_RETURN_FIELD_NUMBER: _ClassVar[int]
+    STD_RETURN_FIELD_NUMBER: _ClassVar[int]
+    EPISODES_FIELD_NUMBER: _ClassVar[int]
+    CAPPED_EPISODES_FIELD_NUMBER: _ClassVar[int]
+    POLICY_VERSION_FIELD_NUMBER: _ClassVar[int]
+    ENV_STEPS_FIELD_NUMBER: _ClassVar[int]
+    mean_return: float
+    std_return: float
+    episodes: int
+    capped_episodes: int
+    policy_version: int
+    env_steps: int
+    def __init__(self, mean_return: _Optional[float] = ..., std_return: _Optional[float] = ..., episodes: _Optional[int] = ..., capped_episodes: _Optional[int] = ..., policy_version: _Optional[int] = ..., env_steps: _Optional[int] = ...) -> None: ...

@@ -1,43 +1,61 @@
-"""Keeping the policy under which the mean return was highest."""
+"""Keeping the best policy."""
+
+from collections.abc import Collection
+from typing import Any
 
 from thrust_rl_core import run_files
 from thrust_rl_core.errors import ThrustError
 from thrust_rl_core.files import replacing
 from thrust_rl_core.snapshot import Snapshot
-from thrust_rl_learner.run_directory import RunDirectory
+from thrust_rl_core.v1.policy_pb2 import EvaluationResult
+from thrust_rl_learner.run import Run
 from thrust_rl_learner.view import View
 
 
 class BestPolicy:
-    """Until the window of returns is full, a mean of more episodes beats any mean of fewer."""
+    """Evaluation picks it, and of two that score alike, the later.
 
-    def __init__(self, run: RunDirectory) -> None:
+    Until there has been one, it is the snapshot that was current when the training mean was highest,
+    where a mean of more episodes beats any mean of fewer.
+    """
+
+    def __init__(self, run: Run) -> None:
         self._run = run
-        best = run.record.best
-        self._score = (self._counted(best["episodes"]), best["mean_return"]) if best else (0, 0.0)
-        self._best: tuple[Snapshot, int, float] | None = None
+        self._terms = run.config.evaluation.model_dump(include={"episodes", "max_steps", "seed"})
+        self._score = self._score_of(run.record.best) if run.record.best else (-1, 0, 0.0)
+        self._best: tuple[Collection[Snapshot], dict[str, Any]] | None = None
         self._written: object = None
 
     def consider(self, view: View) -> None:
-        episodes, mean = view.totals.episodes, view.totals.mean_return
-        if view.snapshot and mean is not None and (self._counted(episodes), mean) > self._score:
-            self._score = (self._counted(episodes), mean)
-            self._best = (view.snapshot, *self._score)
+        if view.policies and view.totals.mean_return is not None:
+            facts = {"episodes": view.totals.episodes, "mean_return": view.totals.mean_return}
+            if self._score_of(facts) > self._score:
+                self._take(view.snapshots.values(), facts)
+
+    def consider_evaluated(self, snapshots: Collection[Snapshot], result: EvaluationResult) -> None:
+        facts = {"episodes": result.episodes, "mean_return": result.mean_return, "evaluation": self._terms}
+        if self._score_of(facts) >= self._score:
+            self._take(snapshots, facts)
 
     def write(self) -> None:
         """Write the best so far, if that is news. Another thread may be calling `consider`."""
         best = self._best
         if best is None or best is self._written:
             return
-        snapshot, episodes, mean = best
+        snapshots, facts = best
         path = self._run.path / run_files.BEST
         try:
             with replacing(path) as partial:
-                partial.write_bytes(snapshot.data)
+                partial.write_bytes(run_files.policy_file(snapshots))
         except OSError as error:
             raise ThrustError(f"cannot write {path}: {error.strerror}. Check the disk.") from error
-        self._run.change(best={"policy_version": snapshot.version, "episodes": episodes, "mean_return": mean})
+        self._run.change(best={"policy_version": max(each.version for each in snapshots), **facts})
         self._written = best
 
-    def _counted(self, episodes: int) -> int:
-        return min(episodes, self._run.config.return_window)
+    def _take(self, snapshots: Collection[Snapshot], facts: dict[str, Any]) -> None:
+        self._score, self._best = self._score_of(facts), (snapshots, facts)
+
+    def _score_of(self, facts: dict[str, Any]) -> tuple[int, int, float]:
+        if "evaluation" in facts:  # one on other terms cannot be compared, and gives way to the next
+            return 1, facts["evaluation"] == self._terms, facts["mean_return"]
+        return 0, min(facts["episodes"], self._run.config.return_window), facts["mean_return"]

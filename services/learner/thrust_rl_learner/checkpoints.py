@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from thrust_rl_core import DEFAULT_POLICY, archive, run_files
+from thrust_rl_core import archive, run_files
 from thrust_rl_core.errors import FormatError, NotFoundError, ThrustError, UsageError, printable, suggestion
 from thrust_rl_core.files import replacing
 from thrust_rl_core.snapshot import Snapshot
 from thrust_rl_learner.algorithms.base import State
-from thrust_rl_learner.run_directory import RunDirectory
+from thrust_rl_learner.run import Run
 from thrust_rl_learner.tally import Tally, Totals
 
 logger = logging.getLogger(__name__)
 
-_PREFIX = f"{DEFAULT_POLICY}/"
+_OPPONENT = "opponent/"
 _RESERVED = (
     run_files.RECORD,
     run_files.CONFIG,
@@ -30,42 +30,73 @@ _RESERVED = (
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class SavedPolicy:
     algo: str
     state: State
     snapshot: Snapshot
+    counts: dict[str, Any]
+    opponents: tuple[Snapshot, ...] = ()
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    policies: dict[str, SavedPolicy]
     tally: dict[str, Any]
     config: dict[str, Any]  # as it was; a resumed run takes its settings from its directory
 
+    @property
+    def snapshots(self) -> dict[str, Snapshot]:
+        return {name: policy.snapshot for name, policy in self.policies.items()}
+
     def write(self, path: Path) -> None:
-        header = {
-            "config": self.config,
-            "tally": self.tally,
-            "policies": {DEFAULT_POLICY: {"algo": self.algo, "values": self.state.values}},
-        }
-        tensors = {_PREFIX + name: tensor for name, tensor in self.state.tensors.items()}
-        tensors[run_files.SNAPSHOT_TENSOR] = np.frombuffer(self.snapshot.data, np.uint8)
-        archive.write(path, "checkpoint", header, tensors)
+        archive.write(path, "checkpoint", *self._contents())
+
+    def pack(self) -> bytes:
+        return archive.pack("checkpoint", *self._contents())
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
-        header, tensors = archive.read(path, "checkpoint")
+        return cls._of(*archive.read(path, "checkpoint"))
+
+    @classmethod
+    def parse(cls, data: bytes) -> "Checkpoint":
+        return cls._of(*archive.unpack(data, "checkpoint"))
+
+    def _contents(self) -> tuple[archive.Header, archive.Tensors]:
+        policies, tensors = {}, archive.Tensors()
+        for name, policy in self.policies.items():
+            policies[name] = {"algo": policy.algo, "values": policy.state.values, "counts": policy.counts}
+            tensors |= {f"{name}/{key}": tensor for key, tensor in policy.state.tensors.items()}
+            for index, opponent in enumerate(policy.opponents):
+                tensors[f"{name}/{_OPPONENT}{index}"] = np.frombuffer(opponent.data, np.uint8)
+        tensors |= run_files.snapshot_tensors(self.snapshots.values())
+        return {"config": self.config, "tally": self.tally, "policies": policies}, tensors
+
+    @classmethod
+    def _of(cls, header: archive.Header, tensors: archive.Tensors) -> "Checkpoint":
         with archive.malformed_as_error():
-            snapshot = Snapshot.parse(tensors.pop(run_files.SNAPSHOT_TENSOR).tobytes())
-            policy = header["policies"][DEFAULT_POLICY]
-            state = State(
-                dict(policy["values"]), {name.removeprefix(_PREFIX): t for name, t in tensors.items()}
-            )
-            return cls(str(policy["algo"]), state, snapshot, dict(header["tally"]), dict(header["config"]))
+            tally, policies = dict(header["tally"]), {}
+            for name, snapshot in run_files.take_snapshots(tensors).items():
+                saved, prefix = header["policies"][name], f"{name}/"
+                own = {
+                    key.removeprefix(prefix): each for key, each in tensors.items() if key.startswith(prefix)
+                }
+                opponents: list[Snapshot] = []
+                while (data := own.pop(f"{_OPPONENT}{len(opponents)}", None)) is not None:
+                    opponents.append(Snapshot.parse(data.tobytes()))
+                state, counts = State(dict(saved["values"]), own), dict(saved.get("counts", tally))
+                policies[name] = SavedPolicy(str(saved["algo"]), state, snapshot, counts, tuple(opponents))
+            return cls(policies, tally, dict(header["config"]))
 
 
 class CheckpointStore:
-    def __init__(self, run: RunDirectory) -> None:
+    def __init__(self, run: Run) -> None:
         self._run = run
 
     def save(self, checkpoint: Checkpoint, name: str | None = None) -> Path:
         """Write a named checkpoint, or an automatic one, and make it where a restart resumes."""
-        automatic = f"{run_files.CHECKPOINTS}/version-{checkpoint.snapshot.version:09d}.ckpt"
+        version = max(snapshot.version for snapshot in checkpoint.snapshots.values())
+        automatic = f"{run_files.CHECKPOINTS}/version-{version:09d}.ckpt"
         path = self._writable(automatic if name is None else name)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,7 @@
 """Who may step, and how far. These rules do no I/O and read no clock."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
 MAX_HOLD_SECONDS = 1.0
@@ -25,6 +26,21 @@ class Flow:
     def off_policy(cls, updates_per_step: float, slack: int) -> "Flow":
         batch = math.ceil(1 / updates_per_step)
         return cls(batch, max(2 * batch, slack))
+
+    @classmethod
+    def together(cls, flows: Collection["Flow"]) -> "Flow":
+        """Add up several policies' appetites. With a batch of the sum queued, one of them can update."""
+        return cls(
+            sum(flow.batch for flow in flows),
+            sum(flow.budget for flow in flows),
+            all(flow.lock_step for flow in flows),
+        )
+
+    def part(self, share: float) -> "Flow":
+        """Return one learner's share of its group's appetite."""
+        return Flow(
+            max(1, math.ceil(self.batch * share)), max(1, math.ceil(self.budget * share)), self.lock_step
+        )
 
 
 @dataclass

@@ -5,19 +5,19 @@ import logging
 import math
 import time
 from collections import Counter
-from dataclasses import dataclass
 
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, UsageError, printable
-from thrust_rl_core.snapshot import Snapshot
 from thrust_rl_core.v1 import learner_pb2 as pb
 from thrust_rl_learner import terms
 from thrust_rl_learner.credit import Flow, Ledger
 from thrust_rl_learner.history import SnapshotHistory
 from thrust_rl_learner.inbox import Stopping
 from thrust_rl_learner.intake import Arrival, Intake, declared_steps, read_join
+from thrust_rl_learner.member import Member
 from thrust_rl_learner.outbox import Outbox
-from thrust_rl_learner.run_directory import RunDirectory
+from thrust_rl_learner.proctor import Proctor
+from thrust_rl_learner.run import Run
 from thrust_rl_learner.trainer import Trainer
 from thrust_rl_learner.view import View
 
@@ -28,39 +28,12 @@ MAX_LISTED_AS_LOST = 20
 OVERFULL_BUDGETS = 4
 
 
-@dataclass(eq=False)
-class Member:
-    """One simulator process. It outlasts its stream, so that what it sends again is recognised."""
-
-    id: str
-    host: str
-    env: str
-    seed: int
-    intake: Intake
-    outbox: Outbox
-    copies: int = 1
-    sequence: int = 0
-    env_steps: int = 0
-    segments: int = 0
-    dropped_steps: int = 0
-    refused_steps: int = 0
-    busy_seconds: float = 0.0
-    version: int = 0
-    last_seen: float = 0.0
-    last_error: str = ""
-    difference: str | None = None  # between its environment and the run's
-    said_goodbye: bool = False
-
-    def __str__(self) -> str:
-        return f"simulator {self.id} on {self.host}" if self.host else f"simulator {self.id}"
-
-
 class Fleet:
-    def __init__(self, run: RunDirectory, trainer: Trainer, size: int | None) -> None:
+    def __init__(self, run: Run, trainer: Trainer, size: int | None) -> None:
         """`size` is the number of simulators, where `train` knows it. With 0, none may join."""
         self._run, self._trainer, self.size = run, trainer, size
         self.view = trainer.view
-        self.history = SnapshotHistory(run.config.snapshot_history)
+        self.histories: dict[str, SnapshotHistory] = {}
         self.connected: dict[str, Member] = {}
         self.lost: dict[str, Member] = {}
         self.refused_steps = 0
@@ -68,13 +41,18 @@ class Fleet:
         self.stopping = False
         self._departed: dict[str, Member] = {}
         self._ledger = Ledger(Flow(1, 1))
+        self._proctor = Proctor(trainer.inbox)
+        self._share = 1.0  # of the group's simulators, and so of its budget
         self._accepted = 0  # in this generation
 
     def advance(self, view: View, dropped: Counter[str]) -> None:
         """Take news from the training thread."""
         before, self.view = self.view, view
-        if view.snapshot and view.snapshot is not before.snapshot:
-            self.history.add(view.snapshot)
+        for name, snapshot in view.snapshots.items():
+            if name not in self.histories:
+                self.histories[name] = SnapshotHistory(self._run.config.snapshot_history, len(view.policies))
+            if snapshot is not before.snapshots.get(name):
+                self.histories[name].add(snapshot)
         if view.generation and view.generation is not before.generation:
             self._ledger, self._accepted = Ledger(view.generation.flow), 0
             for member in self.connected.values():
@@ -88,13 +66,13 @@ class Fleet:
         """Admit a simulator, or raise the reason why not. The member's `outbox` belongs to this stream."""
         if self.size == 0:
             raise UsageError("this run steps inside its learner. Start it without --simulators 0.")
-        spaces, environment = read_join(join)
-        await asyncio.wrap_future(self._trainer.inbox.call(lambda: self._trainer.admit(spaces, environment)))
+        _, environment = read_join(join)
+        await asyncio.wrap_future(self._trainer.inbox.order(admit=join))
         if self.stopping:
             raise Stopping
         generation = self.view.generation
         assert generation
-        outbox = Outbox(self._latest, join.wants_snapshots)
+        outbox = Outbox(lambda: self.view, join.wants_snapshots)
         member = self._departed.pop(join.simulator_id, self.connected.get(join.simulator_id))
         if member:
             member.outbox.close()
@@ -102,9 +80,9 @@ class Fleet:
             self.lost.pop(member.id, None)
         else:
             host, env = printable(join.host, 80), printable(environment.name, 200)
-            member = Member(
-                join.simulator_id, host, env, self._run.take_seed(), Intake(generation.spaces), outbox
-            )
+            intake = Intake(generation.cast, self._run.config.info_keys)
+            member = Member(join.simulator_id, host, env, self._run.take_seed(), intake, outbox)
+        member.can_evaluate = join.can_evaluate
         member.copies = terms.choose_copies(self._run.config, generation.algo, join, self.size)
         member.last_seen = time.monotonic()
         self.connected[member.id] = member
@@ -113,7 +91,9 @@ class Fleet:
             environment.difference(self.environment or environment) if environment.name else None
         )
         if member.difference:
-            self._log(f"{member} has {member.difference}. Check its --env and --env-arg.", logging.WARNING)
+            self._log(
+                f"{member} has {member.difference}. Check its --env, --env-arg and wrappers.", logging.WARNING
+            )
         self._welcome(member)
         self._grant()
         return member
@@ -140,6 +120,8 @@ class Fleet:
                 self._deliver(member, message.delivery)
             case "error":
                 self._blame(member, message.error.message, known=self.size is not None)
+            case "evaluation":
+                self._proctor.collect(member, message.evaluation)
             case "goodbye":
                 member.said_goodbye = True
             case "join":
@@ -148,6 +130,7 @@ class Fleet:
     def tick(self) -> None:
         """Do what depends on time alone."""
         self._ledger.revoke_overdue(time.monotonic())
+        self._proctor.hand_out(self.view.exam, self.connected.values())
         self._grant()
         for member in self.connected.values():
             member.outbox.flush()
@@ -174,8 +157,8 @@ class Fleet:
 
     @property
     def queued(self) -> int:
-        """Steps that are accepted and not yet trained on."""
-        return self._accepted - self.view.received + self.view.backlog
+        """Steps that are accepted and not yet trained on. In a group, this learner's share of them."""
+        return self._accepted - self.view.received + int(self.view.backlog * self._share)
 
     @property
     def overfull(self) -> bool:
@@ -196,7 +179,7 @@ class Fleet:
                     member, delivery, pb.REFUSAL_REASON_OLD_GENERATION, "it is of another generation"
                 )
             elif delivery.WhichOneof("steps"):
-                self._accept(member, delivery, range(generation.first_version, self.view.version + 1))
+                self._accept(member, delivery)
         if current:
             self._ledger.report(
                 member.id, delivery.credit_spent, _measure(delivery.steps_per_second), member.last_seen
@@ -204,19 +187,22 @@ class Fleet:
         member.outbox.acknowledge(member.sequence)
         self._grant()
 
-    def _accept(self, member: Member, delivery: pb.Delivery, versions: range) -> None:
+    def _accept(self, member: Member, delivery: pb.Delivery) -> None:
         try:
-            fragment, episodes = member.intake.read(delivery, versions)
+            fragment, episodes = member.intake.read(delivery, self.view.versions)
         except FormatError as error:
             self._refuse(member, delivery, pb.REFUSAL_REASON_INVALID, str(error))
             self._blame(member, f"its steps were refused: {error}")
             return
-        if not self._trainer.inbox.put(Arrival(member.id, delivery.generation, fragment, episodes)):
+        arrival = Arrival(
+            member.id, delivery.generation, fragment, episodes, member.intake.read_info(delivery)
+        )
+        if not self._trainer.inbox.put(arrival):
             self._refuse(member, delivery, pb.REFUSAL_REASON_STOPPING, "the learner is stopping")
             self.stopping = True
             return
-        self._accepted += len(fragment)
-        member.env_steps += len(fragment)
+        self._accepted += fragment.new_steps
+        member.env_steps += fragment.new_steps
         member.segments += len(fragment.segments)
         member.version = int(fragment.columns["policy_version"].max())
 
@@ -243,15 +229,21 @@ class Fleet:
 
     def _grant(self) -> None:
         view, limit = self.view, self._run.config.steps
-        if view.paused or self.stopping:
+        if view.paused or view.finishing or self.stopping:
             return
-        remaining = limit - view.totals.env_steps - (self._accepted - view.received) if limit else math.inf
-        for name, steps in self._ledger.grant(time.monotonic(), self.queued, view.speed, remaining):
+        if view.peers and view.generation and self.connected:
+            others = sum(len(peer.simulators) for peer in view.peers.values())
+            self._share = len(self.connected) / (len(self.connected) + others)
+            self._ledger.flow = view.generation.flow.part(self._share)
+        remaining: float = math.inf
+        if limit:
+            remaining = math.ceil((limit - view.totals.env_steps) * self._share) - (
+                self._accepted - view.received
+            )
+        for name, steps in self._ledger.grant(
+            time.monotonic(), self.queued, view.speed * self._share, remaining
+        ):
             self.connected[name].outbox.grant(steps)
-
-    def _latest(self) -> Snapshot:
-        assert self.view.snapshot
-        return self.view.snapshot
 
     def _note_lost(self, member: Member) -> None:
         silence = time.monotonic() - member.last_seen

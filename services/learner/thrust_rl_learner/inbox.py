@@ -2,15 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 from thrust_rl_core.errors import ThrustError
+from thrust_rl_core.v1.group_pb2 import Order
 from thrust_rl_learner.intake import Arrival
 
-T = TypeVar("T")
-Call = tuple[Callable[[], Any], Future[Any]]
+Pending = tuple[Order, Future[Any]]
 
 
 class Stopping(ThrustError):
@@ -19,12 +18,12 @@ class Stopping(ThrustError):
 
 
 class Inbox:
-    """Holds steps, which credit bounds, and calls to run between updates, which the servicers bound."""
+    """Holds steps, which credit bounds, and orders, which the servicers bound."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._arrivals: list[Arrival] = []
-        self._calls: list[Call] = []
+        self._orders: list[Pending] = []
         self._closed = False
         self._idle: tuple[float, float | None] = (0.0, None)
 
@@ -36,29 +35,30 @@ class Inbox:
                 self._changed.notify()
             return not self._closed
 
-    def call(self, function: Callable[[], T]) -> Future[T]:
-        future: Future[T] = Future()
+    def order(self, **kind: Any) -> Future[Any]:
+        """Have an `Order` carried out between two updates."""
+        future: Future[Any] = Future()
         with self._changed:
             if self._closed:
                 future.set_exception(Stopping())
             else:
-                self._calls.append((function, future))
+                self._orders.append((Order(**kind), future))
                 self._changed.notify()
         return future
 
-    def has_calls(self) -> bool:
-        return bool(self._calls)
+    def has_orders(self) -> bool:
+        return bool(self._orders)
 
-    def take(self, wait: float) -> tuple[list[Arrival], list[Call]]:
-        """Return everything, after waiting up to `wait` seconds for anything."""
+    def take(self, wait: float) -> tuple[list[Arrival], list[Pending]]:
+        """Return everything but the orders that were called off, after waiting up to `wait` seconds."""
         with self._changed:
-            if wait and not (self._arrivals or self._calls):
+            if wait and not (self._arrivals or self._orders):
                 idle, start = self._idle = (self._idle[0], time.monotonic())
                 self._changed.wait(wait)
                 self._idle = (idle + time.monotonic() - start, None)
-            taken = self._arrivals, self._calls
-            self._arrivals, self._calls = [], []
-            return taken
+            arrivals, orders = self._arrivals, self._orders
+            self._arrivals, self._orders = [], []
+        return arrivals, [each for each in orders if each[1].set_running_or_notify_cancel()]
 
     def idle_seconds(self, now: float) -> float:
         """Return how long the training thread has waited here in all."""
@@ -69,8 +69,7 @@ class Inbox:
         """Refuse everything from now on, and return the steps that were accepted but not yet taken."""
         with self._changed:
             self._closed = True
-        arrivals, calls = self.take(0)
-        for _, future in calls:
-            if future.set_running_or_notify_cancel():
-                future.set_exception(Stopping())
+        arrivals, orders = self.take(0)
+        for _, future in orders:
+            future.set_exception(Stopping())
         return arrivals

@@ -2,23 +2,25 @@
 
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from thrust_rl_core import DEFAULT_POLICY, PROTOCOL_VERSION
 from thrust_rl_core.arrays import Array
-from thrust_rl_core.codec import decode_fragment
+from thrust_rl_core.codec import decode_episode, decode_fragment
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, UsageError, printable
-from thrust_rl_core.fragment import Episode, Fragment, Haul
+from thrust_rl_core.fragment import Episode, Fragment, Haul, InfoSums
 from thrust_rl_core.leaves import Leaf
-from thrust_rl_core.limits import MAX_COPIES
+from thrust_rl_core.limits import MAX_AGENTS, MAX_COPIES
 from thrust_rl_core.rows import from_rows
 from thrust_rl_core.spaces import Spaces
 from thrust_rl_core.v1.learner_pb2 import Delivery, Join
+from thrust_rl_learner.casting import Agents, Cast
 
+MAX_NAME = 200
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _DTYPES = {
     "reward": np.float32,
@@ -36,11 +38,13 @@ class Arrival:
 
     sender: str
     generation: int
-    fragment: Fragment
+    fragment: Fragment  # with its overlap
     episodes: Sequence[Episode]
+    info: InfoSums = field(default_factory=dict)
+    own: bool = True  # whether it came to this learner, and not to another of its group
 
 
-def read_join(join: Join) -> tuple[Spaces, EnvironmentSpec]:
+def read_join(join: Join) -> tuple[Agents, EnvironmentSpec]:
     if join.protocol_version != PROTOCOL_VERSION:
         raise UsageError(
             f"it speaks protocol {join.protocol_version}, and this learner {PROTOCOL_VERSION}. "
@@ -50,11 +54,15 @@ def read_join(join: Join) -> tuple[Spaces, EnvironmentSpec]:
         raise FormatError("a simulator's id is 1 to 64 letters, digits, dots, dashes and underscores")
     if join.copies > MAX_COPIES:
         raise UsageError(f"it has {join.copies} copies, and the limit is {MAX_COPIES}. Lower --envs.")
-    if list(join.spaces) not in ([DEFAULT_POLICY], [""]):
-        raise UsageError(
-            f'this learner trains one policy, so a Join gives the spaces of "{DEFAULT_POLICY}" alone.'
-        )
-    return Spaces(next(iter(join.spaces.values()))), EnvironmentSpec.from_message(join.environment)
+    if join.agents:
+        if len(join.agents) > MAX_AGENTS or not all(0 < len(name) <= MAX_NAME for name in join.agents):
+            raise UsageError(f"it may have {MAX_AGENTS} agents, with names of 1 to {MAX_NAME} characters.")
+        agents = {name: Spaces(spaces) for name, spaces in join.agents.items()}
+    elif list(join.spaces) in ([DEFAULT_POLICY], [""]):
+        agents = {"": Spaces(next(iter(join.spaces.values())))}
+    else:
+        raise UsageError(f'a Join gives the spaces of one policy, "{DEFAULT_POLICY}", or else its agents.')
+    return agents, EnvironmentSpec.from_message(join.environment)
 
 
 def declared_steps(delivery: Delivery) -> int:
@@ -66,24 +74,39 @@ def declared_steps(delivery: Delivery) -> int:
 class Intake:
     """Unpacks and checks one simulator's deliveries."""
 
-    def __init__(self, spaces: Spaces) -> None:
-        self._spaces = spaces
+    def __init__(self, cast: Cast, info_keys: Collection[str] = ()) -> None:
+        self._cast, self._info_keys = cast, info_keys
         self._unfinished: dict[tuple[int, str], tuple[int, Episode]] = {}
 
-    def read(self, delivery: Delivery, versions: range) -> Haul:
-        """Return the new steps and the episodes that end in them. `versions` are this generation's."""
+    def read(self, delivery: Delivery, versions: Mapping[str, range]) -> Haul:
+        """Return the steps and the episodes that end in them. `versions` are this generation's, by policy."""
         has_rows = delivery.HasField("rows")
         fragment = from_rows(delivery.rows) if has_rows else decode_fragment(delivery.fragment)
-        check_fragment(fragment, self._spaces, versions)
-        fragment = fragment.without_overlap()
+        check_fragment(fragment, self._cast, versions)
         if has_rows:
             return Haul(fragment, self._add_up(fragment))
-        episodes = [Episode(result.total_reward, result.length, result.copy) for result in delivery.episodes]
+        episodes = [decode_episode(result) for result in delivery.episodes]
         if not all(abs(episode.total_reward) <= _FLOAT32_MAX for episode in episodes):
             raise FormatError("an episode's return is not finite")
         if len(episodes) > len(fragment.segments):
             raise FormatError("it reports more episodes than it has segments")
-        return Haul(fragment, episodes)
+        return Haul(fragment, [self._with_known_info(each) if each.info else each for each in episodes])
+
+    def read_info(self, delivery: Delivery) -> InfoSums:
+        """Return the sums that were asked for. One that is implausible is left out, and costs no steps."""
+        return {
+            key: (each.total, each.count)
+            for key, each in delivery.info.items()
+            if self._is_metric(key, each.total) and 0 < each.count < 1 << 32
+        }
+
+    def _with_known_info(self, episode: Episode) -> Episode:
+        return episode._replace(
+            info={key: each for key, each in episode.info.items() if self._is_metric(key, each)}
+        )
+
+    def _is_metric(self, key: str, value: float) -> bool:
+        return key in self._info_keys and abs(value) <= _FLOAT32_MAX
 
     def _add_up(self, fragment: Fragment) -> list[Episode]:
         episodes = []
@@ -94,17 +117,17 @@ class Intake:
             if number != segment.episode:
                 so_far = Episode(0.0, 0)
             total = so_far.total_reward + math.fsum(columns["reward"].tolist())
-            episode = Episode(total, so_far.length + len(piece), segment.copy)
-            if columns["terminated"][-1] or columns["truncated"][-1]:
+            episode = Episode(total, so_far.length + len(piece), segment.copy, segment.agent_id)
+            if piece.ends_episode:
                 episodes.append(episode)
             elif len(self._unfinished) < MAX_COPIES:
                 self._unfinished[key] = (segment.episode, episode)
         return episodes
 
 
-def check_fragment(fragment: Fragment, spaces: Spaces, versions: range) -> None:
+def check_fragment(fragment: Fragment, cast: Cast, versions: Mapping[str, range]) -> None:
     """Refuse anything that should not reach a model."""
-    if fragment.policy_id != DEFAULT_POLICY:
+    if (spaces := cast.spaces.get(fragment.policy_id)) is None:
         raise FormatError(f"there is no policy {printable(fragment.policy_id, 64)}")
     leaves, action, columns = spaces.observation.leaves, spaces.action, fragment.columns
     if len(fragment.observations) != len(leaves):
@@ -116,17 +139,23 @@ def check_fragment(fragment: Fragment, spaces: Spaces, versions: range) -> None:
         if name == "action":
             _check_layout(name, values, action.dtype, (action.size,))
             _check_values("an action", values, action.leaf)
+        elif name == "action_mask" and not action.continuous:
+            _check_layout(name, values, np.bool_, (sum(action.choices),))
         elif name in _DTYPES:
             _check_layout(name, values, _DTYPES[name], ())
         else:
             raise FormatError(f"this learner does not know the column {printable(name, 64)}")
+    if "action_mask" in columns:
+        chosen = action.to_unit(columns["action"]) + np.cumsum([0, *action.choices[:-1]])
+        if not np.take_along_axis(columns["action_mask"], chosen, axis=1).all():
+            raise FormatError("an action is one that its mask rules out")
     for name in ("reward", "log_prob"):
         if not np.isfinite(columns[name]).all():
             raise FormatError(f"a {name} is NaN or infinite")
     if ((columns["terminated"] | columns["truncated"]) & ~fragment.last).any():
         raise FormatError("an episode ends in the middle of a segment")
     for version in (int(columns["policy_version"].min()), int(columns["policy_version"].max())):
-        if version not in versions:
+        if version not in versions[fragment.policy_id]:
             raise FormatError(f"policy version {version} is not one of this generation's")
 
 

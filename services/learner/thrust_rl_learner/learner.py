@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import os
 import threading
 from concurrent.futures import Future, wait
 from typing import Any
@@ -9,10 +10,13 @@ from typing import Any
 from thrust_rl_core import DEFAULT_ADDRESS
 from thrust_rl_core.channels import split_address
 from thrust_rl_core.config import Config
+from thrust_rl_core.errors import UsageError
 from thrust_rl_core.v1.admin_pb2 import Status
 from thrust_rl_core.v1.learner_pb2 import Finished
 from thrust_rl_learner.fleet import Fleet
-from thrust_rl_learner.local import LocalSimulator, LocalSource
+from thrust_rl_learner.group import join_group, local_rank
+from thrust_rl_learner.local import LocalSource
+from thrust_rl_learner.run import Run
 from thrust_rl_learner.run_directory import RunDirectory
 from thrust_rl_learner.server import PortBusy, Server
 from thrust_rl_learner.servicers.access import Tokens
@@ -31,16 +35,19 @@ class Learner:
     def __init__(self, config: Config, fleet_size: int | None = None) -> None:
         """`fleet_size` is given by `train`, which also accepts another port if the default is busy."""
         tokens = Tokens.for_address(config.listen, config.insecure)
-        self.run, self.fleet_size = RunDirectory(config), fleet_size
+        self.group, self.fleet_size = join_group(config.group_timeout), fleet_size
+        self.run = self._open_run(config)
         self._ended: Future[Outcome] = Future()
         self._thread: threading.Thread | None = None
         try:
-            self._trainer = Trainer(self.run)
+            self._trainer = Trainer(self.run, self.group)
             self._fleet = Fleet(self.run, self._trainer, fleet_size)
             self._server = Server(self.run, self._trainer, self._fleet, tokens, self._ended)
             if finished := self.run.record.finished:
                 self._stay_finished(finished["result"])
-            self.address = self._listen(config.listen, any_port=fleet_size is not None)
+            host, port = split_address(config.listen)
+            address = f"{host}:{port and port + local_rank()}"
+            self.address = self._listen(address, any_port=fleet_size is not None)
             self.own_address = self._server.own_address
         except BaseException:
             self.run.close(failed=True)
@@ -50,8 +57,7 @@ class Learner:
     def ended(self) -> bool:
         return self._ended.done()
 
-    def start(self, simulator: LocalSimulator | None = None) -> None:
-        source = LocalSource(self.run, simulator) if simulator else None
+    def start(self, source: LocalSource | None = None) -> None:
         self._thread = threading.Thread(
             target=self._train, args=[source], name="thrust-rl-training", daemon=True
         )
@@ -68,16 +74,37 @@ class Learner:
     def status(self) -> Status:
         return self._server.call(self._server.reporter.status)
 
-    def interrupt(self) -> None:
-        """Save and stop, without finishing the run."""
-        self._trainer.inbox.call(lambda: self._trainer.stop("interrupted"))
+    @property
+    def view(self) -> View:
+        return self._trainer.view
+
+    def stop(self, reason: str = "interrupted") -> None:
+        """Save and stop. Any other reason than the default finishes the run."""
+        self._trainer.inbox.order(stop=reason)
 
     def close(self, failed: bool = False) -> None:
         if self._thread:
-            self.interrupt()
+            self.stop()
             self._thread.join()
         self._server.stop()
         self.run.close(failed)
+        self.group.close()
+
+    def _open_run(self, config: Config) -> Run:
+        if self.group.size == 1:
+            return RunDirectory(config)
+        if self.fleet_size == 0:
+            raise UsageError("several learners need simulators of their own. Leave --simulators 0 out.")
+        if int(os.environ.get("TORCHELASTIC_MAX_RESTARTS", 0)) and not (config.run_dir or config.run_root):
+            raise UsageError("after a restart, the learners must find their run again. Give --run-dir.")
+        opened: list[Run] = []
+
+        def open_directory() -> bytes:
+            opened.append(RunDirectory(config))
+            return opened[0].describe()
+
+        description = self.group.from_leader(open_directory)
+        return opened[0] if opened else Run.following(description, config, self.group.rank)
 
     def _listen(self, address: str, any_port: bool) -> str:
         try:

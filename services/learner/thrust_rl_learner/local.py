@@ -1,28 +1,45 @@
 """Steps made inside the training thread, so that a seed repeats a run bit for bit."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Protocol
 
-from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, ThrustError
-from thrust_rl_core.fragment import Haul
+from thrust_rl_core.fragment import Haul, InfoSums
 from thrust_rl_core.snapshot import Snapshot
-from thrust_rl_core.spaces import Spaces
-from thrust_rl_core.v1.learner_pb2 import Join, Welcome
+from thrust_rl_core.v1.group_pb2 import Evaluated
+from thrust_rl_core.v1.learner_pb2 import EvaluationReport, EvaluationRequest, Join, Welcome
 from thrust_rl_learner import terms
-from thrust_rl_learner.intake import Arrival, check_fragment, read_join
-from thrust_rl_learner.run_directory import RunDirectory
-from thrust_rl_learner.view import Generation
+from thrust_rl_learner.exams import Exam
+from thrust_rl_learner.intake import Arrival, check_fragment
+from thrust_rl_learner.run import Run
+from thrust_rl_learner.view import View
+
+logger = logging.getLogger(__name__)
 
 SENDER = "local"
 
 
 class LocalSimulator(Protocol):
+    opponents: Mapping[str, Sequence[Snapshot]]
+
     def join(self, simulator_id: str) -> Join: ...
 
     def begin(self, welcome: Welcome) -> None: ...
 
-    def collect(self, snapshot: Snapshot, steps: int, interrupted: Callable[[], bool]) -> list[Haul]: ...
+    def collect(
+        self, snapshots: Mapping[str, Snapshot], steps: int, interrupted: Callable[[], bool]
+    ) -> list[Haul]: ...
+
+    def take_info(self) -> InfoSums: ...
+
+    def close(self) -> None: ...
+
+
+class LocalEvaluator(Protocol):
+    def start(self, request: EvaluationRequest, snapshots: Collection[bytes]) -> None: ...
+
+    def poll(self) -> EvaluationReport | None: ...
 
     def close(self) -> None: ...
 
@@ -30,35 +47,47 @@ class LocalSimulator(Protocol):
 class LocalSource:
     """Gives a local simulator the welcome and the checks that a remote one gets."""
 
-    def __init__(self, run: RunDirectory, simulator: LocalSimulator) -> None:
-        self._run, self._simulator = run, simulator
-        self._join = simulator.join(SENDER)
+    def __init__(self, run: Run, simulator: LocalSimulator, evaluator: LocalEvaluator) -> None:
+        self._run, self._simulator, self._evaluator = run, simulator, evaluator
+        self.join = simulator.join(SENDER)
         self._generation = 0
+        self._exam: Exam | None = None
 
-    def open(self) -> tuple[Spaces, EnvironmentSpec]:
-        return read_join(self._join)
-
-    def collect(
-        self, generation: Generation, snapshot: Snapshot, steps: int, interrupted: Callable[[], bool]
-    ) -> list[Arrival]:
+    def collect(self, view: View, steps: int, interrupted: Callable[[], bool]) -> list[Arrival]:
+        run, simulator, generation = self._run, self._simulator, view.generation
+        assert generation
         if generation.number != self._generation:
             self._generation = generation.number
-            run = self._run
-            copies = terms.choose_copies(run.config, generation.algo, self._join, fleet_size=1)
-            self._simulator.begin(
-                terms.welcome(run.config, run.record.run_id, generation, run.take_seed(), copies)
-            )
-        hauls = self._simulator.collect(snapshot, steps, interrupted)
+            copies = terms.choose_copies(run.config, generation.algo, self.join, fleet_size=1)
+            simulator.begin(terms.welcome(run.config, run.record.run_id, generation, run.take_seed(), copies))
+        simulator.opponents = {name: policy.opponents for name, policy in view.policies.items()}
+        hauls = simulator.collect(view.snapshots, steps, interrupted)
         for fragment, _ in hauls:
             try:
-                check_fragment(
-                    fragment, generation.spaces, range(generation.first_version, snapshot.version + 1)
-                )
+                check_fragment(fragment, generation.cast, view.versions)
             except FormatError as error:
                 raise ThrustError(
                     f"the environment's steps cannot be used: {error}. Check what it returns."
                 ) from error
-        return [Arrival(SENDER, generation.number, *haul) for haul in hauls]
+        return [Arrival(SENDER, generation.number, *haul, simulator.take_info()) for haul in hauls]
+
+    def evaluate(self, exam: Exam | None, now: float) -> Evaluated | None:
+        """Keep the exam running in a process of its own, and return its outcome once."""
+        if exam and exam is not self._exam:
+            self._exam = exam
+            try:
+                self._evaluator.start(exam.request, [each.data for each in exam.snapshots.values()])
+            except (OSError, ThrustError) as error:
+                return self._outcome(exam, EvaluationReport(error=str(error)), now)
+        report = self._evaluator.poll()
+        return self._outcome(self._exam, report, now) if self._exam and report else None
+
+    @staticmethod
+    def _outcome(exam: Exam, report: EvaluationReport, now: float) -> Evaluated:
+        if report.error:
+            logger.warning("an evaluation failed: %s Training goes on.", report.error)
+        return exam.outcome(report, now)
 
     def close(self) -> None:
+        self._evaluator.close()
         self._simulator.close()

@@ -38,11 +38,11 @@ def check_replay(spaces: Spaces, capacity: int) -> None:
 
 
 def check_training(
-    spaces: Spaces, algo: str, hidden: Sequence[int], networks: int, batch: int, queue: int
+    spaces: Spaces, algo: str, widths: Sequence[int], networks: int, batch: int, queue: int
 ) -> None:
-    """Refuse networks, a batch and a queue of steps that are too large together."""
+    """Refuse networks, a batch and a queue of steps that are too large together. `widths` are an MLP's."""
     width = spaces.observation.width
-    network = 4 * sum(inputs * outputs for inputs, outputs in pairwise([width, *hidden]))
+    network = 4 * sum(inputs * outputs for inputs, outputs in pairwise(widths))
     needed = (
         _COPIES_OF_A_WEIGHT * networks * network + 16 * batch * width + queue * spaces.observation.byte_size
     )

@@ -2,11 +2,22 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 
 from thrust_rl_core.limits import MIB, SNAPSHOT_PIECE_BYTES
 from thrust_rl_core.snapshot import Snapshot
-from thrust_rl_core.v1.learner_pb2 import Finished, LearnerMessage, Refusal, Reply, Welcome
+from thrust_rl_core.v1.learner_pb2 import (
+    EvaluationRequest,
+    Finished,
+    LearnerMessage,
+    Opponents,
+    Refusal,
+    Reply,
+    Welcome,
+)
+from thrust_rl_core.v1.policy_pb2 import PolicySnapshot
+from thrust_rl_learner.exams import Exam
+from thrust_rl_learner.view import View
 
 MAX_REFUSALS = 64
 LARGE_SNAPSHOT_BYTES_PER_SECOND = 32 * MIB
@@ -15,13 +26,15 @@ LARGE_SNAPSHOT_BYTES_PER_SECOND = 32 * MIB
 class Outbox:
     """News is merged rather than queued, so a simulator that does not read costs no memory."""
 
-    def __init__(self, latest: Callable[[], Snapshot], wants_snapshots: bool) -> None:
+    def __init__(self, latest: Callable[[], View], wants_snapshots: bool) -> None:
         self._latest, self._wants_snapshots = latest, wants_snapshots
         self._wake = asyncio.Event()
         self._welcome: Welcome | None = None
         self._reply = Reply()
+        self._exam: Exam | None = None
         self._ack = self._sent_ack = 0
-        self._sent_version: int | None = None
+        self._sent_versions: dict[str, int] = {}
+        self._sent_opponents: dict[str, tuple[Snapshot, ...]] = {}
         self._next_snapshot_at = 0.0
         self._lock_step = False
         self._finished: Finished | None = None
@@ -35,6 +48,10 @@ class Outbox:
 
     def grant(self, steps: int) -> None:
         self._reply.grants.append(steps)
+        self._wake.set()
+
+    def examine(self, exam: Exam) -> None:
+        self._exam = exam
         self._wake.set()
 
     def acknowledge(self, sequence: int) -> None:
@@ -69,21 +86,43 @@ class Outbox:
 
     def _take(self) -> list[LearnerMessage]:
         messages = [LearnerMessage(welcome=self._welcome)] if self._welcome else []
-        reply, self._reply, self._welcome = self._reply, Reply(), None
+        if self._exam:
+            messages += _exam_messages(self._exam)
+        reply, self._reply, self._welcome, self._exam = self._reply, Reply(), None, None
         if not (reply.grants or reply.refusals or self._ack != self._sent_ack):
             return messages
-        snapshot = self._latest()
+        view = self._latest()
         reply.ack = self._sent_ack = self._ack
-        reply.latest_version = snapshot.version
-        if reply.grants and self._is_due(snapshot):
-            *earlier, last = snapshot.pieces()
-            messages += [LearnerMessage(reply=Reply(snapshots=[piece])) for piece in earlier]
-            reply.snapshots.append(last)
-            self._sent_version = snapshot.version
-            if last.size > SNAPSHOT_PIECE_BYTES and not self._lock_step:
-                self._next_snapshot_at = time.monotonic() + last.size / LARGE_SNAPSHOT_BYTES_PER_SECOND
+        reply.latest_version = view.version
+        if reply.grants and self._wants_snapshots:
+            messages += self._new_opponents(view)
+            if pieces := self._new_pieces(view):
+                messages += [LearnerMessage(reply=Reply(snapshots=[piece])) for piece in pieces[:-1]]
+                reply.snapshots.append(pieces[-1])
         return [*messages, LearnerMessage(reply=reply)]
 
-    def _is_due(self, snapshot: Snapshot) -> bool:
-        is_new = snapshot.version != self._sent_version
-        return self._wants_snapshots and is_new and time.monotonic() >= self._next_snapshot_at
+    def _new_pieces(self, view: View) -> list[PolicySnapshot]:
+        if time.monotonic() < self._next_snapshot_at:
+            return []
+        new = [each for name, each in view.snapshots.items() if each.version != self._sent_versions.get(name)]
+        self._sent_versions |= {each.policy_id: each.version for each in new}
+        if (size := sum(len(each.data) for each in new)) > SNAPSHOT_PIECE_BYTES and not self._lock_step:
+            self._next_snapshot_at = time.monotonic() + size / LARGE_SNAPSHOT_BYTES_PER_SECOND
+        return [piece for each in new for piece in each.pieces()]
+
+    def _new_opponents(self, view: View) -> Iterator[LearnerMessage]:
+        for name, policy in view.policies.items():
+            sent, self._sent_opponents[name] = self._sent_opponents.get(name, ()), policy.opponents
+            if sent is not policy.opponents:
+                versions = [each.version for each in policy.opponents]
+                for piece in (
+                    piece for each in policy.opponents if each not in sent for piece in each.pieces()
+                ):
+                    yield LearnerMessage(opponents=Opponents(piece=piece, versions=versions))
+
+
+def _exam_messages(exam: Exam) -> Iterator[LearnerMessage]:
+    for snapshot in exam.snapshots.values():
+        for piece in snapshot.pieces():
+            yield LearnerMessage(evaluation=EvaluationRequest(piece=piece, ticket=exam.request.ticket))
+    yield LearnerMessage(evaluation=exam.request)

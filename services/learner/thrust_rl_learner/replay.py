@@ -15,7 +15,7 @@ from thrust_rl_learner.memory import check_replay
 
 
 class Transitions(NamedTuple):
-    features: Array  # [B, D]
+    features: Array  # [B, D], unscaled
     next_features: Array  # [B, D]
     actions: Array  # [B, A], in [-1, 1]
     rewards: Array  # [B]
@@ -82,7 +82,7 @@ class Replay:
         columns, observation = self._columns, self._spaces.observation
         features, next_features = (
             observation.features(
-                [columns[f"{kind}/{index}"][chosen] for index in range(len(observation.leaves))]
+                [columns[f"{kind}/{index}"][chosen] for index in range(len(observation.leaves))], compact=True
             )
             for kind in ("observation", "next_observation")
         )

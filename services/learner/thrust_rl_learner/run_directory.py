@@ -6,7 +6,6 @@ import json
 import logging
 import re
 import secrets
-import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -14,28 +13,23 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import numpy as np
 
 from thrust_rl_core import run_files
 from thrust_rl_core.config import Config
 from thrust_rl_core.config.loading import merged, validated
-from thrust_rl_core.config.schema import LIMITS, TRAINING_SETTINGS
+from thrust_rl_core.config.schema import TRAINING_SETTINGS, WHEN_ABSENT
 from thrust_rl_core.errors import ThrustError, UsageError
 from thrust_rl_core.files import remove_partial_files, replacing
 from thrust_rl_core.run_files import RunRecord
+from thrust_rl_learner.run import VERSION_MARGIN, Run, limits_of
 
 logger = logging.getLogger(__name__)
 
-# Numbers are reserved in blocks, so that only one in a block waits for the disk.
-VERSION_BLOCK = 100_000
-SEED_BLOCK = 1000
 
-
-class RunDirectory:
-    """Opening one opens a generation. Its methods may be called from any thread."""
+class RunDirectory(Run):
+    """Opening one opens a generation."""
 
     def __init__(self, config: Config) -> None:
-        self._mutex = threading.RLock()
         self.path = _choose_path(config).expanduser().resolve()
         try:
             self._created = not self.path.exists()
@@ -55,71 +49,46 @@ class RunDirectory:
         except BaseException:
             self._lock.release()
             raise
+        self._in_group = False
 
     def _open(self, given: Config) -> None:
         exists = (self.path / run_files.RECORD).exists()
-        self.record = run_files.read_record(self.path) if exists else RunRecord(secrets.token_hex(6), 0)
-        changed = False
-        if self.record.resume_from:
-            self.config, changed = _resumed(
-                given, run_files.read_json(self.path / run_files.CONFIG), self.path
+        record = run_files.read_record(self.path) if exists else RunRecord(secrets.token_hex(6), 0)
+        config, changed = given, False
+        if record.resume_from:
+            config, changed = _resumed(given, run_files.read_json(self.path / run_files.CONFIG), self.path)
+        elif not exists and (self.path / run_files.CONFIG).exists():
+            raise UsageError(
+                f"{self.path} has a {run_files.CONFIG} that is not a run's. Use another --run-dir."
             )
         else:
-            if not exists and (self.path / run_files.CONFIG).exists():
-                raise UsageError(
-                    f"{self.path} has a {run_files.CONFIG} that is not a run's. Use another --run-dir."
-                )
-            self.config = given
-            self.record = dataclasses.replace(self.record, seed=secrets.randbits(31))
-        if self.config.seed is not None:
-            self.record = dataclasses.replace(self.record, seed=self.config.seed)
-        self.config = self.config.model_copy(update={"seed": self.record.seed})
+            record = dataclasses.replace(record, seed=secrets.randbits(31))
+        if config.seed is not None:
+            record = dataclasses.replace(record, seed=config.seed)
+        super().__init__(self.path, config.model_copy(update={"seed": record.seed}), record)
 
-        finished = self.record.finished
+        finished = record.finished
         if finished:
             never_began = finished["result"]["reason"] == "time" and not finished["result"]["env_steps"]
-            if given.reopen or changed or never_began or finished["limits"] != self._limits():
+            if given.reopen or changed or never_began or finished["limits"] != limits_of(config):
                 finished = None
         remove_partial_files(self.path)  # first, since they may be what fills the disk
-        self._next_version, self._next_seed = self.record.next_version, self.record.next_seed
-        self.change(generation=self.record.generation + 1, finished=finished)
-        if not self.record.resume_from:
+        self.change(generation=record.generation + 1, finished=finished)
+        if not record.resume_from:
             self.save_config()
 
-    def change(self, **changes: Any) -> None:
-        """Make a change to the record durable, or fail and leave it as it was."""
-        with self._mutex:
-            record = dataclasses.replace(self.record, **changes)
-            self._write(run_files.RECORD, dataclasses.asdict(record))
-            self.record = record
-
-    def take_version(self) -> int:
-        """Return a version above all that this run has ever used."""
-        if self._next_version >= self.record.next_version:
-            self.change(next_version=self._next_version + VERSION_BLOCK)
-        self._next_version += 1
-        return self._next_version - 1
-
-    def take_seed(self) -> int:
-        """Return a seed that no other simulator of this run gets."""
-        with self._mutex:
-            if self._next_seed >= self.record.next_seed:
-                self.change(next_seed=self._next_seed + SEED_BLOCK)
-            self._next_seed += 1
-            run_part = np.random.SeedSequence(self.record.seed, spawn_key=(1,)).generate_state(1)
-            return int(run_part[0]) << 32 | self._next_seed
-
-    def mark_finished(self, result: Mapping[str, Any]) -> None:
-        self.change(finished={"result": dict(result), "limits": self._limits()})
+    def describe(self) -> bytes:
+        self._in_group = True
+        return super().describe()
 
     def save_config(self) -> None:
-        """Record the settings. A resumed run does so only once they have proved to fit its checkpoint."""
         self._write(run_files.CONFIG, self.config.model_dump(mode="json"))
 
     def close(self, failed: bool = False) -> None:
         """Give back the unused numbers and the lock. A new run that failed with nothing saved is removed."""
+        used = max(self._next_versions.values(), default=self.first_version)
         with suppress(ThrustError):
-            self.change(next_version=self._next_version, next_seed=self._next_seed)
+            self.change(next_version=used + VERSION_MARGIN * self._in_group, next_seed=self._next_seed)
         self._lock.release()
         if failed and self._created and not self.record.resume_from:
             with suppress(OSError):
@@ -127,8 +96,8 @@ class RunDirectory:
                     (self.path / name).unlink(missing_ok=True)
                 self.path.rmdir()
 
-    def _limits(self) -> dict[str, Any]:
-        return {name: getattr(self.config, name) for name in LIMITS}
+    def _keep(self, record: RunRecord) -> None:
+        self._write(run_files.RECORD, dataclasses.asdict(record))
 
     def _write(self, name: str, value: Any) -> None:
         try:
@@ -157,6 +126,8 @@ def _resumed(given: Config, stored: Mapping[str, Any], path: Path) -> tuple[Conf
 
     A setting that is not given keeps the run's value, so a new default never changes an old run.
     """
+    # The run cannot have used an algorithm that its config has no section for.
+    stored = merged({**WHEN_ABSENT, "ppo": given.ppo.model_dump(mode="json")}, stored)
     before = validated({name: value for name, value in stored.items() if name in TRAINING_SETTINGS})
     old = before.model_dump(mode="json", include=set(TRAINING_SETTINGS))
     config = validated(merged(old, given.model_dump(mode="json", exclude_unset=True)))

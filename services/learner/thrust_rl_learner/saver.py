@@ -21,7 +21,7 @@ class Saver:
         self._writer = ThreadPoolExecutor(1, "thrust-rl-checkpoints")
         self._writing: Future[Path] | None = None
         self._due_at = time.monotonic() + interval
-        self._saved_at: tuple[int, int, float] | None = None
+        self._saved_at: object = None
 
     def save(self, training: Training, name: str | None = None) -> Future[Path]:
         self.wait()  # so that there is never more than one copy in memory
@@ -32,10 +32,14 @@ class Saver:
         if time.monotonic() < self._due_at or (self._writing and not self._writing.done()):
             return
         self._due_at = time.monotonic() + self._interval
-        place = (training.snapshot.version, training.tally.env_steps, training.algorithm.learning_rate)
+        rates = [policy.algorithm.learning_rate for policy in training.policies.values()]
+        place = (training.generation.number, training.tally.updates, training.tally.env_steps, rates)
         if training.tally.env_steps and place != self._saved_at:
             self._saved_at = place
             self.save(training).add_done_callback(self._warn_of_failure)
+
+    def save_best(self) -> None:
+        self._writer.submit(self._write_best)
 
     def wait(self) -> None:
         if self._writing:
@@ -46,11 +50,14 @@ class Saver:
 
     def _write(self, checkpoint: Checkpoint, name: str | None) -> Path:
         path = self._store.save(checkpoint, name)
+        self._write_best()
+        return path
+
+    def _write_best(self) -> None:
         try:
             self._best.write()
         except ThrustError as error:
             logger.warning("%s", error)
-        return path
 
     def _warn_of_failure(self, writing: Future[Path]) -> None:
         if error := writing.exception():

@@ -21,7 +21,7 @@ from thrust_rl_core.errors import ThrustError
 from thrust_rl_core.tls import server_credentials
 from thrust_rl_core.v1 import admin_pb2_grpc, learner_pb2_grpc
 from thrust_rl_learner.fleet import Fleet
-from thrust_rl_learner.run_directory import RunDirectory
+from thrust_rl_learner.run import Run
 from thrust_rl_learner.servicers.access import TokenInterceptor, Tokens
 from thrust_rl_learner.servicers.admin import AdminService
 from thrust_rl_learner.servicers.learner import LearnerService
@@ -42,10 +42,8 @@ class PortBusy(ThrustError):
 
 
 class Server:
-    def __init__(
-        self, run: RunDirectory, trainer: Trainer, fleet: Fleet, tokens: Tokens, ended: Future[Any]
-    ) -> None:
-        self.reporter = StatusReporter(run, fleet, trainer.inbox)
+    def __init__(self, run: Run, trainer: Trainer, fleet: Fleet, tokens: Tokens, ended: Future[Any]) -> None:
+        self.reporter = StatusReporter(run, fleet, trainer)
         self.own_address = ""  # where this machine's own simulators connect
         self._fleet, self._tokens, self._config = fleet, tokens, run.config
         self._credentials = server_credentials(

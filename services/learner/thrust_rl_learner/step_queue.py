@@ -14,13 +14,14 @@ from thrust_rl_core.spaces import Spaces
 class Steps(NamedTuple):
     """B steps in a network's terms, as segments laid end to end."""
 
-    features: Array  # [B, D]
-    next_features: Array  # [B, D]
+    features: Array  # [B, D], unscaled
+    end_features: Array  # [S, D]: those that follow each step that is `last`
     actions: Array  # [B, A]
     rewards: Array  # [B]
     terminated: Array  # [B]
     last: Array  # [B]: the step after this one is not its successor
     log_probs: Array  # [B]
+    masks: Array | None  # [B, choices]
 
 
 @dataclass
@@ -69,7 +70,21 @@ class StepQueue:
             count -= len(chosen)
             if not len(entry.waiting):
                 self._entries.popleft()
-        return parts[0] if len(parts) == 1 else Steps(*map(np.concatenate, zip(*parts, strict=True)))
+        if len(parts) == 1:
+            return parts[0]
+        masks = None
+        if any(part.masks is not None for part in parts):
+            width = sum(self._spaces.action.choices)
+            masks = np.concatenate(
+                [
+                    np.ones((len(part.last), width), bool) if part.masks is None else part.masks
+                    for part in parts
+                ]
+            )
+        columns: list[Array] = [
+            np.concatenate(each) for each in zip(*(part[:-1] for part in parts), strict=True)
+        ]
+        return Steps._make([*columns, masks])
 
     def _select(self, fragment: Fragment, chosen: Array) -> Steps:
         observation, action = self._spaces.observation, self._spaces.action
@@ -79,11 +94,12 @@ class StepQueue:
         last[:-1] = rows[1:] != rows[:-1] + 1
         log_probs = columns["log_prob"][chosen]
         return Steps(
-            observation.features([leaf[rows] for leaf in fragment.observations]),
-            observation.features([leaf[rows + 1] for leaf in fragment.observations]),
+            observation.features([leaf[rows] for leaf in fragment.observations], compact=True),
+            observation.features([leaf[rows[last] + 1] for leaf in fragment.observations], compact=True),
             action.to_unit(columns["action"][chosen]),
             columns["reward"][chosen],
             columns["terminated"][chosen],
             last,
             log_probs + action.log_scale if action.continuous else log_probs,
+            columns["action_mask"][chosen] if "action_mask" in columns else None,
         )

@@ -1,14 +1,15 @@
 """A run's counters, and the limits that finish it."""
 
 import math
-from collections import deque
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import Any
 
 from thrust_rl_core.archive import number
 from thrust_rl_core.config import Config
-from thrust_rl_core.fragment import Episode
+from thrust_rl_core.fragment import Episode, InfoSums
+from thrust_rl_learner.means import FadingMean, WindowMean
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,13 @@ class Tally:
     def __init__(self, config: Config) -> None:
         self._config = config
         self.env_steps = self.dropped_steps = self.episodes = self.updates = 0
-        self._returns: deque[float] = deque(maxlen=config.return_window)
-        self._mean: float | None = None
+        self.rewards = FadingMean()
+        self._returns = WindowMean(config.return_window)
+        self._info: defaultdict[str, FadingMean] = defaultdict(FadingMean)
+        self._final_info: defaultdict[str, WindowMean] = defaultdict(lambda: WindowMean(config.return_window))
         self._earlier_seconds = 0.0
         self._first_step_at: float | None = None
+        self._last_step_at = math.inf
 
     def count(self, steps: int, episodes: Iterable[Episode], now: float) -> None:
         self.env_steps += steps
@@ -42,30 +46,55 @@ class Tally:
             self.episodes += 1
             # The window that reached the target is the one to report, whatever was still on its way.
             if not self._on_target:
-                self._add_return(episode.total_reward)
+                self._returns.add(episode.total_reward)
+            for key, value in episode.info.items():
+                self._final_info[key].add(value)
+
+    def count_info(self, sums: InfoSums) -> None:
+        for key, (total, count) in sums.items():
+            self._info[key].add(total, count)
+
+    def stop_clock(self, now: float) -> None:
+        self._last_step_at = now
 
     def seconds(self, now: float) -> float:
-        return self._earlier_seconds + (0 if self._first_step_at is None else now - self._first_step_at)
+        start = self._first_step_at
+        return self._earlier_seconds + (0 if start is None else max(0, min(now, self._last_step_at) - start))
 
     def totals(self, now: float) -> Totals:
         return Totals(
-            self.env_steps, self.dropped_steps, self.episodes, self.updates, self._mean, self.seconds(now)
+            self.env_steps,
+            self.dropped_steps,
+            self.episodes,
+            self.updates,
+            self._returns.mean,
+            self.seconds(now),
         )
 
-    def limit_reached(self, now: float, ready_at: float) -> str | None:
-        """Name the limit that has been reached. Until a step comes, time runs from `ready_at`."""
-        config = self._config
+    def info(self) -> dict[str, float]:
+        """Return the means of the environment's `info`, as metrics."""
+        means = {f"info/{key}": each.mean for key, each in self._info.items()}
+        means |= {f"final/{key}": each.mean for key, each in self._final_info.items()}
+        return {name: mean for name, mean in means.items() if mean is not None}
+
+    def limit_reached(self) -> str | None:
+        """Name the limit on return or steps that has been reached."""
         if self._on_target:
             return "target"
+        return "steps" if self._config.steps is not None and self.env_steps >= self._config.steps else None
+
+    def is_out_of_time(self, now: float, ready_at: float) -> bool:
+        """Until a step comes, time runs from `ready_at`."""
         waited = now - ready_at if self._first_step_at is None else 0
-        if config.max_time is not None and self.seconds(now) + waited >= config.max_time:
-            return "time"
-        if config.steps is not None and self.env_steps >= config.steps:
-            return "steps"
-        return None
+        return self._config.max_time is not None and self.seconds(now) + waited >= self._config.max_time
 
     def state(self, now: float) -> dict[str, Any]:
-        return vars(self.totals(now)) | {"returns": list(self._returns)}
+        return vars(self.totals(now)) | {
+            "returns": list(self._returns.values),
+            "rewards": dict(vars(self.rewards)),
+            "info": {key: dict(vars(each)) for key, each in self._info.items()},
+            "final_info": {key: list(each.values) for key, each in self._final_info.items()},
+        }
 
     @classmethod
     def from_state(cls, config: Config, state: dict[str, Any]) -> "Tally":
@@ -73,15 +102,16 @@ class Tally:
         for name in ("env_steps", "dropped_steps", "episodes", "updates"):
             setattr(tally, name, int(number(state[name], name)))
         tally._earlier_seconds = number(state["seconds"], "seconds")
-        for value in state["returns"]:
-            tally._add_return(number(value, "return", -1e100, 1e100))
+        tally._returns = WindowMean(config.return_window, state["returns"])
+        tally.rewards = FadingMean(**state.get("rewards", {}))
+        for key in config.info_keys:
+            tally._info[key] = FadingMean(**state.get("info", {}).get(key, {}))
+            tally._final_info[key] = WindowMean(
+                config.return_window, state.get("final_info", {}).get(key, ())
+            )
         return tally
-
-    def _add_return(self, value: float) -> None:
-        self._returns.append(value)
-        self._mean = math.fsum(self._returns) / len(self._returns)
 
     @property
     def _on_target(self) -> bool:
-        target, full = self._config.target_return, len(self._returns) == self._returns.maxlen
-        return target is not None and self._mean is not None and full and self._mean >= target
+        target, returns = self._config.target_return, self._returns
+        return target is not None and returns.is_full and (returns.mean or 0.0) >= target

@@ -1,31 +1,28 @@
 """Everything that a checkpoint holds, live and in one object."""
 
-import dataclasses
-import logging
 import math
 import time
 from collections import Counter
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from thrust_rl_core.archive import malformed_as_error
 from thrust_rl_core.environment import EnvironmentSpec
-from thrust_rl_core.errors import FormatError, ThrustError, UsageError, printable
+from thrust_rl_core.errors import FormatError, UsageError, printable
 from thrust_rl_core.snapshot import Snapshot
-from thrust_rl_core.spaces import Spaces
-from thrust_rl_learner.algorithms.base import Losses
 from thrust_rl_learner.algorithms.choice import choose_algorithm
+from thrust_rl_learner.casting import Cast
 from thrust_rl_learner.checkpoints import Checkpoint
+from thrust_rl_learner.credit import Flow
 from thrust_rl_learner.intake import Arrival
-from thrust_rl_learner.run_directory import RunDirectory
+from thrust_rl_learner.origin import Origin
+from thrust_rl_learner.policy_training import PolicyTraining
+from thrust_rl_learner.run import Run
 from thrust_rl_learner.tally import Tally
 from thrust_rl_learner.view import Generation, View
 
 if TYPE_CHECKING:
     from thrust_rl_learner.algorithms.factory import AlgorithmFactory
-
-logger = logging.getLogger(__name__)
-
-MAX_FAILED_UPDATES = 100
 
 
 class Training:
@@ -33,99 +30,110 @@ class Training:
 
     def __init__(
         self,
-        run: RunDirectory,
+        run: Run,
         factory: "AlgorithmFactory",
         number: int,
-        spaces: Spaces,
+        cast: Cast,
         environment: EnvironmentSpec,
-        checkpoint: Checkpoint | None = None,
+        start: Checkpoint | Origin | None = None,
     ) -> None:
         self._run = run
-        algo = choose_algorithm(run.config, spaces, printable(environment.name) or "the environment")
-        self.algorithm = factory.build(algo, spaces)
-        self.tally = Tally(run.config)
-        if checkpoint:
-            if checkpoint.algo != algo:
-                raise FormatError(f"it is of {checkpoint.algo}, and this run is of {algo}")
-            with malformed_as_error():
-                self.algorithm.load_state(checkpoint.state)
-                self.tally = Tally.from_state(run.config, checkpoint.tally)
-        self.snapshot = Snapshot(
-            run.take_version(), self.algorithm.actor(), spaces.to_json(), vars(environment)
+        self.tally = (
+            Tally.from_state(run.config, start.tally) if isinstance(start, Checkpoint) else Tally(run.config)
         )
+        self.policies: dict[str, PolicyTraining] = {}
+        for index, (name, spaces) in enumerate(cast.spaces.items()):
+            algo = choose_algorithm(run.config, spaces, printable(environment.name) or "the environment")
+            algorithm, saved = factory.build(algo, spaces, name, index), None
+            if isinstance(start, Checkpoint):
+                saved = start.policies[name]
+                if saved.algo.rpartition(":")[2] != algo.rpartition(":")[2]:  # a file may have moved
+                    raise FormatError(f"it is of {printable(saved.algo)}, and this run is of {algo}")
+                algorithm.load_state(saved.state)
+            elif start:
+                start.pass_on(name, algorithm, spaces)
+            describe = partial(
+                Snapshot,
+                spaces=spaces.to_json(),
+                environment=vars(environment),
+                policy_id=name,
+                roles=cast.roles,
+            )
+            self.policies[name] = PolicyTraining(run, name, algo, algorithm, describe, saved)
         self.generation = Generation(
-            number, self.snapshot.version, algo, self.algorithm.flow, spaces, environment
+            number,
+            {name: snapshot.version for name, snapshot in self.snapshots.items()},
+            ",".join(sorted({policy.algo for policy in self.policies.values()})),
+            Flow.together([policy.algorithm.flow for policy in self.policies.values()]),
+            cast,
+            environment,
         )
         self.dropped: Counter[str] = Counter()  # by sender, since it was last emptied
-        self._losses: Losses | None = None
         self._received = 0
-        self._failed_updates = 0
-        self._update_seconds = 0.0
 
     @classmethod
     def restore(
-        cls, run: RunDirectory, factory: "AlgorithmFactory", number: int, checkpoint: Checkpoint
+        cls, run: Run, factory: "AlgorithmFactory", number: int, checkpoint: Checkpoint
     ) -> "Training":
-        snapshot = checkpoint.snapshot
-        environment = run.config.environment or snapshot.environment_spec  # the config may have changed since
+        snapshots = checkpoint.snapshots
+        # The config may have changed since.
+        environment = run.config.environment or next(iter(snapshots.values())).environment_spec
         try:
-            return cls(run, factory, number, Spaces.from_json(snapshot.spaces), environment, checkpoint)
+            with malformed_as_error():
+                return cls(run, factory, number, Cast.of_snapshots(snapshots), environment, checkpoint)
         except UsageError as error:
             raise FormatError(str(error).rstrip(".")) from error
 
+    @property
+    def snapshots(self) -> dict[str, Snapshot]:
+        return {name: policy.snapshot for name, policy in self.policies.items()}
+
+    def steps_wanted(self) -> int | None:
+        """Return the fewest steps that could let a policy update, or None if all are paused."""
+        return min((each.steps_wanted() for each in self.policies.values() if not each.paused), default=None)
+
     def receive(self, arrival: Arrival) -> None:
         # Steps accepted just before a load are rolled back with the rest of their generation.
-        if arrival.generation == self.generation.number:
-            self.algorithm.receive(arrival.fragment, arrival.sender)
-            self._received += len(arrival.fragment)
-            self.tally.count(len(arrival.fragment), arrival.episodes, time.monotonic())
-            self._drop_stale()
+        if arrival.generation != self.generation.number:
+            return
+        fragment, steps = arrival.fragment, arrival.fragment.new_steps
+        self._received += steps * arrival.own
+        self.tally.count(steps, arrival.episodes, time.monotonic())
+        self.tally.rewards.add(float(fragment.without_overlap().columns["reward"].sum(dtype=float)), steps)
+        self.tally.count_info(arrival.info)
+        self._drop(self.policies[fragment.policy_id].receive(fragment, arrival.episodes, arrival.sender))
 
     def update(self) -> None:
-        """Run one update, and give its result a new version."""
-        start = time.perf_counter()
-        losses = self.algorithm.update()
-        if losses is None:
-            self._note_failure()
-            return
-        self._losses, self._failed_updates = losses, 0
-        self.tally.updates += 1
-        version = self._run.take_version()
-        self.snapshot = dataclasses.replace(self.snapshot, version=version, actor=self.algorithm.actor())
-        self._drop_stale()
-        seconds = time.perf_counter() - start
-        self._update_seconds += (seconds - self._update_seconds) * (0.1 if self._update_seconds else 1)
-        if alarm := self.algorithm.alarm():
-            raise alarm
+        """Run one update of each policy that has the steps for it."""
+        for policy in self.policies.values():
+            if not policy.paused and not policy.steps_wanted() and (dropped := policy.update()) is not None:
+                self.tally.updates += 1
+                self._drop(dropped)
+                if alarm := policy.algorithm.alarm():
+                    raise alarm
 
     def checkpoint(self) -> Checkpoint:
         tally, config = self.tally.state(time.monotonic()), self._run.config.model_dump(mode="json")
-        return Checkpoint(self.generation.algo, self.algorithm.state(), self.snapshot, tally, config)
+        return Checkpoint({name: policy.saved() for name, policy in self.policies.items()}, tally, config)
 
-    def view(self, device: str, paused: bool) -> View:
+    def view(self, **more: Any) -> View:
+        policies = self.policies.values()
+        seconds = sum(policy.update_seconds for policy in policies)
         return View(
             self.tally.totals(time.monotonic()),
-            self.snapshot.version,
+            max(policy.snapshot.version for policy in policies),
             self.generation,
-            self.snapshot,
-            self._losses,
-            self.algorithm.learning_rate,
-            device,
-            paused,
+            {name: policy.view() for name, policy in self.policies.items()},
+            next(iter(policies)).algorithm.learning_rate,
             self._received,
-            self.algorithm.backlog(),
-            self.generation.flow.batch / self._update_seconds if self._update_seconds else math.inf,
+            sum(policy.backlog() for policy in policies),
+            self.generation.flow.batch / seconds if seconds else math.inf,
+            self.tally.rewards.mean,
+            self.tally.info(),
+            **more,
         )
 
-    def _drop_stale(self) -> None:
-        if dropped := self.algorithm.drop_stale(self.snapshot.version):
+    def _drop(self, dropped: Counter[str]) -> None:
+        if dropped:
             self.tally.dropped_steps += dropped.total()
             self.dropped += dropped
-
-    def _note_failure(self) -> None:
-        self._failed_updates += 1
-        remedy = "Lower --lr, or scale the environment's rewards and observations."
-        if self._failed_updates == 1:
-            logger.warning("skipped an update whose loss or gradient was not finite. %s", remedy)
-        if self._failed_updates >= MAX_FAILED_UPDATES:
-            raise ThrustError(f"the loss was not finite in {MAX_FAILED_UPDATES} updates in a row. {remedy}")

@@ -1,49 +1,80 @@
 """What the training thread shows to the others. All of it is immutable, so none sees half an update."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from thrust_rl_core import DEFAULT_POLICY
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.snapshot import Snapshot
-from thrust_rl_core.spaces import Spaces
-from thrust_rl_core.v1.policy_pb2 import TrainingStats
+from thrust_rl_core.v1.admin_pb2 import Status
+from thrust_rl_core.v1.policy_pb2 import EvaluationResult, TrainingStats
 from thrust_rl_learner.algorithms.base import Losses
+from thrust_rl_learner.casting import Cast
 from thrust_rl_learner.credit import Flow
+from thrust_rl_learner.exams import Exam
 from thrust_rl_learner.tally import Totals
 
 
 @dataclass(frozen=True)
 class Generation:
     number: int
-    first_version: int
-    algo: str
+    first_versions: Mapping[str, int]  # by policy
+    algo: str  # with commas between them, if the policies differ in it
     flow: Flow
-    spaces: Spaces
+    cast: Cast
     environment: EnvironmentSpec
 
 
 @dataclass(frozen=True)
-class View:
-    totals: Totals = field(default_factory=Totals)
-    version: int = 0
-    generation: Generation | None = None  # None until the first simulator's spaces are known
-    snapshot: Snapshot | None = None
-    losses: Losses | None = None
-    learning_rate: float | None = None
-    device: str = ""
-    paused: bool = False
-    received: int = 0  # steps taken from the inbox in this generation
-    backlog: int = 0  # steps that the algorithm holds and has yet to train on
-    speed: float = math.inf  # steps a second that the learner can train on
+class PolicyView:
+    algo: str
+    snapshot: Snapshot
+    opponents: tuple[Snapshot, ...]
+    losses: Losses | None
+    learning_rate: float
+    env_steps: int
+    updates: int
+    mean_return: float | None
+    paused: bool
 
     def stats(self) -> TrainingStats | None:
         if self.losses is None:
             return None
         return TrainingStats(
             **vars(self.losses),
-            step=self.totals.updates,
-            avg_reward=self.totals.mean_return,
-            policy_id=DEFAULT_POLICY,
-            env_steps=self.totals.env_steps,
+            step=self.updates,
+            avg_reward=self.mean_return,
+            policy_id=self.snapshot.policy_id,
+            env_steps=self.env_steps,
         )
+
+
+@dataclass(frozen=True)
+class View:
+    totals: Totals = field(default_factory=Totals)
+    version: int = 0  # the highest of any policy
+    generation: Generation | None = None  # None until the first simulator's spaces are known
+    policies: Mapping[str, PolicyView] = field(default_factory=dict)
+    learning_rate: float | None = None  # the first policy's
+    received: int = 0  # steps taken from this learner's inbox in this generation
+    backlog: int = 0  # steps that the algorithms hold and have yet to train on
+    speed: float = math.inf  # steps a second that the learner can train on
+    reward_per_step: float | None = None
+    info: Mapping[str, float] = field(default_factory=dict)
+    device: str = ""
+    paused: bool = False
+    finishing: bool = False  # it waits only for a last evaluation
+    exam: Exam | None = None  # what one of this learner's simulators should evaluate
+    evaluation: EvaluationResult | None = None  # the latest
+    peers: Mapping[int, Status] = field(default_factory=dict)  # the simulators of the other learners, by rank
+
+    @cached_property
+    def snapshots(self) -> dict[str, Snapshot]:
+        return {name: policy.snapshot for name, policy in self.policies.items()}
+
+    @cached_property
+    def versions(self) -> dict[str, range]:
+        """The versions that each policy has had in this generation."""
+        first = self.generation.first_versions if self.generation else {}
+        return {name: range(first[name], snapshot.version + 1) for name, snapshot in self.snapshots.items()}

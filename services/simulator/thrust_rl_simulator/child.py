@@ -5,6 +5,7 @@ outlives its parent. It writes how it has ended to its standard output, as one l
 """
 
 import atexit
+import base64
 import json
 import os
 import signal
@@ -15,9 +16,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TextIO
 
-from thrust_rl_core import logs
+from thrust_rl_core import importing, logs
 from thrust_rl_core.errors import ThrustError
-from thrust_rl_simulator.pulse import Pulse
+from thrust_rl_simulator.pulse import Phase, Pulse
 from thrust_rl_simulator.settings import Settings
 
 _dismissed = threading.Event()
@@ -52,8 +53,27 @@ def _obey(orders: TextIO) -> str:
         pulse_file.unlink()
     threading.Thread(target=_stop_with_parent, args=[orders, settings.stop_seconds], daemon=True).start()
     threading.Thread(target=_tick, args=[pulse], daemon=True).start()
+
+    def interrupt(number: int, frame: object) -> None:
+        if pulse.read().phase != Phase.CLOSE:  # it is on its way out, and may be saving something
+            raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, interrupt)
     sys.path += [entry for entry in order["path"] if entry not in sys.path]
     logs.configure(order["log_level"])
+
+    if order["objects"]:
+        import pickle
+
+        pulse.enter(Phase.BUILD)
+        with importing.user_code("rebuilding what was defined in the notebook or script"):
+            importing.provided.update(pickle.loads(base64.b64decode(order["objects"])))
+        pulse.enter(Phase.OURS)
+    if order["exam"]:
+        from thrust_rl_simulator.evaluator import sit_exam
+
+        return sit_exam(settings, pulse, order["exam"])
 
     from thrust_rl_simulator.simulator import simulate
 

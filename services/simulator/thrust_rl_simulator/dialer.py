@@ -4,11 +4,12 @@ import logging
 import random
 import threading
 import time
+from contextlib import suppress
 
 import grpc
 
 from thrust_rl_core.alive import AliveFile
-from thrust_rl_core.channels import SIMULATOR_TOKEN, Endpoint, read_token
+from thrust_rl_core.channels import SIMULATOR_TOKEN, Endpoint, read_token, split_addresses
 from thrust_rl_core.errors import ThrustError, UsageError, printable
 from thrust_rl_core.tls import ClientTls
 from thrust_rl_core.v1.learner_pb2 import DescribeRequest, RunDescription
@@ -35,7 +36,9 @@ class Abandoned(Exception):
 
 class Dialer:
     def __init__(self, settings: Settings) -> None:
-        self.endpoint = Endpoint(settings.learner, read_token(SIMULATOR_TOKEN), ClientTls.of(settings))
+        token, tls = read_token(SIMULATOR_TOKEN), ClientTls.of(settings)
+        self._endpoints = [Endpoint(address, token, tls) for address in split_addresses(settings.learner)]
+        self.endpoint, self._generation = self._endpoints[0], 0
         self.alive = AliveFile(settings.alive_file)
         self._settings = settings
         self._patience = settings.connect_timeout
@@ -46,17 +49,13 @@ class Dialer:
         self._served: RunDescription | None = None
 
     def dial(self, abandon: threading.Event | None = None) -> tuple[grpc.Channel, RunDescription]:
-        """Return a fresh channel on which the learner has answered, and its answer."""
+        """Return a fresh channel on which a learner has answered, and its answer."""
         abandon = abandon or threading.Event()
         while not abandon.wait(self._pause * random.uniform(0.5, 1)):
             self._pause = min(max(2 * self._pause, FIRST_PAUSE_SECONDS), LONGEST_PAUSE_SECONDS)
-            channel = self.endpoint.open_channel()
             try:
-                run = LearnerStub(channel).Describe(
-                    DescribeRequest(), ATTEMPT_SECONDS, self.endpoint.metadata
-                )
+                channel, run = self._reach()
             except grpc.RpcError as error:
-                channel.close()
                 self.failed(error)
                 continue
             if not self._is_for_others(run):
@@ -66,10 +65,40 @@ class Dialer:
             self._complain("the learner has begun a run of another environment. Restart with its --env.")
         raise Abandoned
 
-    def succeeded(self) -> None:
+    def succeeded(self, generation: int) -> None:
         """Note that the learner has let us in, so that the next failure starts afresh."""
         self._failing_since, self._pause, self._complained = None, 0.0, False
-        self._patience, self._connected = self._settings.reconnect_timeout, True
+        self._patience, self._connected, self._generation = self._settings.reconnect_timeout, True, generation
+
+    def _reach(self) -> tuple[grpc.Channel, RunDescription]:
+        """Try our own learner, and then the others of its group."""
+        if self._served is None and len(self._endpoints) > 1:
+            self._take_turn()
+        try:
+            return _describe(self.endpoint)
+        except grpc.RpcError:
+            for other in (each for each in self._endpoints if each is not self.endpoint):
+                with suppress(grpc.RpcError):
+                    channel, run = _describe(other)
+                    # Within a generation, only our own learner would recognise what we send again.
+                    if (
+                        not self._served
+                        or run.run_id != self._served.run_id
+                        or run.generation > self._generation
+                    ):
+                        self.endpoint = other
+                        return channel, run
+                    channel.close()
+            raise
+
+    def _take_turn(self) -> None:
+        """Let the first learner that answers spread the simulators over the group."""
+        for endpoint in self._endpoints:
+            with suppress(grpc.RpcError):
+                channel, run = _describe(endpoint, wants_turn=True)
+                channel.close()
+                self.endpoint = self._endpoints[run.turn % len(self._endpoints)]
+                return
 
     def failed(self, error: grpc.RpcError | None) -> None:
         """Note that a call has ended, and raise if trying again is of no use."""
@@ -95,3 +124,13 @@ class Dialer:
         if not self._complained:
             logger.warning("%s Trying for up to %g s.", complaint, self._patience)
         self._complained = True
+
+
+def _describe(endpoint: Endpoint, wants_turn: bool = False) -> tuple[grpc.Channel, RunDescription]:
+    channel = endpoint.open_channel()
+    try:
+        request = DescribeRequest(wants_turn=wants_turn)
+        return channel, LearnerStub(channel).Describe(request, ATTEMPT_SECONDS, endpoint.metadata)
+    except grpc.RpcError:
+        channel.close()
+        raise

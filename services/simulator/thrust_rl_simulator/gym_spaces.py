@@ -12,11 +12,34 @@ from thrust_rl_core.v1 import spaces_pb2 as pb
 from thrust_rl_simulator.loading import Env
 
 
+def has_agents(env: Env) -> bool:
+    """Whether it is a PettingZoo environment, which gives its spaces by agent."""
+    return callable(env.observation_space)
+
+
 def spaces_of(env: Env) -> Spaces:
+    return spaces_from(env.observation_space, env.action_space)
+
+
+def agents_of(env: Env) -> dict[str, Spaces]:
+    """Return the spaces of each agent. The only one of an ordinary environment has an empty name."""
+    if not has_agents(env):
+        return {"": spaces_of(env)}
+    if not hasattr(env, "possible_agents"):  # agents that appear later take a policy by their names
+        env.reset(seed=0)
+    names = getattr(env, "possible_agents", None) or env.agents
+    return {str(name): spaces_from(env.observation_space(name), env.action_space(name)) for name in names}
+
+
+def spaces_of_newcomer(env: Env, agent: str) -> Spaces:
+    """Return the spaces of an agent that has appeared in mid-episode."""
+    name = next(each for each in env.agents if str(each) == agent)
+    return spaces_from(env.observation_space(name), env.action_space(name))
+
+
+def spaces_from(observation: spaces.Space[Any], action: spaces.Space[Any]) -> Spaces:
     try:
-        return Spaces(
-            pb.PolicySpaces(observation=encode(env.observation_space), action=encode(env.action_space))
-        )
+        return Spaces(pb.PolicySpaces(observation=encode(observation), action=encode(action)))
     except FormatError as error:
         raise UsageError(f"the environment's spaces are not supported: {error}.") from error
 

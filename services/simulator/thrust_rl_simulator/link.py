@@ -4,19 +4,19 @@ import logging
 import queue
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import grpc
 
-from thrust_rl_core.codec import encode_fragment
+from thrust_rl_core.codec import encode_episode, encode_fragment, encode_info
 from thrust_rl_core.errors import EnvironmentFailure, ThrustError, printable
-from thrust_rl_core.fragment import Episode, Fragment
-from thrust_rl_core.snapshot import Snapshot, SnapshotAssembler
+from thrust_rl_core.fragment import Episode, Fragment, Haul, InfoSums
 from thrust_rl_core.v1 import learner_pb2 as pb
 from thrust_rl_core.v1.learner_pb2_grpc import LearnerStub
 from thrust_rl_simulator.dialer import Abandoned, Dialer
+from thrust_rl_simulator.shelf import Shelf
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +45,7 @@ class Parcel:
     credit_spent: int = 0
     steps_per_second: float = 0.0
     busy_seconds: float = 0.0
+    info: InfoSums = field(default_factory=dict)
     sequence: int = 0
 
     def message(self, current: pb.Welcome | None) -> pb.SimulatorMessage:
@@ -55,21 +56,30 @@ class Parcel:
             credit_spent=self.credit_spent if self.welcome is current else 0,
             steps_per_second=self.steps_per_second,
             busy_seconds=self.busy_seconds,
+            episodes=map(encode_episode, self.episodes),
+            info=encode_info(self.info),
         )
-        for episode in self.episodes:
-            delivery.episodes.add(**episode._asdict())
         return pb.SimulatorMessage(delivery=delivery)
 
 
 _Outgoing = queue.SimpleQueue[Parcel | pb.SimulatorMessage | None]
+Evaluate = Callable[[pb.EvaluationRequest, list[bytes], Callable[[pb.EvaluationReport], None]], None]
 
 
 class Link:
-    def __init__(self, dialer: Dialer, channel: grpc.Channel, run_id: str, join: pb.Join, error: str) -> None:
+    def __init__(
+        self,
+        dialer: Dialer,
+        channel: grpc.Channel,
+        run_id: str,
+        join: pb.Join,
+        error: str = "",
+        evaluate: Evaluate | None = None,
+    ) -> None:
         """`error`, unless it is empty, is for the learner's log and status."""
         self._news = pb.SimulatorMessage(error=pb.SimulatorError(message=error[:400])) if error else None
         self.welcome: pb.Welcome | None = None  # None while there is no stream
-        self.snapshot: Snapshot | None = None
+        self.shelf, self._evaluate = Shelf(), evaluate
         self.finished: str | None = None
         self._dialer, self._channel, self._run_id, self._join = dialer, channel, run_id, join
         self._changed = threading.Condition()
@@ -91,6 +101,24 @@ class Link:
             if self._error:
                 raise self._error
             return None if self._ended else self._grants.popleft()
+
+    def send_all(
+        self,
+        welcome: pb.Welcome,
+        hauls: list[Haul],
+        take_info: Callable[[], InfoSums],
+        spent: int,
+        busy_seconds: float,
+        speed: float,
+    ) -> None:
+        """Send fragments, and with the last of them, or alone, the credit that was spent."""
+        parcels = [Parcel(welcome, *haul) for haul in hauls] or [Parcel(welcome)]
+        last = parcels[-1]
+        last.credit_spent, last.busy_seconds, last.steps_per_second = spent, busy_seconds, speed
+        if hauls:  # otherwise it waits for the steps that it belongs to
+            last.info = take_info()
+        for parcel in parcels:
+            self.send(parcel)
 
     def send(self, parcel: Parcel) -> None:
         with self._changed:
@@ -130,7 +158,7 @@ class Link:
     def _stream(self) -> bool:
         """Run one stream to its end, and return whether the run is finished."""
         outgoing: _Outgoing = queue.SimpleQueue()
-        assembler, failure = SnapshotAssembler(), None
+        failure = None
         try:
             for message in LearnerStub(self._channel).Stream(
                 self._requests(outgoing), metadata=self._dialer.endpoint.metadata
@@ -139,7 +167,11 @@ class Link:
                     case "welcome":
                         self._on_welcome(message.welcome, outgoing)
                     case "reply":
-                        self._on_reply(message.reply, assembler)
+                        self._on_reply(message.reply)
+                    case "opponents":
+                        self.shelf.add_opponent(message.opponents)
+                    case "evaluation":
+                        self._on_evaluation(message.evaluation, outgoing)
                     case "finished":
                         self.finished = message.finished.reason
                         return True
@@ -173,7 +205,7 @@ class Link:
     def _on_welcome(self, welcome: pb.Welcome, outgoing: _Outgoing) -> None:
         if welcome.run_id != self._run_id:
             raise RunChanged
-        self._dialer.succeeded()
+        self._dialer.succeeded(welcome.generation)
         self._join.copies = welcome.copies
         with self._changed:
             self.welcome = welcome
@@ -186,10 +218,15 @@ class Link:
                 for parcel in self._unacknowledged:
                     outgoing.put(parcel)
 
-    def _on_reply(self, reply: pb.Reply, assembler: SnapshotAssembler) -> None:
+    def _on_evaluation(self, request: pb.EvaluationRequest, outgoing: _Outgoing) -> None:
+        if (snapshots := self.shelf.add_to_evaluate(request)) and self._evaluate:
+            self._evaluate(
+                request, snapshots, lambda report: outgoing.put(pb.SimulatorMessage(evaluation=report))
+            )
+
+    def _on_reply(self, reply: pb.Reply) -> None:
         for piece in reply.snapshots:
-            if (data := assembler.add(piece)) is not None:
-                self.snapshot = Snapshot.parse(data)
+            self.shelf.add_latest(piece)
         invalid = {
             each.sequence: each.detail for each in reply.refusals if each.reason == pb.REFUSAL_REASON_INVALID
         }

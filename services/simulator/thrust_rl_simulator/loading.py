@@ -1,50 +1,30 @@
 """From an environment's name to the environment."""
 
-import importlib
-import importlib.util
-import sys
-import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from types import ModuleType
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
+from thrust_rl_core import importing
 from thrust_rl_core.environment import EnvironmentSpec
-from thrust_rl_core.errors import EnvironmentFailure, ThrustError, UsageError, suggestion
+from thrust_rl_core.errors import UsageError, suggestion
+from thrust_rl_core.importing import user_code
+from thrust_rl_simulator.places import DEFAULT_FIRST_PORT, Place
 
-Env = gym.Env[Any, Any]
-
-
-@contextmanager
-def user_code(what: str) -> Iterator[None]:
-    """Report whatever the block raises as a failure of the user's environment."""
-    try:
-        yield
-    except ThrustError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise EnvironmentFailure(f"{what} raised {type(error).__name__}: {error}", _trace(error)) from error
-
-
-def _trace(error: BaseException) -> str:
-    """Format a traceback without our own leading frames."""
-    frame = error.__traceback__
-    ours = ("thrust_rl", "contextlib", "importlib")
-    while frame and frame.tb_next and frame.tb_frame.f_globals.get("__name__", "").startswith(ours):
-        frame = frame.tb_next
-    return "".join(traceback.format_exception(type(error), error, frame))
+Env = Any  # Gymnasium's, PettingZoo's, or whatever has their methods
 
 
 class EnvironmentFactory:
-    """Resolves a name once, and builds copies of its environment."""
+    """Resolves a name once, and builds copies of its environment. `close` gives their places back."""
 
-    def __init__(self, spec: EnvironmentSpec) -> None:
-        self.spec = spec
+    def __init__(self, spec: EnvironmentSpec, first_port: int = DEFAULT_FIRST_PORT) -> None:
+        self.spec, self._first_port = spec, first_port
         self._source = _resolve(spec.name)
+        self._wrappers = [_wrapper(each["name"]) for each in spec.wrappers]
+        self._places = ExitStack()
 
     @property
     def is_bundled(self) -> bool:
@@ -54,22 +34,23 @@ class EnvironmentFactory:
         )
 
     def make(self) -> Env:
-        name, arguments = self.spec.name, self.spec.arguments
-        with user_code(f"building {name}"):
+        name, source = self.spec.name, self._source
+        place = self._places.enter_context(Place(self._first_port))
+        maker = partial(_make_registered, source) if isinstance(source, EnvSpec) else source
+        env = importing.build(name, maker, arguments=place.expand(self.spec.arguments), setting="--env-arg")
+        for wrapper, named in zip(self._wrappers, self.spec.wrappers, strict=True):
             try:
-                if isinstance(self._source, EnvSpec):
-                    env = gym.make(self._source, disable_env_checker=True, **arguments)
-                else:
-                    env = self._source(**arguments)
-            except (gym.error.DependencyNotInstalled, ModuleNotFoundError) as error:
-                raise UsageError(f"{name} needs a package that is not installed: {error}") from error
-            except TypeError as error:
-                if "unexpected keyword argument" not in str(error) and "required positional" not in str(
-                    error
-                ):
-                    raise
-                cause = str(error).partition(" was raised from")[0]
-                raise UsageError(f"cannot build {name}: {cause}. Check --env-arg.") from error
+                env = importing.build(
+                    named["name"],
+                    partial(_explaining, wrapper),
+                    env,
+                    arguments=place.expand(named["args"]),
+                    setting="its args",
+                )
+            except BaseException:
+                with user_code(f"closing {name}"):
+                    close(env)
+                raise
         for needed in ("reset", "step", "observation_space", "action_space"):
             if not hasattr(env, needed):
                 raise UsageError(
@@ -82,6 +63,8 @@ class EnvironmentFactory:
         source = self._source
         if not isinstance(source, EnvSpec) or source.vector_entry_point is None or source.additional_wrappers:
             return None
+        if self._wrappers or Place.is_needed_for(self.spec.arguments):
+            return None
         with user_code(f"building {self.spec.name}"):
             try:
                 envs = gym.make_vec(
@@ -93,6 +76,36 @@ class EnvironmentFactory:
                 return envs
             envs.close()
         return None
+
+    def close(self) -> None:
+        self._places.close()
+
+
+def close(env: Env) -> None:
+    if hasattr(env, "close"):
+        env.close()
+
+
+def _make_registered(spec: EnvSpec, /, **arguments: Any) -> Env:
+    return _explaining(gym.make, spec, disable_env_checker=True, **arguments)
+
+
+def _explaining(maker: Callable[..., Env], /, *given: Any, **arguments: Any) -> Env:
+    try:
+        return maker(*given, **arguments)
+    except gym.error.DependencyNotInstalled as error:
+        raise ModuleNotFoundError(str(error)) from error
+
+
+def _wrapper(name: str) -> Callable[..., Env]:
+    if ":" in name:
+        return importing.find(name)
+    if name not in gym.wrappers.__all__ or not callable(found := getattr(gym.wrappers, name)):
+        raise UsageError(
+            f"Gymnasium has no wrapper {name}.{suggestion(name, gym.wrappers.__all__)} "
+            "Name your own as file.py:Name."
+        )
+    return found  # type: ignore[no-any-return]
 
 
 def registered_spec(name: str) -> EnvSpec:
@@ -107,11 +120,12 @@ def registered_spec(name: str) -> EnvSpec:
 
 
 def _resolve(name: str) -> EnvSpec | Callable[..., Env]:
+    if name in importing.provided:
+        return importing.provided[name]  # type: ignore[no-any-return]
     where, _, item = name.rpartition(":")
     if not where:
         return registered_spec(name)
-    with user_code(f"importing {where}"):
-        module = _import_file(Path(where)) if where.endswith(".py") else _import_module(where)
+    module = importing.module_at(where)
     if callable(source := getattr(module, item, None)):
         return source  # type: ignore[no-any-return]
     try:
@@ -119,35 +133,3 @@ def _resolve(name: str) -> EnvSpec | Callable[..., Env]:
     except UsageError:
         hint = suggestion(item, [*vars(module), *gym.registry]) or " Name a class, a factory or an id in it."
         raise UsageError(f"{where} neither defines nor registers {item}.{hint}") from None
-
-
-def _import_module(name: str) -> ModuleType:
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    if not all(part.isidentifier() for part in name.split(".")):
-        raise UsageError(f"{name} is not a module's name. Write module:name, or file.py:name.")
-    try:
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        raise UsageError(f"cannot import {name}: {error}. Install it, or check the name.") from error
-
-
-def _import_file(path: Path) -> ModuleType:
-    path = path.expanduser().resolve()
-    if not path.is_file():
-        raise UsageError(f"there is no file {path}. Check the path in the environment's name.")
-    taken = sys.modules.get(path.stem)
-    if taken and getattr(taken, "__file__", None) == str(path):
-        return taken
-    name = f"{path.stem}_from_file" if taken else path.stem
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec
-    assert spec.loader
-    sys.path.insert(0, str(path.parent))  # so that it can import its neighbours, as a script can
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except BaseException:
-        del sys.modules[name]
-        raise
-    return module

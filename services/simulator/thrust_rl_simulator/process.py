@@ -1,5 +1,6 @@
 """One simulator process, as its parent sees it. `child` is the other side."""
 
+import base64
 import dataclasses
 import json
 import os
@@ -10,7 +11,9 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from thrust_rl_core import importing
 from thrust_rl_core.errors import EnvironmentFailure, ThrustError, UsageError
 from thrust_rl_simulator.pulse import Phase, Pulse
 from thrust_rl_simulator.settings import Settings
@@ -31,9 +34,11 @@ PROVEN_SECONDS = 60.0
 
 
 class SimulatorProcess:
-    def __init__(self, settings: Settings, log_level: int, predecessor: str = "") -> None:
-        """`predecessor` says how the process before it failed, for the learner's status."""
-        self._settings = settings
+    def __init__(
+        self, settings: Settings, log_level: int, predecessor: str = "", exam: dict[str, Any] | None = None
+    ) -> None:
+        """`predecessor` says how the process before it failed. With an `exam`, it evaluates and ends."""
+        self._settings, objects = settings, _packed(settings.code)
         self._report = tempfile.TemporaryFile()  # noqa: SIM115
         descriptor, name = tempfile.mkstemp(prefix="thrust-rl-")
         self._pulse, self._pulse_file = Pulse(descriptor), Path(name)
@@ -56,6 +61,8 @@ class SimulatorProcess:
             "log_level": log_level,
             "pulse": name,
             "predecessor": predecessor,
+            "exam": exam,
+            "objects": objects,
         }
         with suppress(OSError):  # it has died already, which `poll` will tell
             self._orders.write(json.dumps(order).encode() + b"\n")
@@ -105,11 +112,17 @@ class SimulatorProcess:
         if hasattr(os, "killpg"):
             with suppress(OSError):
                 os.killpg(self._process.pid, signal.SIGKILL)
+        elif self._process.poll() is None:
+            with suppress(OSError):  # Windows has no groups to signal, but can end a tree
+                subprocess.run(
+                    ["taskkill", "/F", "/T", "/PID", str(self._process.pid)], capture_output=True, check=False
+                )
         self._process.kill()
         self._process.wait()
         self._report.close()
         self._pulse.close()
-        self._pulse_file.unlink(missing_ok=True)
+        with suppress(OSError):
+            self._pulse_file.unlink()
 
     def _reported(self) -> str | ThrustError | None:
         if not os.fstat(self._report.fileno()).st_size:
@@ -124,6 +137,21 @@ class SimulatorProcess:
         if report["kind"] == EnvironmentFailure.__name__:
             return EnvironmentFailure(report["message"], report["trace"])
         return (UsageError if report["kind"] == UsageError.__name__ else ThrustError)(report["message"])
+
+
+def _packed(names: list[str]) -> str:
+    """Pack the objects that cannot be imported. They go down a pipe to our own child, and nowhere else."""
+    if not (objects := {name: importing.provided[name] for name in names if name in importing.provided}):
+        return ""
+    import cloudpickle
+
+    try:
+        return base64.b64encode(cloudpickle.dumps(objects)).decode()
+    except Exception as error:
+        raise UsageError(
+            f"{', '.join(objects)} cannot be handed to another process: {error}. "
+            "Create such things inside its constructor, or use simulators=0."
+        ) from error
 
 
 def _crash(code: int) -> EnvironmentFailure:

@@ -1,5 +1,8 @@
 """From vector steps to fragments."""
 
+from collections.abc import Iterable
+from typing import NamedTuple
+
 import numpy as np
 
 from thrust_rl_core.arrays import Array
@@ -7,36 +10,49 @@ from thrust_rl_core.fragment import Episode, Fragment, Haul, Segment
 from thrust_rl_simulator.vector import Outcome
 
 
+class Step(NamedTuple):
+    """One step of N copies."""
+
+    observations: list[Array]
+    masks: Array | None
+    actions: Array
+    log_probs: Array
+    version: int
+    outcome: Outcome
+
+
 class Recorder:
     """Collects the steps of N copies, and follows their episodes from one fragment to the next."""
 
     def __init__(self, copies: int) -> None:
-        self._steps: list[tuple[list[Array], Array, Array, int, Outcome]] = []
+        self._steps: list[Step] = []
         self._episodes = [0] * copies
         self._lengths = [0] * copies
         self._returns = [0.0] * copies
 
-    def __len__(self) -> int:
-        """Return the number of vector steps recorded since the last cut."""
-        return len(self._steps)
+    def record(self, step: Step) -> None:
+        self._steps.append(step)
 
-    def record(
-        self, observations: list[Array], actions: Array, log_probs: Array, version: int, outcome: Outcome
-    ) -> None:
-        self._steps.append((observations, actions, log_probs, version, outcome))
-
-    def abandon_episodes(self) -> None:
-        """Forget the episodes in progress. They report no return."""
-        self._steps = []
-        for copy in range(len(self._episodes)):
+    def abandon(self, copies: Iterable[int]) -> Haul | None:
+        """Cut, without the steps of these copies' unfinished episodes, which report no return."""
+        copies = list(copies)
+        unfinished = np.isin(np.arange(len(self._episodes)), copies)
+        for index, step in reversed(list(enumerate(self._steps))):
+            unfinished &= ~(step.outcome.terminated | step.outcome.truncated)
+            self._steps[index] = step._replace(
+                outcome=step.outcome._replace(real=step.outcome.real & ~unfinished)
+            )
+        haul = self.cut()
+        for copy in copies:
             self._next_episode(copy)
+        return haul
 
     def cut(self) -> Haul | None:
         """Return the recorded steps, copy by copy, and the episodes that ended in them, in order of time."""
         if not self._steps:
             return None
-        observations, actions, log_probs, versions, outcomes = zip(*self._steps, strict=True)
-        following, rewards, terminated, truncated, real = zip(*outcomes, strict=True)
+        observations, masks, actions, log_probs, versions, outcomes = zip(*self._steps, strict=True)
+        following, rewards, terminated, truncated, real, infos, _ = zip(*outcomes, strict=True)
         self._steps = []
         copies, times = np.nonzero(np.array(real).T)
         if not len(times):
@@ -51,6 +67,11 @@ class Recorder:
             "log_prob": np.array(log_probs, np.float32)[times, copies],
             "policy_version": np.array(versions, np.int64)[times],
         }
+        if masks[-1] is not None:  # once a vector has had masks, it always has
+            opened = np.ones_like(masks[-1])
+            columns["action_mask"] = np.array([opened if each is None else each for each in masks])[
+                times, copies
+            ]
         done = columns["terminated"] | columns["truncated"]
         ends = np.flatnonzero(done | np.append(copies[1:] != copies[:-1], True))
         starts = np.append(0, ends[:-1] + 1)
@@ -76,7 +97,8 @@ class Recorder:
             self._lengths[copy] += length
             self._returns[copy] += reward
             if ended:
-                episodes.append((time, Episode(self._returns[copy], self._lengths[copy], copy)))
+                info = infos[time].get(copy, {})
+                episodes.append((time, Episode(self._returns[copy], self._lengths[copy], copy, info=info)))
                 self._next_episode(copy)
         episodes.sort(key=lambda timed: timed[0])
         return Haul(Fragment(segments, leaves, columns), [episode for _, episode in episodes])

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from thrust_rl_core.environment import EnvironmentSpec
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -12,6 +14,9 @@ class Settings:
     learner: str
     env: str | None
     env_args: dict[str, Any]
+    wrappers: list[dict[str, Any]]
+    hook: str | None
+    first_port: int
     envs: int | None
     accept_env_args: bool
     connect_timeout: float
@@ -33,9 +38,18 @@ class Settings:
         """How long a process may take to stop: for its last steps to arrive, and its environment to close."""
         return 3.0 + self.close_timeout
 
+    @property
+    def environment(self) -> EnvironmentSpec | None:
+        return EnvironmentSpec(self.env, self.env_args, self.wrappers) if self.env else None
+
+    @property
+    def code(self) -> list[str]:
+        """The names of the user's code that a simulator may need."""
+        return [name for name in (self.env, self.hook, *(each["name"] for each in self.wrappers)) if name]
+
     @classmethod
     def of(cls, config: Any) -> "Settings":
-        return cls(**{each.name: getattr(config, each.name) for each in fields(cls)})
+        return cls(**config.model_dump(include={each.name for each in fields(cls)}))
 
     def beside_learner(self, address: str) -> "Settings":
         """Adapt these for the simulators of `train`, which need no TLS, and wait for as long as it lives."""

@@ -10,7 +10,9 @@ from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import EnvironmentFailure, UsageError, printable
 from thrust_rl_core.v1.learner_pb2 import RunDescription
 from thrust_rl_simulator.dialer import Dialer
-from thrust_rl_simulator.link import Grant, Link, Parcel, RunChanged
+from thrust_rl_simulator.errands import Errands
+from thrust_rl_simulator.evaluator import Evaluator
+from thrust_rl_simulator.link import Grant, Link, RunChanged
 from thrust_rl_simulator.process import WORN_OUT
 from thrust_rl_simulator.pulse import Pulse
 from thrust_rl_simulator.rollout import Rollout
@@ -36,18 +38,21 @@ def _serve_run(settings: Settings, dialer: Dialer, simulator_id: str, pulse: Pul
     with ExitStack() as stack:
 
         def build(spec: EnvironmentSpec) -> Rollout:
-            return stack.enter_context(closing(Rollout(spec, settings.envs, pulse)))
+            return stack.enter_context(
+                closing(Rollout(spec, settings.envs, pulse, settings.hook, settings.first_port))
+            )
 
         # An environment of our own is built first, so that a wrong name does not wait for a learner.
-        own = build(EnvironmentSpec(settings.env, settings.env_args)) if settings.env else None
+        own = build(settings.environment) if settings.environment else None
         channel, description = dialer.dial()
         stack.enter_context(channel)
         if description.HasField("finished"):
             return description.finished.reason
         rollout = own or build(_offered_environment(settings, description))
         news = f"rebuilt, because {predecessor}" if predecessor else ""
+        errands = stack.enter_context(closing(Errands(Evaluator(settings, rollout.spec))))
         link = stack.enter_context(
-            closing(Link(dialer, channel, description.run_id, rollout.join(simulator_id), news))
+            closing(Link(dialer, channel, description.run_id, rollout.join(simulator_id), news, errands.add))
         )
         return _Stepper(rollout, link, settings.rebuild_every or math.inf).run()
 
@@ -68,7 +73,13 @@ def _offered_environment(settings: Settings, description: RunDescription) -> Env
             f"the learner's {offered.name} has the arguments {printable(str(theirs))}. "
             "Pass them with --env-arg, or trust the learner with --accept-env-args."
         )
-    return EnvironmentSpec(offered.name, theirs | settings.env_args)
+    if offered.wrappers and not settings.wrappers and (offered.code or not settings.accept_env_args):
+        trust = "" if offered.code else ", or trust the learner with --accept-env-args"
+        raise UsageError(
+            f"the learner's {offered.name} has the wrappers {printable(offered.wrapper_text)}. "
+            f"Give this simulator the same --config, --preset or --wrapper{trust}."
+        )
+    return EnvironmentSpec(offered.name, theirs | settings.env_args, settings.wrappers or offered.wrappers)
 
 
 class _Stepper:
@@ -99,8 +110,8 @@ class _Stepper:
         start, stepping_before = time.monotonic(), rollout.stepping_seconds
         try:
             while rollout.recorded < credit and link.welcome is grant.welcome:
-                assert link.snapshot
-                rollout.step(link.snapshot)
+                rollout.opponents = link.shelf.opponents
+                rollout.step(link.shelf.snapshots)
                 if time.monotonic() - start >= FRAGMENT_SECONDS or rollout.is_full or self._worn_out:
                     break
         except EnvironmentFailure:  # the steps before it are sound
@@ -112,10 +123,8 @@ class _Stepper:
         spent = self._rollout.recorded
         self._steps = SPEED_DECAY * self._steps + spent
         self._seconds = SPEED_DECAY * self._seconds + stepping_seconds
-        parcels = [Parcel(grant.welcome, *each) for each in self._rollout.cut()] or [Parcel(grant.welcome)]
-        last = parcels[-1]
-        last.credit_spent, last.busy_seconds = spent, busy_seconds
-        last.steps_per_second = self._steps / max(self._seconds, 1e-9)
-        for parcel in parcels:
-            self._link.send(parcel)
+        speed = self._steps / max(self._seconds, 1e-9)
+        self._link.send_all(
+            grant.welcome, self._rollout.cut(), self._rollout.take_info, spent, busy_seconds, speed
+        )
         return spent

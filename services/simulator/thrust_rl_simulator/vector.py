@@ -1,15 +1,18 @@
 """Copies of an environment that step together."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
 from thrust_rl_core.arrays import Array
-from thrust_rl_core.errors import UsageError
+from thrust_rl_core.masks import KEY, flat_mask, mask_in
 from thrust_rl_core.spaces import Spaces
-from thrust_rl_simulator.loading import Env
+from thrust_rl_simulator import calls
+from thrust_rl_simulator.infos import InfoMeter
+from thrust_rl_simulator.loading import Env, close
 from thrust_rl_simulator.pulse import Phase, Pulse
 
 
@@ -21,10 +24,16 @@ class Outcome(NamedTuple):
     terminated: Array
     truncated: Array
     real: Array  # False where a copy spent the step on its reset
+    infos: Mapping[int, Mapping[str, float]]  # the chosen values, by copy
+    abandoned: Sequence[int] = ()  # the copies that have force-stopped their episodes
 
 
 class Vector(ABC):
-    copies: int
+    def __init__(self, copies: int, spaces: Spaces, pulse: Pulse) -> None:
+        self.copies, self._spaces, self._pulse = copies, spaces, pulse
+        self.meter = InfoMeter()
+        self._masks: list[Array | None] = [None] * copies
+        self._masked = False
 
     @abstractmethod
     def observe(self) -> list[Array]:
@@ -41,6 +50,17 @@ class Vector(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def masks(self) -> Array | None:
+        """Return the action masks [N, choices] that go with the observations, once there have been any."""
+        if not self._masked:
+            return None
+        width = sum(self._spaces.action.choices)
+        return np.array([np.ones(width, bool) if mask is None else mask for mask in self._masks])
+
+    def _set_mask(self, index: int, mask: Any) -> None:
+        self._masks[index] = flags = flat_mask(mask, self._spaces.action)
+        self._masked |= flags is not None
+
 
 class NativeVector(Vector):
     """Gymnasium's own vector form, in which the step after an episode's end is the reset."""
@@ -51,25 +71,31 @@ class NativeVector(Vector):
     def __init__(
         self, envs: gym.vector.VectorEnv[Any, Any, Any], spaces: Spaces, seed: int, pulse: Pulse
     ) -> None:
-        self.copies, self._envs, self._spaces, self._pulse = envs.num_envs, envs, spaces, pulse
-        self._seed: int | None = copy_seeds(seed, 1)[0]
+        super().__init__(envs.num_envs, spaces, pulse)
+        self._envs = envs
+        self._seed: int | None = calls.copy_seeds(seed, 1)[0]
         self.restart()
 
     def observe(self) -> list[Array]:
         if not self._observations:
             self._pulse.enter(Phase.RESET)
-            self._observations = self._split(self._envs.reset(seed=self._seed)[0])
+            self._store(*self._envs.reset(seed=self._seed))
             self._seed = None
         return self._observations
 
     def step(self, actions: Array) -> Outcome:
         self._pulse.enter(Phase.STEP)
-        observation, rewards, terminated, truncated, _ = self._envs.step(actions)
-        self._observations = self._split(observation)
+        observation, rewards, terminated, truncated, info = self._envs.step(actions)
+        self._store(observation, info)
         real = self._real
         terminated, truncated = np.logical_and(terminated, real), np.logical_and(truncated, real)
         self._real = ~(terminated | truncated)
-        return Outcome(self._observations, np.array(rewards, np.float64), terminated, truncated, real)
+        infos = (
+            {index: self.meter.read(_of_copy(info, index)) for index in np.flatnonzero(real).tolist()}
+            if info
+            else {}
+        )
+        return Outcome(self._observations, np.array(rewards, np.float64), terminated, truncated, real, infos)
 
     def restart(self) -> None:
         self._observations = []
@@ -79,8 +105,21 @@ class NativeVector(Vector):
         self._pulse.enter(Phase.CLOSE)
         self._envs.close()
 
-    def _split(self, observation: Any) -> list[Array]:
-        return self._spaces.observation.split(observation, (self.copies,))
+    def _store(self, observation: Any, info: dict[str, Any]) -> None:
+        self._observations = self._spaces.observation.split(observation, (self.copies,))
+        if (masks := mask_in(info, observation)) is not None:
+            for index, given in enumerate(info.get(f"_{KEY}", [True] * self.copies)):
+                self._set_mask(index, masks[index] if given else None)
+
+
+def _of_copy(info: Mapping[str, Any], index: int) -> dict[str, Any]:
+    """Pick one copy's `info` from a vector's, in which `_key` says which copies have `key`."""
+    return {
+        key: _of_copy(values, index) if isinstance(values, Mapping) else values[index]
+        for key, values in info.items()
+        if (isinstance(values, Mapping) or np.ndim(values))
+        and (f"_{key}" not in info or info[f"_{key}"][index])
+    }
 
 
 class SerialVector(Vector):
@@ -93,8 +132,9 @@ class SerialVector(Vector):
     _ended: list[int]
 
     def __init__(self, envs: list[Env], spaces: Spaces, seed: int, pulse: Pulse) -> None:
-        self.copies, self._envs, self._spaces, self._pulse = len(envs), envs, spaces, pulse
-        self._seeds: list[int | None] = [*copy_seeds(seed, len(envs))]
+        super().__init__(len(envs), spaces, pulse)
+        self._envs, self._finders = envs, [calls.MaskFinder(env) for env in envs]
+        self._seeds: list[int | None] = [*calls.copy_seeds(seed, len(envs))]
         self._observations = self._empty()
         self._all_real = np.ones(self.copies, bool)
         self.restart()
@@ -104,23 +144,31 @@ class SerialVector(Vector):
             self._observations = [leaf.copy() for leaf in self._observations]  # the old ones are recorded
             for index in self._ended:
                 self._pulse.enter(Phase.RESET)
-                self._store(self._observations, index, reset(self._envs[index], self._seeds[index]))
+                observation, info = calls.reset(self._envs[index], self._seeds[index])
+                self._store(index, observation)
+                self._set_mask(index, self._finders[index](observation, info))
                 self._seeds[index] = None
             self._ended = []
         return self._observations
 
     def step(self, actions: Array) -> Outcome:
-        observations, rewards = self._empty(), np.empty(self.copies)
-        terminated, truncated = np.empty(self.copies, bool), np.empty(self.copies, bool)
-        discrete = self._spaces.action.leaf.kind == "Discrete"
+        self._observations, rewards = self._empty(), np.zeros(self.copies)
+        terminated, truncated = np.zeros(self.copies, bool), np.zeros(self.copies, bool)
+        infos, abandoned = {}, []
         for index, env in enumerate(self._envs):
-            action = int(actions[index]) if discrete else actions[index, ...]
             self._pulse.enter(Phase.STEP)
-            observation, rewards[index], terminated[index], truncated[index] = step(env, action)
-            self._store(observations, index, observation)
-        self._observations = observations
-        self._ended = np.flatnonzero(terminated | truncated).tolist()
-        return Outcome(observations, rewards, terminated, truncated, self._all_real)
+            result = calls.step(env, self._spaces.action.member(actions, index))
+            if result.info.get(calls.ABANDON):  # the rest of what it returned may be anything
+                abandoned.append(index)
+                continue
+            self._store(index, result.observation)
+            rewards[index], terminated[index], truncated[index] = result[1:4]
+            if values := self.meter.read(result.info):
+                infos[index] = values
+            if not (result.terminated or result.truncated):
+                self._set_mask(index, self._finders[index](result.observation, result.info))
+        self._ended = np.flatnonzero(terminated | truncated).tolist() + abandoned
+        return Outcome(self._observations, rewards, terminated, truncated, self._all_real, infos, abandoned)
 
     def restart(self) -> None:
         self._ended = list(range(self.copies))
@@ -135,36 +183,6 @@ class SerialVector(Vector):
             np.empty((self.copies, *leaf.shape), leaf.wire_dtype) for leaf in self._spaces.observation.leaves
         ]
 
-    def _store(self, observations: list[Array], index: int, observation: Any) -> None:
-        for leaf, value in zip(observations, self._spaces.observation.split(observation), strict=True):
+    def _store(self, index: int, observation: Any) -> None:
+        for leaf, value in zip(self._observations, self._spaces.observation.split(observation), strict=True):
             leaf[index] = value
-
-
-def copy_seeds(seed: int, count: int) -> list[int]:
-    """Derive seeds that do not overlap those of a neighbouring seed, and fit a signed 32-bit integer."""
-    return [int(word) >> 1 for word in np.random.SeedSequence(seed).generate_state(count)]
-
-
-def reset(env: Env, seed: int | None) -> Any:
-    """Start an episode, and return its first observation."""
-    result: Any = env.reset() if seed is None else env.reset(seed=seed)
-    if not (isinstance(result, tuple) and len(result) == 2):
-        raise UsageError("the environment's reset must return (observation, info), as Gymnasium's does.")
-    return result[0]
-
-
-def step(env: Env, action: Any) -> tuple[Any, float, bool, bool]:
-    """Return the observation, the reward, and whether the episode was terminated or truncated."""
-    result: Any = env.step(action)
-    if not (isinstance(result, tuple | list) and len(result) == 5):
-        raise UsageError(
-            "the environment's step must return (observation, reward, terminated, truncated, info), "
-            "as Gymnasium's does."
-        )
-    observation, reward, terminated, truncated, _ = result
-    return observation, float(np.asarray(reward).item()), bool(terminated), bool(truncated)
-
-
-def close(env: Env) -> None:
-    if hasattr(env, "close"):
-        env.close()

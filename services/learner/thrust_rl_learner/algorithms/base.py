@@ -5,14 +5,37 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from thrust_rl_core import archive
 from thrust_rl_core.arrays import Array
+from thrust_rl_core.config import Config
+from thrust_rl_core.errors import FormatError
 from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.limits import MAX_LEARNING_RATE
 from thrust_rl_core.snapshot import Actor
+from thrust_rl_core.spaces import Spaces
 from thrust_rl_learner.credit import Flow
+from thrust_rl_learner.group import Group
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What an algorithm is built from."""
+
+    config: Config
+    spaces: Spaces
+    seed: np.random.SeedSequence  # all randomness should come from this
+    device: "torch.device"
+    policy_id: str
+    run_dir: Path
+    group: Group
 
 
 @dataclass(frozen=True)
@@ -25,6 +48,10 @@ class Losses:
     entropy: float
     kl_divergence: float = 0.0
     extras: dict[str, float] = field(default_factory=dict, kw_only=True)
+
+    def figures(self) -> dict[str, float]:
+        """Return the losses and the extras, side by side."""
+        return {name: float(value) for name, value in (self.extras | vars(self)).items() if name != "extras"}
 
 
 class State:
@@ -53,10 +80,11 @@ class State:
 
 
 class Algorithm(ABC):
-    """Only the training thread calls these."""
+    """Trains one policy. It is built as `cls(setup, **algo_args)`, and only the training thread calls it."""
 
     flow: Flow
-    learning_rate: float
+    learning_rate: float = 1e-3  # `--lr` and `set-lr` assign to this
+    wants_overlap = False  # whether to receive windows whole, with the steps that were sent before
 
     @abstractmethod
     def receive(self, fragment: Fragment, sender: str) -> None:
@@ -85,6 +113,10 @@ class Algorithm(ABC):
     @abstractmethod
     def load_state(self, state: State) -> None:
         """Continue from `state`. Called only on a new instance, which is discarded if this fails."""
+
+    def start_from(self, actor: Actor, state: State | None) -> None:
+        """Take over an earlier policy, with the state of its checkpoint if it came from one."""
+        raise FormatError("this algorithm has no start_from")
 
     def drop_stale(self, version: int) -> Counter[str]:
         """Discard steps too old to train the policy `version`, and count them by sender."""

@@ -9,8 +9,8 @@ logger = logging.getLogger(__name__)
 
 
 class EntropyGuard:
-    def __init__(self, config: EntropyGuardConfig) -> None:
-        self._config = config
+    def __init__(self, config: EntropyGuardConfig, algo: str = "a2c") -> None:
+        self._config, self._algo = config, algo
         self.low_updates = 0
         self._warned = False
 
@@ -22,7 +22,7 @@ class EntropyGuard:
             return None
         message = (
             f"entropy collapse: the policy's entropy was below {config.threshold:g} for {self.low_updates} "
-            "updates in a row. Unless the task is solved, lower --lr or raise a2c.entropy_coef."
+            f"updates in a row. Unless the task is solved, lower --lr or raise {self._algo}.entropy_coef."
         )
         if config.response == "stop":
             return EntropyCollapse(message)

@@ -50,3 +50,11 @@ def discounted_sums(terms: Vector, factors: Vector) -> Vector:
 def normalized(advantages: Vector) -> Vector:
     centered = advantages - advantages.mean()
     return centered / ((centered * centered).mean() ** 0.5 + 1e-8)
+
+
+def next_values_of(values: Vector, end_values: Vector, last: Vector) -> Vector:
+    """Within a segment, the next value is the next step's. `end_values` are those after each segment."""
+    following = 1 * values
+    following[:-1] = values[1:]
+    following[last] = end_values
+    return following

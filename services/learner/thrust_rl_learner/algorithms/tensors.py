@@ -12,9 +12,12 @@ from thrust_rl_core.errors import FormatError
 from thrust_rl_learner.networks.adam import Adam
 
 
-def named_tensors(networks: nn.Module, optimisers: Iterable[Adam]) -> dict[str, Tensor]:
+def named_tensors(networks: nn.Module, optimisers: Iterable[Adam] = ()) -> dict[str, Tensor]:
     """Name every weight and optimiser moment by its layer, whatever the layout in memory."""
     tensors: dict[str, Tensor] = {f"weights/{name}": weight for name, weight in networks.named_parameters()}
+    tensors |= {
+        f"weights/{name}": each for name, each in networks.named_buffers() if each.dtype == torch.float32
+    }
     for optimiser in optimisers:
         tensors |= {f"adam/{name}": tensor for name, tensor in optimiser.tensors().items()}
     return tensors
@@ -40,3 +43,15 @@ def copy_in(tensors: Mapping[str, Tensor], arrays: Mapping[str, Array]) -> None:
         if name.endswith(("/square", "/steps")) and (arrays[name] < 0).any():
             raise FormatError(f"its {name} is negative")
         tensor.copy_(torch.tensor(arrays[name]))
+
+
+def take_weights(networks: nn.Module, arrays: Mapping[str, Array]) -> bool:
+    """Overwrite the networks with a checkpoint's if their shapes fit, and return whether they did."""
+    try:
+        copy_in(
+            named_tensors(networks),
+            {name: each for name, each in arrays.items() if name.startswith("weights/")},
+        )
+    except FormatError:
+        return False
+    return True

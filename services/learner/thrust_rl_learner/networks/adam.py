@@ -21,7 +21,7 @@ class Adam:
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
     ) -> None:
-        self.parameters = dict(parameters)
+        self.parameters = {name: parameter for name, parameter in parameters if parameter.requires_grad}
         self.lr_ratio, self._betas, self._eps = lr_ratio, betas, eps
         self._weights = torch.cat([parameter.detach().flatten() for parameter in self.parameters.values()])
         self.size = len(self._weights)
@@ -58,7 +58,7 @@ class Adam:
 def flat_gradients(loss: Tensor, optimisers: Sequence[Adam]) -> list[Tensor]:
     """Return the gradient of `loss` for each optimiser, laid out as its buffer is."""
     parameters = [parameter for optimiser in optimisers for parameter in optimiser.parameters.values()]
-    parts = iter(torch.autograd.grad(loss, parameters))
+    parts = iter(torch.autograd.grad(loss, parameters, materialize_grads=True))
     return [torch.cat([next(parts).flatten() for _ in optimiser.parameters]) for optimiser in optimisers]
 
 
@@ -72,10 +72,3 @@ def step_all(
     for optimiser, gradient, norm in zip(optimisers, gradients, norms, strict=True):
         optimiser.step(gradient * (max_norm / norm) if norm > max_norm else gradient, learning_rate)
     return True
-
-
-def descend(loss: Tensor, optimiser: Adam, learning_rate: float) -> bool:
-    """Take a step down `loss`, unless it or its gradient is not finite."""
-    return math.isfinite(loss.item()) and step_all(
-        [optimiser], flat_gradients(loss, [optimiser]), learning_rate
-    )

@@ -6,11 +6,16 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from thrust_rl_core.masks import CLOSED
 from thrust_rl_core.policy import HALF_LOG_TAU, LOG_STD_RANGE
 
 
-def categorical(logits: Tensor, choices: Sequence[int], actions: Tensor) -> tuple[Tensor, Tensor]:
+def categorical(
+    logits: Tensor, choices: Sequence[int], actions: Tensor, masks: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """Return the log-probability [B] of indices [B, A], and the entropy [B]."""
+    if masks is not None:
+        logits = logits.where(masks, CLOSED)
     if len(choices) == 1:
         log_probs = logits.log_softmax(dim=1)
     else:

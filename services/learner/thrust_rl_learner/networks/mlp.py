@@ -1,7 +1,9 @@
 """Multilayer perceptrons whose first weights depend on a seed alone."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from itertools import pairwise
 from typing import Literal
 
@@ -65,6 +67,10 @@ class MLP(nn.Module):
         ]
         self.layers = nn.ModuleList(self._stack)
 
+    @cached_property
+    def weights(self) -> dict[str, Tensor]:
+        return dict(self.named_parameters())
+
     def trunk(self, x: Tensor) -> Tensor:
         """Run the hidden layers."""
         for layer in self._stack[:-1]:
@@ -82,3 +88,11 @@ class MLP(nn.Module):
 def child_seed(seed: np.random.SeedSequence, index: int) -> np.random.SeedSequence:
     """Derive an independent seed. Unlike `spawn`, asking twice gives the same one."""
     return np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, index))
+
+
+@contextmanager
+def seeded_torch(seed: np.random.SeedSequence) -> Iterator[None]:
+    """Let modules that draw on torch's global generator be built from a seed, and leave that as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(int(seed.generate_state(1)[0]))
+        yield

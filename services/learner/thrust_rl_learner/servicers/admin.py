@@ -1,8 +1,9 @@
 """The `Admin` service."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from concurrent.futures import Future
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,10 +14,10 @@ from thrust_rl_core.v1.admin_pb2_grpc import AdminServicer
 from thrust_rl_core.v1.learner_pb2 import WatchRequest
 from thrust_rl_core.v1.policy_pb2 import TrainingStats
 from thrust_rl_learner.fleet import Fleet
+from thrust_rl_learner.inbox import Stopping
 from thrust_rl_learner.servicers.common import (
     Context,
     Seats,
-    check_policy,
     errors_as_status,
     new_versions,
     watcher_seats,
@@ -35,14 +36,14 @@ class AdminService(AdminServicer):
 
     async def Control(self, request: pb.ControlMessage, context: Context) -> pb.ControlReply:
         async with self._controllers.taken(context), errors_as_status(context):
-            check_policy(request.policy_id)
             message, path = await self._apply(request)
         view = self._fleet.view
+        named = view.policies.get(request.policy_id)
         return pb.ControlReply(
             message=message,
             path=str(path or ""),
-            policy_version=view.version,
-            updates=view.totals.updates,
+            policy_version=named.snapshot.version if named else view.version,
+            updates=named.updates if named else view.totals.updates,
             generation=view.generation.number if view.generation else 0,
         )
 
@@ -51,40 +52,33 @@ class AdminService(AdminServicer):
 
     async def WatchStats(self, request: WatchRequest, context: Context) -> AsyncIterator[TrainingStats]:
         async with self._watchers.taken(context), errors_as_status(context):
-            async for view in new_versions(self._fleet, request):
-                if stats := view.stats():
+            async for policy in new_versions(self._fleet, request):
+                if stats := policy.stats():
                     yield stats
 
     async def _apply(self, request: pb.ControlMessage) -> tuple[str, Path | None]:
-        trainer = self._trainer
-        match request.WhichOneof("kind"):
-            case "pause":
-                await self._between_updates(lambda: trainer.set_paused(True))
-                return "paused", None
-            case "resume":
-                await self._between_updates(lambda: trainer.set_paused(False))
-                return "resumed", None
-            case "set_learning_rate":
-                rate = check_learning_rate(request.set_learning_rate.rate)
-                await self._between_updates(lambda: trainer.set_learning_rate(rate))
-                return f"the learning rate is now {rate:g}", None
-            case "save_checkpoint":
-                path = await _result(
-                    await self._between_updates(lambda: trainer.save(request.save_checkpoint.path))
-                )
-                return f"saved {path}", path
-            case "load_checkpoint":
-                path = await self._between_updates(lambda: trainer.load(request.load_checkpoint.path))
-                return f"loaded {path}", path
-            case "shutdown":
-                trainer.inbox.call(lambda: trainer.stop("shutdown"))
-                await _result(self._ended)
-                saved = trainer.last_checkpoint
-                return f"shut down, and saved {saved}" if saved else "shut down", saved
-        raise UsageError("the control is empty, or newer than this learner. Set one of its kinds.")
-
-    async def _between_updates(self, function: Callable[[], T]) -> T:
-        return await asyncio.wrap_future(self._trainer.inbox.call(function))
+        kind, rate = request.WhichOneof("kind"), request.set_learning_rate.rate
+        if kind is None:
+            raise UsageError("the control is empty, or newer than this learner. Set one of its kinds.")
+        if kind == "set_learning_rate":
+            check_learning_rate(rate)
+        done = self._trainer.inbox.order(control=request)
+        if kind == "shutdown":
+            with suppress(Stopping):  # it is on its way there already
+                await _result(done)
+            await _result(self._ended)
+            saved = self._trainer.last_checkpoint
+            return f"shut down, and saved {saved}" if saved else "shut down", saved
+        outcome = await asyncio.wrap_future(done)
+        path = await _result(outcome) if isinstance(outcome, Future) else outcome
+        messages = {
+            "pause": "paused",
+            "resume": "resumed",
+            "set_learning_rate": f"the learning rate is now {rate:g}",
+            "save_checkpoint": f"saved {path}",
+            "load_checkpoint": f"loaded {path}",
+        }
+        return (f"{request.policy_id}: " if request.policy_id else "") + messages[kind], path
 
 
 async def _result(future: Future[T]) -> T:

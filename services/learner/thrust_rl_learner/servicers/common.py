@@ -7,13 +7,13 @@ from typing import Any, TypeAlias
 
 import grpc
 
-from thrust_rl_core import DEFAULT_POLICY
-from thrust_rl_core.errors import NotFoundError, ThrustError, UsageError, printable
+from thrust_rl_core.errors import NotFoundError, ThrustError, UsageError
 from thrust_rl_core.limits import MAX_WATCHERS
 from thrust_rl_core.v1.learner_pb2 import WatchRequest
+from thrust_rl_learner.casting import named_policies
 from thrust_rl_learner.fleet import Fleet
 from thrust_rl_learner.inbox import Stopping
-from thrust_rl_learner.view import View
+from thrust_rl_learner.view import PolicyView
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
@@ -54,23 +54,18 @@ def watcher_seats() -> Seats:
     return Seats(MAX_WATCHERS, f"{MAX_WATCHERS} are watching already, which is the limit. Close one.")
 
 
-def check_policy(policy_id: str) -> None:
-    if policy_id not in ("", DEFAULT_POLICY):
-        raise NotFoundError(
-            f'there is no policy {printable(policy_id, 64)}. This run has only "{DEFAULT_POLICY}".'
-        )
-
-
-async def new_versions(fleet: Fleet, request: WatchRequest) -> AsyncIterator[View]:
-    """Yield the view whenever it has a version that was not yielded before, until the learner stops."""
-    check_policy(request.policy_id)
+async def new_versions(fleet: Fleet, request: WatchRequest) -> AsyncIterator[PolicyView]:
+    """Yield a policy whenever it has a version that was not yielded before, until the learner stops."""
     interval = request.interval_seconds if request.interval_seconds > MIN_WATCH_SECONDS else MIN_WATCH_SECONDS
-    seen, waited = None, interval
+    seen: dict[str, int] = {}
+    waited = interval
     while True:
-        stopping, view = fleet.stopping, fleet.view
-        if view.snapshot is not seen and (waited >= interval or stopping):
-            seen, waited = view.snapshot, 0.0
-            yield view
+        stopping, policies = fleet.stopping, fleet.view.policies
+        if policies and (waited >= interval or stopping):
+            for name in named_policies(list(policies), request.policy_id):
+                if policies[name].snapshot.version != seen.get(name):
+                    seen[name], waited = policies[name].snapshot.version, 0.0
+                    yield policies[name]
         if stopping:
             return
         pause = min(interval, 0.1)

@@ -1,24 +1,27 @@
 """The `Learner` service."""
 
 import asyncio
+import itertools
 import logging
 from collections.abc import AsyncIterator
 
 import grpc
 
-from thrust_rl_core import DEFAULT_POLICY, PROTOCOL_VERSION
-from thrust_rl_core.errors import FormatError, ThrustError, printable
+from thrust_rl_core import PROTOCOL_VERSION
+from thrust_rl_core.errors import FormatError, NotFoundError, ThrustError, UsageError, printable
+from thrust_rl_core.roles import agents_of
 from thrust_rl_core.v1 import learner_pb2 as pb
 from thrust_rl_core.v1.learner_pb2_grpc import LearnerServicer
 from thrust_rl_core.v1.policy_pb2 import PolicySnapshot, PolicyUpdate
-from thrust_rl_learner.fleet import Fleet, Member
+from thrust_rl_learner.casting import named_policies
+from thrust_rl_learner.fleet import Fleet
 from thrust_rl_learner.inbox import Stopping
+from thrust_rl_learner.member import Member
 from thrust_rl_learner.outbox import Outbox
-from thrust_rl_learner.run_directory import RunDirectory
+from thrust_rl_learner.run import Run
 from thrust_rl_learner.servicers.common import (
     Context,
     Seats,
-    check_policy,
     errors_as_status,
     new_versions,
     watcher_seats,
@@ -31,11 +34,12 @@ OVERFULL_PAUSE_SECONDS = 0.02
 
 
 class LearnerService(LearnerServicer):
-    def __init__(self, run: RunDirectory, fleet: Fleet) -> None:
+    def __init__(self, run: Run, fleet: Fleet) -> None:
         self._run, self._fleet = run, fleet
         most = run.config.max_simulators
         self._streams = Seats(most, f"{most} are connected already. Raise the learner's max_simulators.")
         self._watchers = watcher_seats()
+        self._turns = itertools.count()
 
     async def Describe(self, request: pb.DescribeRequest, context: Context) -> pb.RunDescription:
         named = self._fleet.environment
@@ -44,6 +48,8 @@ class LearnerService(LearnerServicer):
             run_id=self._run.record.run_id,
             environment=named.wire_fields() if named else None,
             finished=self._fleet.finished,
+            generation=self._run.record.generation,
+            turn=next(self._turns) if request.wants_turn else 0,
         )
 
     async def Stream(self, request_iterator: AsyncIterator[pb.SimulatorMessage], context: Context) -> None:
@@ -54,17 +60,26 @@ class LearnerService(LearnerServicer):
         self, request: pb.SnapshotRequest, context: Context
     ) -> AsyncIterator[PolicySnapshot]:
         async with errors_as_status(context):
-            check_policy(request.policy_id)
-            snapshot = self._fleet.history.get(request.version if request.HasField("version") else None)
+            histories = self._fleet.histories
+            names = named_policies(list(histories), request.policy_id)
+            if not names:
+                raise NotFoundError("there is no policy until a simulator has joined. Start one first.")
+            if len(names) > 1:
+                raise UsageError(f"there are several policies. Pick one with --policy: {', '.join(names)}.")
+            snapshot = histories[names[0]].get(request.version if request.HasField("version") else None)
         for piece in snapshot.pieces():
             yield piece
 
     async def WatchUpdates(self, request: pb.WatchRequest, context: Context) -> AsyncIterator[PolicyUpdate]:
         async with self._watchers.taken(context), errors_as_status(context):
-            async for view in new_versions(self._fleet, request):
-                path = f"snapshots/{DEFAULT_POLICY}/{view.version}"
+            async for policy in new_versions(self._fleet, request):
+                name, version = policy.snapshot.policy_id, policy.snapshot.version
                 yield PolicyUpdate(
-                    policy_id=DEFAULT_POLICY, version=view.version, model_path=path, stats=view.stats()
+                    agent_id=agents_of(name, policy.snapshot.roles),
+                    policy_id=name,
+                    version=version,
+                    model_path=f"snapshots/{name}/{version}",
+                    stats=policy.stats(),
                 )
 
     async def _serve(self, context: Context) -> None:

@@ -1,22 +1,20 @@
-"""A2C's gradient by hand, in NumPy.
+"""An actor-critic's gradient by hand, in NumPy.
 
-On small networks, torch spends more on dispatch and on the graph than on arithmetic. A test holds
-this to the results of `a2c_loss`.
+On small networks, torch spends more on dispatch and on the graph than on arithmetic. Tests hold
+this to autograd's results.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from thrust_rl_core.arrays import Array
-from thrust_rl_core.config import A2CConfig
+from thrust_rl_core.masks import CLOSED
 from thrust_rl_core.policy import HALF_LOG_TAU, LOG_STD_RANGE
-from thrust_rl_learner.algorithms.a2c_loss import MAX_LOG_RATIO, Slope, estimate
-from thrust_rl_learner.algorithms.base import Losses
 from thrust_rl_learner.networks.actor_critic import ActorCritic
 from thrust_rl_learner.networks.adam import Adam
-from thrust_rl_learner.step_queue import Steps
 
 MAX_PARAMETERS = 100_000  # beyond this, arithmetic is the cost, and torch can use more threads
 
@@ -63,7 +61,9 @@ class _Perceptron:
 
 
 class _Categorical:
-    def __init__(self, logits: Array, choices: Sequence[int], actions: Array) -> None:
+    def __init__(self, logits: Array, choices: Sequence[int], actions: Array, masks: Array | None) -> None:
+        if masks is not None:
+            logits = np.where(masks.T, logits, np.float32(CLOSED))
         starts = np.cumsum([0, *choices[:-1]])
         self._parts = [slice(start, start + count) for start, count in zip(starts, choices, strict=True)]
         self._log_probs = logits
@@ -103,9 +103,18 @@ class _Gaussian:
         return slope
 
 
-class FastLoss:
-    def __init__(self, config: A2CConfig, networks: ActorCritic, optimisers: Sequence[Adam]) -> None:
-        self._config, self._choices = config, networks.choices
+class Pass(NamedTuple):
+    """What a forward pass gives, and what it leaves for the backward one."""
+
+    policy: _Categorical | _Gaussian
+    values: Array  # [B]
+    actor_trail: list[Array]
+    critic_trail: list[Array]
+
+
+class HandNetworks:
+    def __init__(self, networks: ActorCritic, optimisers: Sequence[Adam]) -> None:
+        self._choices, self._shared = networks.choices, networks.shared
         self._weights = {name: weight.detach().numpy() for name, weight in networks.named_parameters()}
         self._flat = [torch.zeros(optimiser.size) for optimiser in optimisers]
         self._gradient = {
@@ -114,47 +123,36 @@ class FastLoss:
             for name, view in optimiser.views(flat).items()
         }
         self._actor, self._critic = (
-            _Perceptron(name, self._weights, self._gradient, config.activation == "tanh")
+            _Perceptron(name, self._weights, self._gradient, networks.actor.activation == "tanh")
             for name in ("actor", "critic")
         )
 
     @staticmethod
-    def suits(networks: ActorCritic) -> bool:
+    def suit(networks: ActorCritic) -> bool:
         weights = list(networks.parameters())
-        return weights[0].is_cpu and sum(weight.numel() for weight in weights) <= MAX_PARAMETERS
+        small = sum(weight.numel() for weight in weights) <= MAX_PARAMETERS
+        return small and weights[0].is_cpu and networks.encoder is None
 
-    @np.errstate(all="ignore")  # whatever is not finite is caught before the step
-    def __call__(self, steps: Steps) -> Slope:
-        config, shared, size = self._config, self._config.shared_trunk, len(steps.rewards)
-        actor_trail = self._actor.forward(steps.features.T)
-        critic_trail = self._critic.forward(actor_trail[-2] if shared else steps.features.T)
-        values = critic_trail[-1][0]
-        # Within a segment, the next value is the next step's, so only the ends need another pass.
-        ends = steps.next_features[steps.last].T
-        next_values = np.append(values[1:], values[:1])
-        next_values[steps.last] = self._critic.forward(self._actor.forward(ends)[-2] if shared else ends)[-1][
-            0
-        ]
+    def values(self, scaled: Array) -> Array:
+        x = self._actor.forward(scaled.T)[-2] if self._shared else scaled.T
+        values: Array = self._critic.forward(x)[-1][0]
+        return values
 
-        policy = self._distribution(actor_trail[-1], steps.actions)
-        log_ratios = policy.log_prob - steps.log_probs
-        ratios = np.exp(np.minimum(log_ratios, MAX_LOG_RATIO))
-        estimates = estimate(config, steps.rewards, values, next_values, ratios, steps.terminated, steps.last)
-        targets, advantages = (each.astype(np.float32) for each in estimates)
-        errors = values - targets
-
-        of_values = (2 * config.value_coef / size * errors)[None]
-        self._critic.backward(critic_trail, of_values)
-        into_trunk = self._critic.input_slope(0, of_values) if shared else None
-        self._actor.backward(actor_trail, policy.slope(-advantages / size, -config.entropy_coef), into_trunk)
-
-        policy_loss, value_loss = -float(policy.log_prob @ advantages) / size, float(errors @ errors) / size
-        total = policy_loss + config.value_coef * value_loss - config.entropy_coef * policy.entropy
-        kl_divergence = float((ratios - 1 - log_ratios).sum()) / size
-        losses = Losses(total, policy_loss, value_loss, policy.entropy, kl_divergence)
-        return Slope(self._flat, losses, float(targets @ targets) / size)
-
-    def _distribution(self, outputs: Array, actions: Array) -> _Categorical | _Gaussian:
+    def forward(self, scaled: Array, actions: Array, masks: Array | None) -> Pass:
+        actor_trail = self._actor.forward(scaled.T)
+        critic_trail = self._critic.forward(actor_trail[-2] if self._shared else scaled.T)
         if self._choices:
-            return _Categorical(outputs, self._choices, actions)
-        return _Gaussian(outputs, self._weights["actor.log_std"], self._gradient["actor.log_std"], actions)
+            policy: _Categorical | _Gaussian = _Categorical(actor_trail[-1], self._choices, actions, masks)
+        else:
+            log_std = "actor.log_std"
+            policy = _Gaussian(actor_trail[-1], self._weights[log_std], self._gradient[log_std], actions)
+        return Pass(policy, critic_trail[-1][0], actor_trail, critic_trail)
+
+    def backward(
+        self, done: Pass, of_log_probs: Array, of_entropy: float, of_values: Array
+    ) -> list[torch.Tensor]:
+        """Return each optimiser's flat gradient, given those by the log-probabilities, entropy and values."""
+        self._critic.backward(done.critic_trail, of_values[None])
+        into_trunk = self._critic.input_slope(0, of_values[None]) if self._shared else None
+        self._actor.backward(done.actor_trail, done.policy.slope(of_log_probs, of_entropy), into_trunk)
+        return self._flat

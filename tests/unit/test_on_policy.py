@@ -1,3 +1,4 @@
+import copy
 import dataclasses
 import logging
 
@@ -17,9 +18,10 @@ from support.data import (
 from support.reference import plain_layers, plain_policy, plain_vtrace, transitions
 from thrust_rl_core.config import EntropyGuardConfig
 from thrust_rl_core.errors import EntropyCollapse
-from thrust_rl_learner.algorithms.a2c_fast import FastLoss
-from thrust_rl_learner.algorithms.a2c_loss import AutogradLoss
+from thrust_rl_learner.algorithms.autograd_loss import AutogradLoss
 from thrust_rl_learner.algorithms.entropy_guard import EntropyGuard
+from thrust_rl_learner.algorithms.fast_loss import FastLoss
+from thrust_rl_learner.group import Group
 from thrust_rl_learner.step_queue import StepQueue
 
 VARIANTS = {
@@ -35,14 +37,41 @@ VARIANTS = {
 }
 
 
-def make_a2c(spaces, **settings):
-    algorithm = make_algorithm("a2c", spaces, **{"batch_size": 16, "hidden": [8, 8]} | settings)
+def make_a2c(spaces, name="a2c", **settings):
+    algorithm = make_algorithm(name, spaces, **{"batch_size": 16, "hidden": [8, 8]} | settings)
     shake(algorithm)
     return algorithm
 
 
-def plain_losses(config, spaces, weights, fragment):
+def with_loss(algorithm, loss):
+    group = [Group()] if loss is AutogradLoss else []
+    algorithm.loss = loss(algorithm.config, algorithm.networks, algorithm.optimisers, *group)
+    return algorithm
+
+
+def plain_optimiser(algorithm):
+    """Return a copy of the weights, torch's Adam on them, and the groups that are clipped together."""
+    config = algorithm.config
+    weights = {name: weight.double().requires_grad_() for name, weight in weights_of(algorithm).items()}
+    actor, critic = (
+        [w for name, w in weights.items() if name.startswith(part)] for part in ("actor", "critic")
+    )
+    groups = [(actor + critic, 1)] if config.shared_trunk else [(actor, 1), (critic, config.critic_lr_ratio)]
+    optimiser = torch.optim.Adam(
+        [{"params": group, "lr": config.lr * ratio} for group, ratio in groups],
+        betas=(config.adam_beta1, config.adam_beta2),
+        eps=config.adam_eps,
+    )
+    return weights, optimiser, [group for group, _ in groups]
+
+
+def plain_pass(config, spaces, weights, fragment, earlier):
+    """Return the log-probabilities, entropies, values, targets, advantages and ratios of a fragment."""
     observations, next_observations, last = transitions(fragment)
+    if earlier:  # fragments whose observations give the scaling
+        seen = torch.cat([transitions(each)[0] for each in earlier])
+        mean, std = seen.mean(0), seen.std(0, correction=0).clamp(min=1)
+        observations, next_observations = (observations - mean) / std, (next_observations - mean) / std
     columns = fragment.columns
 
     def run(x):
@@ -53,7 +82,11 @@ def plain_losses(config, spaces, weights, fragment):
 
     outputs, values = run(observations)
     log_probs, entropy = plain_policy(
-        spaces, outputs, weights.get("actor.log_std"), torch.tensor(columns["action"])
+        spaces,
+        outputs,
+        weights.get("actor.log_std"),
+        torch.tensor(columns["action"]),
+        columns.get("action_mask"),
     )
     ratios = np.exp(log_probs.detach().numpy() - columns["log_prob"])
     targets, advantages = plain_vtrace(
@@ -72,8 +105,13 @@ def plain_losses(config, spaces, weights, fragment):
         advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
     if spaces.action.continuous:  # the loss is stated for actions scaled to [-1, 1]
         log_probs = log_probs + np.log(0.5 * 4)
-    policy_loss = -(log_probs * torch.tensor(advantages)).mean()
-    value_loss = ((values[:, 0] - torch.tensor(targets)) ** 2).mean()
+    return log_probs, entropy, values[:, 0], torch.tensor(targets), torch.tensor(advantages), ratios
+
+
+def plain_losses(config, *arguments):
+    log_probs, entropy, values, targets, advantages, ratios = plain_pass(config, *arguments)
+    policy_loss = -(log_probs * advantages).mean()
+    value_loss = ((values - targets) ** 2).mean()
     total = policy_loss + config.value_coef * value_loss - config.entropy_coef * entropy.mean()
     return total, policy_loss, value_loss, entropy.mean(), np.mean(ratios - 1 - np.log(ratios))
 
@@ -84,27 +122,18 @@ def plain_losses(config, spaces, weights, fragment):
 def test_updates_equal_a_plain_calculation_with_torchs_adam_and_clipping(action, variant, loss):
     spaces = make_spaces(action)
     a2c = make_a2c(spaces, scale_returns=False, **VARIANTS[variant])
-    config, a2c.loss = a2c.config, loss(a2c.config, a2c.networks, a2c.optimisers)
-    weights = {name: weight.double().requires_grad_() for name, weight in weights_of(a2c).items()}
-    actor, critic = (
-        [w for name, w in weights.items() if name.startswith(part)] for part in ("actor", "critic")
-    )
-    groups = [(actor + critic, 1)] if config.shared_trunk else [(actor, 1), (critic, config.critic_lr_ratio)]
-    optimiser = torch.optim.Adam(
-        [{"params": group, "lr": config.lr * ratio} for group, ratio in groups],
-        betas=(config.adam_beta1, config.adam_beta2),
-        eps=config.adam_eps,
-    )
-    norms = []
+    config, (weights, optimiser, groups) = with_loss(a2c, loss).config, plain_optimiser(a2c)
+    norms, earlier = [], []
     for seed in range(4):
-        fragment = make_fragment(spaces, seed=seed)
+        fragment = make_fragment(spaces, seed=seed, masked=seed % 2)
         a2c.receive(fragment, "one")
         losses = a2c.update()
 
-        expected = plain_losses(config, spaces, weights, fragment)
+        expected = plain_losses(config, spaces, weights, fragment, earlier)
+        earlier += [] if variant == "classic" else [fragment]
         optimiser.zero_grad()
         expected[0].backward()
-        norms += [torch.nn.utils.clip_grad_norm_(group, config.max_grad_norm) for group, _ in groups]
+        norms += [torch.nn.utils.clip_grad_norm_(group, config.max_grad_norm) for group in groups]
         optimiser.step()
         assert dataclasses.astuple(losses)[:5] == pytest.approx(
             [each.item() for each in expected], rel=1e-3, abs=1e-5
@@ -121,11 +150,45 @@ def test_the_fast_gradient_equals_autograds(action, variant):
     a2c, queue = make_a2c(spaces, entropy_coef=0.3, **VARIANTS[variant]), StepQueue(spaces)
     if action == "box":
         a2c.networks.actor.log_std.data[0] = 2.5  # beyond its range, where the gradient is 0
-    queue.add(make_fragment(spaces), "one")
+    queue.add(make_fragment(spaces, masked=True), "one")
     steps = queue.take(14)
-    fast, plain = (loss(a2c.config, a2c.networks, a2c.optimisers)(steps) for loss in (FastLoss, AutogradLoss))
-    torch.testing.assert_close(fast.gradients, plain.gradients, atol=1e-5, rtol=1e-4)
-    assert fast.target_square == pytest.approx(plain.target_square, rel=1e-5)
+    fast, plain = (with_loss(a2c, loss).loss.a2c(steps) for loss in (FastLoss, AutogradLoss))
+    torch.testing.assert_close(fast[1].gradients, plain[1].gradients, atol=1e-5, rtol=1e-4)
+    assert fast[0].target_square == pytest.approx(plain[0].target_square, rel=1e-5)
+
+
+@pytest.mark.parametrize("loss", [AutogradLoss, FastLoss])
+@pytest.mark.parametrize("shared_trunk", [False, True])
+@pytest.mark.parametrize("action", ACTIONS)
+def test_ppo_equals_a_plain_calculation_of_the_clipped_objective(action, shared_trunk, loss):
+    spaces, settings = make_spaces(action), {"epochs": 3, "minibatch_size": 6, "clip_range": 0.05, "lr": 0.01}
+    ppo = with_loss(make_a2c(spaces, "ppo", scale_returns=False, shared_trunk=shared_trunk, **settings), loss)
+    config, (weights, optimiser, groups), random = ppo.config, plain_optimiser(ppo), copy.deepcopy(ppo.random)
+    fragment = make_fragment(spaces, masked=True)
+    ppo.receive(fragment, "one")
+    losses = ppo.update()
+
+    before, _, _, targets, advantages, _ = plain_pass(config, spaces, weights, fragment, [])
+    totals, clipped = [], []
+    for rows in (rows for _ in range(3) for rows in np.array_split(random.permutation(16), 3)):
+        log_probs, entropy, values, *_ = plain_pass(config, spaces, weights, fragment, [])
+        ratios = (log_probs - before.detach()).exp()
+        gains = torch.minimum(ratios * advantages, ratios.clamp(0.95, 1.05) * advantages)
+        total = (config.value_coef * (values - targets) ** 2 - gains - config.entropy_coef * entropy)[
+            rows
+        ].mean()
+        optimiser.zero_grad()
+        total.backward()
+        for group in groups:
+            torch.nn.utils.clip_grad_norm_(group, config.max_grad_norm)
+        optimiser.step()
+        totals.append(total.item())
+        clipped.append(((ratios[rows] - 1).abs() > 0.05).double().mean().item())
+    assert losses.total_loss == pytest.approx(np.mean(totals), rel=1e-3)
+    assert losses.extras["clip_fraction"] == pytest.approx(np.mean(clipped))
+    assert np.mean(clipped) > 0.1, "the clip never took effect"
+    for name, weight in weights_of(ppo).items():
+        torch.testing.assert_close(weight, weights[name].float(), atol=1e-4, rtol=0, msg=name)
 
 
 def test_only_small_networks_take_the_fast_path():
@@ -166,7 +229,7 @@ def test_a_batch_marks_an_end_wherever_the_next_row_is_not_the_next_step():
     first, second = queue.take(5), queue.take(4)
     assert first.last.tolist() == [True, False, True, False, True]
     assert second.last.tolist() == [False, True, False, True]
-    np.testing.assert_array_equal(first.next_features, fragment.observations[0][[1, 3, 4, 6, 7]])
+    np.testing.assert_array_equal(first.end_features, fragment.observations[0][[1, 4, 7]])
 
 
 def test_the_return_scale_follows_the_rewards_and_changes_no_value():
@@ -188,7 +251,7 @@ def test_the_return_scale_follows_the_rewards_and_changes_no_value():
 def test_a_loss_that_is_not_finite_changes_nothing(loss):
     spaces = make_spaces()
     a2c, fragment = make_a2c(spaces), make_fragment(spaces)
-    a2c.loss = loss(a2c.config, a2c.networks, a2c.optimisers)
+    with_loss(a2c, loss)
     fragment.columns["reward"][3] = 3e38
     before = a2c.state()
     a2c.receive(fragment, "one")

@@ -1,0 +1,84 @@
+"""When the policies are evaluated. These rules do no I/O and read no clock."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from thrust_rl_core.config import Config
+from thrust_rl_core.snapshot import Snapshot
+from thrust_rl_core.v1.group_pb2 import Evaluated
+from thrust_rl_core.v1.learner_pb2 import EvaluationReport, EvaluationRequest
+from thrust_rl_core.v1.policy_pb2 import EvaluationResult
+
+LONGEST_PAUSE = 32  # in intervals, after failures in a row
+
+
+@dataclass(frozen=True, eq=False)
+class Exam:
+    """One evaluation that is wanted."""
+
+    request: EvaluationRequest
+    snapshots: Mapping[str, Snapshot]
+    generation: int
+    env_steps: int
+    began_at: float
+
+    def outcome(self, report: EvaluationReport, now: float) -> Evaluated:
+        outcome = Evaluated(generation=self.generation, seconds=now - self.began_at)
+        result = report.result
+        if report.HasField("result") and math.isfinite(result.mean_return + result.std_return):
+            outcome.result.CopyFrom(result)
+            outcome.result.policy_version = max(each.version for each in self.snapshots.values())
+            outcome.result.env_steps = self.env_steps
+            outcome.snapshots.extend(each.data for each in self.snapshots.values())
+        return outcome
+
+
+class Examiner:
+    def __init__(self, config: Config, now: float) -> None:
+        self._config, self._against_random = config.evaluation, config.self_play.enabled
+        self.exam: Exam | None = None
+        self.latest: EvaluationResult | None = None
+        self._due_at, self._pause = now + config.evaluation.interval, 1
+        self._seconds = math.inf  # that the latest took
+        self._versions: dict[str, int] = {}  # that were evaluated last
+        self._tickets = 0
+
+    def is_worth_waiting_for(self, snapshots: Mapping[str, Snapshot]) -> bool:
+        """Whether these are yet to be evaluated, and that is known to be quick enough."""
+        return self._seconds <= self._config.last_wait and _versions(snapshots) != self._versions
+
+    def consider(
+        self, snapshots: Mapping[str, Snapshot], generation: int, env_steps: int, now: float, last: bool
+    ) -> None:
+        """Set an exam if one is due. The `last` one replaces one of earlier versions."""
+        if self.exam and self.exam.generation != generation:
+            self.exam = None
+        due = (
+            not (self.exam and self.exam.snapshots == snapshots)
+            if last
+            else not self.exam and now >= self._due_at
+        )
+        if due and self._config.episodes and env_steps and _versions(snapshots) != self._versions:
+            self._tickets += 1
+            request = EvaluationRequest(
+                ticket=self._tickets,
+                episodes=self._config.episodes,
+                seed=self._config.seed,
+                max_steps=self._config.max_steps,
+                against_random=self._against_random,
+            )
+            self.exam = Exam(request, snapshots, generation, env_steps, now)
+
+    def record(self, outcome: Evaluated, snapshots: Mapping[str, Snapshot], now: float) -> None:
+        """Note the end of an exam. `snapshots` are the outcome's."""
+        succeeded = outcome.HasField("result")
+        self._pause = 1 if succeeded else min(2 * self._pause, LONGEST_PAUSE)
+        self.exam, self._due_at = None, now + self._pause * self._config.interval
+        self._seconds = outcome.seconds if succeeded else math.inf
+        if succeeded:
+            self.latest, self._versions = outcome.result, _versions(snapshots)
+
+
+def _versions(snapshots: Mapping[str, Snapshot]) -> dict[str, int]:
+    return {name: snapshot.version for name, snapshot in snapshots.items()}

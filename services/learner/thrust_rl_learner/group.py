@@ -1,0 +1,87 @@
+"""The learners that train one policy together. This is the group of one; `torch_group` has the rest."""
+
+import json
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from thrust_rl_core import errors
+from thrust_rl_core.errors import ThrustError, Unsound
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class GroupBroken(Unsound):
+    """Another learner has gone, or has other weights. The state may hold half an update."""
+
+
+class Group:
+    """All learners hold the same steps and weights, and each computes its share of a gradient.
+
+    Every learner must make the same calls in the same order.
+    """
+
+    rank, size = 0, 1
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the learner that writes the run directory."""
+        return self.rank == 0
+
+    def share(self, count: int) -> slice:
+        """Return this learner's rows of a batch. There may be none."""
+        return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
+
+    def add_up(self, *tensors: "Tensor") -> list["Tensor"]:
+        """Return the sum of each tensor over the group."""
+        return list(tensors)
+
+    def joined(self, count: int, *parts: "Tensor") -> list["Tensor"]:
+        """Given this learner's share of some vectors [count], return them whole, without gradients."""
+        return [part.detach() for part in parts]
+
+    def gather(self, data: bytes) -> list[bytes]:
+        """Return what each learner has given, by rank."""
+        return [data]
+
+    def broadcast(self, data: bytes) -> bytes:
+        """Return what the leader has given."""
+        return data
+
+    def close(self) -> None:
+        """Leave the group."""
+
+    def from_leader(self, function: Callable[[], bytes]) -> bytes:
+        """Run a function on the leader alone, and give every learner its result or its error."""
+        try:
+            result = function() if self.leads else b""
+        except ThrustError as error:
+            self.broadcast(json.dumps([type(error).__name__, str(error)]).encode())
+            raise
+        if failure := self.broadcast(b""):
+            kind, message = json.loads(failure)
+            raise getattr(errors, kind, ThrustError)(message)
+        return self.broadcast(result)
+
+
+def size_from_torchrun() -> int:
+    """Return the number of learners. Other launchers set WORLD_SIZE too, and do not mean us."""
+    return int(os.environ.get("WORLD_SIZE", 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1
+
+
+def is_leader() -> bool:
+    return size_from_torchrun() == 1 or os.environ.get("RANK") == "0"
+
+
+def local_rank() -> int:
+    return int(os.environ.get("LOCAL_RANK", 0)) if size_from_torchrun() > 1 else 0
+
+
+def join_group(timeout: float) -> Group:
+    """Join the learners that torchrun has started, if it has."""
+    if size_from_torchrun() == 1:
+        return Group()
+    from thrust_rl_learner.torch_group import TorchGroup
+
+    return TorchGroup(timeout)

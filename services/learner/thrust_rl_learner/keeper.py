@@ -1,0 +1,120 @@
+"""What training writes to the run directory and reads back. In a group, the leader does it for all."""
+
+import os
+from collections.abc import Callable, Collection
+from concurrent.futures import Future
+from pathlib import Path
+
+from thrust_rl_core import run_files
+from thrust_rl_core.errors import FormatError, ThrustError, UsageError
+from thrust_rl_core.snapshot import Snapshot
+from thrust_rl_core.v1.policy_pb2 import EvaluationResult
+from thrust_rl_learner.best import BestPolicy
+from thrust_rl_learner.checkpoints import Checkpoint, CheckpointStore
+from thrust_rl_learner.group import Group
+from thrust_rl_learner.metrics import MetricsLog
+from thrust_rl_learner.origin import Origin
+from thrust_rl_learner.run import Run
+from thrust_rl_learner.saver import Saver
+from thrust_rl_learner.tally import Totals
+from thrust_rl_learner.training import Training
+from thrust_rl_learner.view import View
+
+
+class Keeper:
+    def __init__(self, run: Run, group: Group) -> None:
+        self._run, self._group = run, group
+        self._store, self._best = CheckpointStore(run), BestPolicy(run)
+        self._saver = Saver(self._store, self._best, run.config.checkpoint.interval)
+        self._metrics = MetricsLog(run.path)
+
+    def totals_to_resume(self) -> Totals:
+        return self._store.totals_to_resume() if self._group.leads else Totals()
+
+    def note(self, training: Training, view: View) -> None:
+        """Write whatever is due."""
+        if self._group.leads:
+            self._best.consider(view)
+            self._metrics.write_if_due(view)
+            self._saver.save_if_due(training)
+
+    def note_evaluation(self, snapshots: Collection[Snapshot], result: EvaluationResult) -> None:
+        if self._group.leads:
+            self._best.consider_evaluated(snapshots, result)
+            self._saver.save_best()
+
+    def save(self, training: Training, name: str, asked_by: int) -> Future[Path] | Path | None:
+        """Save in the background, unless another learner than the leader waits for the answer."""
+        if asked_by == 0:
+            return self._saver.save(training, name) if self._group.leads else None
+        return self._path_from_leader(lambda: self._saver.save(training, name).result())
+
+    def save_last(self, training: Training, view: View, together: bool) -> Path | None:
+        """Save at the end. With `together`, all learners wait for it."""
+
+        def save() -> Path:
+            self._best.consider(view)
+            self._metrics.write(view)
+            return self._saver.save(training).result()
+
+        if together:
+            return self._path_from_leader(save)
+        return save() if self._group.leads else None
+
+    def to_resume(self) -> tuple[Path, Checkpoint]:
+        return self._checkpoint_from_leader(self._store.to_resume)
+
+    def to_load(self, name: str) -> tuple[Path, Checkpoint]:
+        def read() -> tuple[Path, Checkpoint]:
+            self._saver.wait()
+            path = self._store.find(name)
+            try:
+                return path, Checkpoint.read(path)
+            except (FormatError, OSError, MemoryError) as error:
+                raise cannot_load(path, error) from error
+
+        return self._checkpoint_from_leader(read)
+
+    def note_loaded(self, path: Path, generation: int) -> None:
+        def remember() -> Path:
+            self._store.remember(path, generation=generation)
+            return path
+
+        self._path_from_leader(remember)
+        if not self._group.leads:
+            self._run.change(generation=generation)
+
+    def origin(self) -> Origin | None:
+        """Read the policy that a new run starts from."""
+        if not (source := self._run.config.init_from):
+            return None
+
+        def read() -> bytes:
+            try:
+                return run_files.file_of(Path(source).expanduser()).read_bytes()
+            except (ThrustError, OSError) as error:
+                raise UsageError(f"cannot start from {source}: {error}") from error
+
+        return Origin(source, self._group.from_leader(read))
+
+    def close(self) -> None:
+        self._saver.close()
+
+    def _path_from_leader(self, function: Callable[[], Path]) -> Path:
+        return Path(os.fsdecode(self._group.from_leader(lambda: os.fsencode(function()))))
+
+    def _checkpoint_from_leader(self, read: Callable[[], tuple[Path, Checkpoint]]) -> tuple[Path, Checkpoint]:
+        found: list[Checkpoint] = []
+
+        def read_and_keep() -> Path:
+            path, checkpoint = read()
+            found.append(checkpoint)
+            return path
+
+        path = self._path_from_leader(read_and_keep)
+        data = self._group.broadcast(found[0].pack() if found and self._group.size > 1 else b"")
+        return path, found[0] if found else Checkpoint.parse(data)
+
+
+def cannot_load(path: Path, error: BaseException) -> FormatError:
+    return FormatError(f"cannot load {path}: {error}. The run goes on as it was.")

@@ -1,0 +1,68 @@
+"""An encoder as an ONNX graph that takes its weights as inputs, and so serves every version."""
+
+import logging
+import os
+import warnings
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from thrust_rl_core import onnx_encoder
+from thrust_rl_core.errors import UsageError, printable
+
+PREFIX = "encoder."
+
+
+class _WithWeightsAsInputs(nn.Module):
+    def __init__(self, encoder: nn.Module, names: list[str]) -> None:
+        super().__init__()
+        self.inner, self._names = encoder, names
+
+    def forward(self, features: Tensor, weights: list[Tensor]) -> Tensor:
+        encoded: Tensor = torch.func.functional_call(
+            self.inner, dict(zip(self._names, weights, strict=True)), features
+        )
+        return encoded
+
+
+def weights_of(encoder: nn.Module) -> dict[str, Tensor]:
+    """Return the tensors that the graph takes, by the names of its inputs."""
+    tensors: Mapping[str, Tensor] = dict(encoder.named_parameters()) | dict(encoder.named_buffers())
+    return {PREFIX + name: tensor for name, tensor in tensors.items() if tensor.dtype == torch.float32}
+
+
+def export(encoder: nn.Module, width: int) -> bytes:
+    weights = weights_of(encoder)
+    samples = [weight.detach().clone() for weight in weights.values()]
+    features = torch.zeros(2, width, device=samples[0].device if samples else None)
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                _WithWeightsAsInputs(encoder, [name.removeprefix(PREFIX) for name in weights]).eval(),
+                (features, samples),
+                input_names=[onnx_encoder.INPUT, *weights],
+                dynamic_shapes=({0: torch.export.Dim.DYNAMIC}, [None] * len(samples)),
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = printable(str(error.__cause__ or error).strip().splitlines()[0], 200)
+        raise UsageError(
+            f"the encoder cannot be exported to ONNX: {cause}. "
+            "Use plain torch operations, with no branch on the data."
+        ) from error
+    assert program
+    model = program.model_proto
+    for part in (
+        model.graph,
+        *model.graph.node,
+        *model.graph.input,
+        *model.graph.output,
+        *model.graph.value_info,
+    ):
+        part.ClearField("metadata_props")  # stack traces, with the paths of this host
+    data: bytes = model.SerializeToString()
+    return data

@@ -1,0 +1,162 @@
+"""One policy in training: its algorithm, its versions and its counters."""
+
+import dataclasses
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from thrust_rl_core.archive import number
+from thrust_rl_core.errors import FormatError, ThrustError, Unsound
+from thrust_rl_core.fragment import Episode, Fragment
+from thrust_rl_core.importing import user_code
+from thrust_rl_core.policy import Policy
+from thrust_rl_core.snapshot import Actor, Snapshot
+from thrust_rl_learner.algorithms.base import Algorithm, Losses
+from thrust_rl_learner.checkpoints import SavedPolicy
+from thrust_rl_learner.means import WindowMean
+from thrust_rl_learner.run import Run
+from thrust_rl_learner.view import PolicyView
+
+logger = logging.getLogger(__name__)
+
+MAX_FAILED_UPDATES = 100
+
+
+class PolicyTraining:
+    def __init__(
+        self,
+        run: Run,
+        name: str,
+        algo: str,
+        algorithm: Algorithm,
+        describe: Callable[[int, Actor], Snapshot],
+        saved: SavedPolicy | None,
+    ) -> None:
+        """`describe` makes a snapshot of a version and an actor."""
+        self._run, self._name, self.algo, self.algorithm = run, name, algo, algorithm
+        self._is_custom = ":" in algo
+        self._users_code = algo if self._is_custom else run.config.observations.encoder
+        self.paused = False
+        self.update_seconds = 0.0
+        self._losses: Losses | None = None
+        self._failed_updates = 0
+        counts: dict[str, Any] = saved.counts if saved else {"env_steps": 0, "updates": 0, "returns": ()}
+        self._env_steps, self._updates = (int(number(counts[key], key)) for key in ("env_steps", "updates"))
+        self._returns = WindowMean(run.config.return_window, counts["returns"])
+        self._masked = bool(saved and saved.snapshot.masked)
+        self._opponents = saved.opponents if saved else ()
+        actor = self._actor()
+        self.snapshot = dataclasses.replace(describe(run.take_version(name), actor), masked=self._masked)
+        if not saved:
+            self._keep_as_opponent()
+        if self._is_custom:
+            try:
+                Policy(Snapshot.parse(self.snapshot.data))
+            except FormatError as error:
+                raise ThrustError(
+                    f"the actor of {algo} cannot be used: {error}. Check its `actor`."
+                ) from error
+
+    def steps_wanted(self) -> int:
+        with self._guard():
+            return self.algorithm.steps_wanted()
+
+    def backlog(self) -> int:
+        with self._guard():
+            return 0 if self.paused else self.algorithm.backlog()
+
+    def receive(self, fragment: Fragment, episodes: Sequence[Episode], sender: str) -> Counter[str]:
+        """Pass steps to the algorithm, and return those that are dropped, by sender."""
+        self._env_steps += fragment.new_steps
+        for episode in episodes:
+            self._returns.add(episode.total_reward)
+        self._masked |= "action_mask" in fragment.columns
+        if self.paused:
+            return Counter({sender: fragment.new_steps})
+        if not self.algorithm.wants_overlap:
+            fragment = fragment.without_overlap()
+        if limit := self._run.config.clip_rewards:
+            rewards = fragment.columns["reward"].clip(-limit, limit)
+            fragment = dataclasses.replace(fragment, columns=fragment.columns | {"reward": rewards})
+        with self._guard():
+            self.algorithm.receive(fragment, sender)
+            return self.algorithm.drop_stale(self.snapshot.version)
+
+    def update(self) -> Counter[str] | None:
+        """Run one update, give its result a new version, and return the steps that are now too old.
+
+        Return None if it was abandoned.
+        """
+        start = time.perf_counter()
+        with self._guard():
+            losses = self.algorithm.update()
+        if losses is None:
+            self._note_failure()
+            return None
+        self._losses, self._failed_updates = losses, 0
+        self._updates += 1
+        actor = self._actor()
+        self.snapshot = dataclasses.replace(
+            self.snapshot, version=self._run.take_version(self._name), actor=actor, masked=self._masked
+        )
+        self._keep_as_opponent()
+        seconds = time.perf_counter() - start
+        self.update_seconds += (seconds - self.update_seconds) * (0.1 if self.update_seconds else 1)
+        with self._guard():
+            return self.algorithm.drop_stale(self.snapshot.version)
+
+    def saved(self) -> SavedPolicy:
+        counts = {
+            "env_steps": self._env_steps,
+            "updates": self._updates,
+            "returns": list(self._returns.values),
+        }
+        with self._guard():
+            return SavedPolicy(self.algo, self.algorithm.state(), self.snapshot, counts, self._opponents)
+
+    def view(self) -> PolicyView:
+        return PolicyView(
+            self.algo,
+            self.snapshot,
+            self._opponents,
+            self._losses,
+            self.algorithm.learning_rate,
+            self._env_steps,
+            self._updates,
+            self._returns.mean,
+            self.paused,
+        )
+
+    def _guard(self) -> AbstractContextManager[None]:
+        return user_code(self._users_code) if ":" in self._users_code else nullcontext()
+
+    def _actor(self) -> Actor:
+        with self._guard():
+            actor = self.algorithm.actor()
+        if self._is_custom and not all(np.isfinite(weight).all() for weight in actor.weights.values()):
+            raise Unsound(
+                f"{self.algo} has weights that are not finite. Skip an update whose gradient is not."
+            )
+        return actor
+
+    def _keep_as_opponent(self) -> None:
+        """Now and then, add the snapshot to the pool. A random one leaves, so that some old ones stay."""
+        config = self._run.config.self_play
+        if config.enabled and self._updates % config.interval == 0:
+            pool = list(self._opponents)
+            while len(pool) >= config.pool:
+                del pool[np.random.default_rng([self._run.record.seed, self._updates]).integers(len(pool))]
+            self._opponents = (*pool, self.snapshot)
+
+    def _note_failure(self) -> None:
+        self._failed_updates += 1
+        remedy = "Lower --lr, or scale the environment's rewards and observations."
+        if self._failed_updates == 1:
+            logger.warning("skipped an update whose loss or gradient was not finite. %s", remedy)
+        if self._failed_updates >= MAX_FAILED_UPDATES:
+            raise ThrustError(f"the loss was not finite in {MAX_FAILED_UPDATES} updates in a row. {remedy}")

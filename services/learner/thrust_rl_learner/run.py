@@ -1,0 +1,92 @@
+"""A run's settings, record and numbers, as every learner of a group holds them."""
+
+import dataclasses
+import json
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from thrust_rl_core import DEFAULT_POLICY
+from thrust_rl_core.config import Config
+from thrust_rl_core.config.schema import LIMITS, SHARED_SETTINGS
+from thrust_rl_core.run_files import RunRecord
+
+# Numbers are reserved in blocks, so that only one in a block waits for the disk.
+VERSION_BLOCK = 100_000
+SEED_BLOCK = 1000
+# The other learners of a group may be an update ahead of the one that writes the record.
+VERSION_MARGIN = 2
+MAX_RANKS = 4096
+
+
+class Run:
+    """This one keeps nothing on disk. Its methods may be called from any thread."""
+
+    def __init__(self, path: Path, config: Config, record: RunRecord, rank: int = 0) -> None:
+        self.path, self.config, self.record = path, config, record
+        self.first_version = record.next_version
+        self._mutex = threading.RLock()
+        self._next_versions: dict[str, int] = {}
+        self._next_seed = record.next_seed
+        # The record covers the leader's seeds alone. The others' differ by generation and rank.
+        self._seed_offset = record.generation * MAX_RANKS + rank if rank else 0
+
+    @classmethod
+    def following(cls, description: bytes, given: Config, rank: int) -> "Run":
+        """Take what the leader's `describe` gave. Settings such as the address stay this learner's own."""
+        values = json.loads(description)
+        shared = Config.model_validate(values["config"])
+        config = given.model_copy(update={name: getattr(shared, name) for name in SHARED_SETTINGS})
+        return cls(Path(values["path"]), config, RunRecord(**values["record"]), rank)
+
+    def describe(self) -> bytes:
+        self._reserve(self.first_version)
+        record = dataclasses.asdict(self.record) | {"next_version": self.first_version}
+        config = self.config.model_dump(mode="json")
+        return json.dumps({"path": str(self.path), "config": config, "record": record}).encode()
+
+    def change(self, **changes: Any) -> None:
+        """Make a change to the record durable, or fail and leave it as it was."""
+        with self._mutex:
+            record = dataclasses.replace(self.record, **changes)
+            self._keep(record)
+            self.record = record
+
+    def take_version(self, policy: str = DEFAULT_POLICY) -> int:
+        """Return a version above all that this policy has ever had."""
+        version = self._next_versions.get(policy, self.first_version)
+        self._reserve(version)
+        self._next_versions[policy] = version + 1
+        return version
+
+    def take_seed(self) -> int:
+        """Return a seed that no other simulator of this run gets."""
+        with self._mutex:
+            if self._next_seed >= self.record.next_seed:
+                self.change(next_seed=self._next_seed + SEED_BLOCK)
+            self._next_seed += 1
+            run_part = np.random.SeedSequence(self.record.seed, spawn_key=(1,)).generate_state(1)
+            return (int(run_part[0]) + self._seed_offset) % 2**32 << 32 | self._next_seed
+
+    def mark_finished(self, result: Mapping[str, Any]) -> None:
+        self.change(finished={"result": dict(result), "limits": limits_of(self.config)})
+
+    def save_config(self) -> None:
+        """Record the settings. A resumed run does so only once they have proved to fit its checkpoint."""
+
+    def close(self, failed: bool = False) -> None:
+        """Let go of the run."""
+
+    def _keep(self, record: RunRecord) -> None:
+        """Make a record durable."""
+
+    def _reserve(self, version: int) -> None:
+        if version + VERSION_MARGIN >= self.record.next_version:
+            self.change(next_version=version + VERSION_BLOCK)
+
+
+def limits_of(config: Config) -> dict[str, Any]:
+    return {name: getattr(config, name) for name in LIMITS}

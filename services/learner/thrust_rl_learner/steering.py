@@ -1,0 +1,178 @@
+"""What the orders to the training thread do. All learners of a group carry out each, at the same tick."""
+
+import logging
+import time
+from concurrent.futures import Future
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from thrust_rl_core.archive import malformed_as_error
+from thrust_rl_core.environment import EnvironmentSpec
+from thrust_rl_core.errors import FormatError, ThrustError, UsageError, printable
+from thrust_rl_core.snapshot import Snapshot
+from thrust_rl_core.v1.admin_pb2 import ControlMessage
+from thrust_rl_core.v1.group_pb2 import Evaluated, Order
+from thrust_rl_core.v1.learner_pb2 import Join
+from thrust_rl_learner.casting import Cast, named_policies
+from thrust_rl_learner.exams import Examiner
+from thrust_rl_learner.intake import read_join
+from thrust_rl_learner.keeper import Keeper, cannot_load
+from thrust_rl_learner.policy_training import PolicyTraining
+from thrust_rl_learner.run import Run
+from thrust_rl_learner.training import Training
+
+if TYPE_CHECKING:
+    from thrust_rl_learner.algorithms.factory import AlgorithmFactory
+
+logger = logging.getLogger(__name__)
+
+
+class Steering:
+    def __init__(self, run: Run, keeper: Keeper, factory: "AlgorithmFactory") -> None:
+        self._run, self._config, self._keeper, self._factory = run, run.config, keeper, factory
+        self.training: Training | None = None
+        self.examiner = Examiner(run.config, time.monotonic())
+        self.first_rate: float | None = None  # one that was set before there was an algorithm
+        self.paused = False
+        self.reason: str | None = None  # to stop now
+        self.finishing: tuple[str, float] | None = None  # the reason, and when to stop waiting
+        self._origin = None if run.record.resume_from else keeper.origin()
+        if run.record.resume_from:
+            self._resume()
+
+    def obey(self, order: Order, rank: int) -> Future[Path] | Path | None:
+        """Carry out an order that the learner `rank` was given. Return the checkpoint that it concerns."""
+        match order.WhichOneof("kind"):
+            case "control":
+                return self._control(order.control, rank)
+            case "admit":
+                self.admit(order.admit)
+            case "stop":
+                self.stop(order.stop)
+            case "finish":
+                self.finish(order.finish)
+            case "evaluated":
+                self._note_evaluated(order.evaluated)
+        return None
+
+    def admit(self, join: Join) -> None:
+        """Build the networks from the first simulator's spaces, or refuse spaces that differ from them."""
+        agents, environment = read_join(join)
+        if self.training:
+            generation = self.training.generation
+            if misfit := generation.cast.misfit(agents):
+                raise UsageError(f"{misfit}. This run is of {printable(generation.environment.name)}.")
+            return
+        if environment.is_another_task_than(EnvironmentSpec(self._config.env or "")):
+            raise UsageError(
+                f"it runs {environment.name}, but this run is of {self._config.env}. Leave --env out."
+            )
+        cast, number = Cast.of_agents(self._config, agents), self._run.record.generation
+        self.training = Training(self._run, self._factory, number, cast, environment, self._origin)
+        self._origin = None
+        if self.first_rate:
+            self._set_rate(self.first_rate, "")
+
+    def stop(self, reason: str) -> None:
+        self.reason = self.reason or (self.finishing[0] if self.finishing else reason)
+
+    def finish(self, reason: str) -> None:
+        """Stop, but first let the last policy be evaluated if that is quick."""
+        if self.finishing:
+            return
+        if self.training and self.examiner.is_worth_waiting_for(self.training.snapshots):
+            self.training.tally.stop_clock(time.monotonic())
+            self.finishing = (reason, time.monotonic() + self._config.evaluation.last_wait)
+        else:
+            self.stop(reason)
+
+    def _control(self, control: ControlMessage, rank: int) -> Future[Path] | Path | None:
+        kind = control.WhichOneof("kind")
+        if control.policy_id and len(self._policies(control.policy_id)) < len(self._policies("")):
+            if kind not in ("pause", "resume", "set_learning_rate"):
+                raise UsageError("this control concerns the whole run. Leave --policy out.")
+            named = control.policy_id
+        else:
+            named = ""
+        match kind:
+            case "pause" | "resume":
+                if not named:
+                    self.paused = kind == "pause"
+                if named or kind == "resume":
+                    for policy in self._policies(named):
+                        policy.paused = kind == "pause"
+            case "set_learning_rate":
+                self._set_rate(control.set_learning_rate.rate, named)
+            case "save_checkpoint":
+                if self.training is None:
+                    raise ThrustError(
+                        "there is nothing to save until a simulator has joined. Start one first."
+                    )
+                return self._keeper.save(self.training, control.save_checkpoint.path, rank)
+            case "load_checkpoint":
+                return self._load(control.load_checkpoint.path)
+            case "shutdown":
+                self.stop("shutdown")
+        return None
+
+    def _policies(self, name: str) -> list[PolicyTraining]:
+        policies = self.training.policies if self.training else {}
+        return [policies[each] for each in named_policies(list(policies), name)]
+
+    def _set_rate(self, rate: float, name: str) -> None:
+        self.first_rate = rate
+        for policy in self._policies(name):
+            policy.algorithm.learning_rate = rate
+
+    def _load(self, name: str) -> Path:
+        """Go back to a checkpoint, in a new generation."""
+        if self.finishing:
+            raise ThrustError("the run is finishing. Start it again with another limit first.")
+        path, checkpoint = self._keeper.to_load(name)
+        number = self._run.record.generation + 1
+        try:
+            cast = Cast.of_snapshots(checkpoint.snapshots)
+            if self.training and (difference := cast.difference(self.training.generation.cast)):
+                raise FormatError(difference)
+            training = Training.restore(self._run, self._factory, number, checkpoint)
+        except (FormatError, MemoryError) as error:
+            raise cannot_load(path, error) from error
+        self._keeper.note_loaded(path, number)
+        for policy_id, policy in self.training.policies.items() if self.training else ():
+            training.policies[policy_id].paused = policy.paused
+        self.training = training
+        return path
+
+    def _resume(self) -> None:
+        path, checkpoint = self._keeper.to_resume()
+        try:
+            training = Training.restore(self._run, self._factory, self._run.record.generation, checkpoint)
+            with malformed_as_error():
+                # A changed setting replaces the checkpoint's rate. Otherwise what `set-lr` chose stays.
+                for policy in training.policies.values():
+                    rate = _configured_rate(self._config.model_dump(), policy.algo)
+                    if rate and rate != _configured_rate(checkpoint.config, policy.algo):
+                        policy.algorithm.learning_rate = rate
+                if checkpoint.config.get("policies", "auto") != self._config.policies:
+                    raise FormatError("its agents are mapped to policies in another way")
+        except FormatError as error:
+            raise UsageError(
+                f"cannot resume from {path}: {error}. Use another --run-dir for a new run."
+            ) from error
+        self._run.save_config()
+        self.training = training
+        logger.info("resumed from %s, at step %s", path, f"{training.tally.env_steps:,}")
+
+    def _note_evaluated(self, outcome: Evaluated) -> None:
+        if not self.training or outcome.generation != self.training.generation.number:
+            return
+        snapshots = {each.policy_id: each for each in map(Snapshot.parse, outcome.snapshots)}
+        self.examiner.record(outcome, snapshots, time.monotonic())
+        if snapshots:
+            self._keeper.note_evaluation(list(snapshots.values()), outcome.result)
+        if self.finishing and not self.examiner.is_worth_waiting_for(self.training.snapshots):
+            self.stop(self.finishing[0])
+
+
+def _configured_rate(settings: dict[str, Any], algo: str) -> float:
+    return float(settings["lr"] or settings.get(algo, {}).get("lr", 0))

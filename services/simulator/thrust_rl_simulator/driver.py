@@ -1,0 +1,187 @@
+"""A simulator that the user's own loop drives, for games that call the agent."""
+
+import secrets
+import socket
+import time
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from thrust_rl_core import DEFAULT_POLICY, PROTOCOL_VERSION
+from thrust_rl_core.environment import EnvironmentSpec
+from thrust_rl_core.errors import ThrustError, UsageError
+from thrust_rl_core.limits import FULL_FRAGMENT_BYTES
+from thrust_rl_core.masks import flat_mask, mask_in
+from thrust_rl_core.policy import Policy, random_actions
+from thrust_rl_core.v1.learner_pb2 import WINDOW_MODE_EPISODES, Join, Welcome
+from thrust_rl_simulator.calls import as_reward
+from thrust_rl_simulator.dialer import Dialer
+from thrust_rl_simulator.gym_spaces import spaces_from
+from thrust_rl_simulator.hooks import Hook
+from thrust_rl_simulator.infos import InfoMeter
+from thrust_rl_simulator.link import Link, RunChanged
+from thrust_rl_simulator.outlet import Outlet
+from thrust_rl_simulator.settings import Settings
+from thrust_rl_simulator.simulator import FRAGMENT_SECONDS
+from thrust_rl_simulator.tracks import Choice, Tracks
+
+_KEY = (0, "")
+
+
+class Driver:
+    """Once the run is finished it goes on acting with the last policy, and sends nothing."""
+
+    def __init__(
+        self, observation_space: Any, action_space: Any, settings: Settings, hook: Hook | None = None
+    ) -> None:
+        self._spaces = spaces_from(observation_space, action_space)
+        self._outlet, self._tracks, self._meter = Outlet(hook), Tracks(), InfoMeter()
+        self._random = np.random.default_rng()
+        self._welcome: Welcome | None = None
+        self._policy: Policy | None = None
+        self._playing = self._recording = False
+        self._info: Mapping[str, float] = {}
+        self._credit = self._spent = 0
+        self._since = time.monotonic()
+        dialer = Dialer(settings)
+        channel, description = dialer.dial()
+        join = Join(
+            protocol_version=PROTOCOL_VERSION,
+            simulator_id=secrets.token_hex(6),
+            host=socket.gethostname(),
+            spaces={DEFAULT_POLICY: self._spaces.message},
+            environment=EnvironmentSpec(settings.env or "", settings.env_args).wire_fields(),
+            copies=1,
+            wants_snapshots=True,
+        )
+        self._link = Link(dialer, channel, description.run_id, join)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def finished(self) -> bool:
+        """Whether the learner has finished its run."""
+        return self._link.finished is not None
+
+    def start_episode(self) -> None:
+        if self._playing:
+            raise UsageError("an episode is in progress. Call end_episode or abandon_episode first.")
+        self._playing = self._recording = True
+        self._info = {}
+
+    def act(self, observation: Any, action_mask: Any = None) -> Any:
+        """Return an action. This waits while the learner is behind, paused or away."""
+        self._check_playing("act")
+        space, leaves = self._spaces.action, self._spaces.observation.split(observation)
+        mask = flat_mask(mask_in(observation) if action_mask is None else action_mask, space)
+        masks = None if mask is None else mask[None]
+        has_credit = self._wait_for_credit()
+        snapshot = self._link.shelf.snapshots.get(DEFAULT_POLICY)
+        if snapshot is None:  # the run was finished before we joined
+            return space.member(space.for_environment(random_actions(space, 1, masks, self._random)[0]), 0)
+        if self._policy is None or self._policy.snapshot is not snapshot:
+            self._policy = Policy(snapshot, self._spaces, self._random)
+        actions, log_probs = self._policy.decide([leaf[None] for leaf in leaves], masks=masks)
+        if has_credit and self._recording:
+            self._tracks.act(
+                _KEY, DEFAULT_POLICY, Choice(leaves, mask, actions[0], log_probs[0], snapshot.version)
+            )
+            self._credit, self._spent = self._credit - 1, self._spent + 1
+            full = self._spent * self._spaces.observation.byte_size >= FULL_FRAGMENT_BYTES
+            if full or not self._credit or time.monotonic() - self._since >= FRAGMENT_SECONDS:
+                self._send()
+        return space.member(space.for_environment(actions), 0)
+
+    def record(self, reward: float, info: Mapping[str, Any] | None = None) -> None:
+        """Add a reward to the latest action. It may be called any number of times."""
+        self._check_playing("record")
+        self._tracks.reward(_KEY, DEFAULT_POLICY, as_reward(reward))
+        self._info = self._meter.read(info) or self._info
+
+    def end_episode(self, observation: Any = None, *, truncated: bool = False) -> None:
+        """End the episode. One that is `truncated` bootstraps, and so needs its last observation."""
+        self._check_playing("end_episode")
+        if truncated and observation is None:
+            raise UsageError("a truncated episode needs its last observation. Pass it to end_episode.")
+        leaves = None if observation is None else self._spaces.observation.split(observation)
+        self._tracks.end(_KEY, leaves, not truncated, self._info)
+        self._playing = False
+        self._send()  # now, since the next episode may be long in coming
+
+    def abandon_episode(self) -> None:
+        """Force-stop the episode. Its unsent steps are discarded, and it reports no return."""
+        self._check_playing("abandon_episode")
+        self._discard_episode()
+        self._playing = False
+
+    def close(self) -> None:
+        """Send the whole steps that are left, and hang up."""
+        try:
+            self._send()
+        finally:
+            self._link.close()
+            self._outlet.close()
+
+    def _check_playing(self, call: str) -> None:
+        if not self._playing:
+            raise UsageError(f"{call} needs an episode. Call start_episode first.")
+
+    def _discard_episode(self) -> None:
+        self._tracks.abandon(0)
+        self._flush()
+        self._outlet.abandon(0)
+
+    def _wait_for_credit(self) -> bool:
+        """Return whether there is credit. There is none once the run is finished."""
+        while not self._credit or self._link.welcome is not self._welcome:
+            self._credit = 0
+            try:
+                grant = self._link.next_grant()
+            except RunChanged:
+                raise ThrustError("the learner has begun another run. Open a new Simulator.") from None
+            if grant is None:
+                return False
+            self._enter(grant.welcome)
+            self._credit, self._since = grant.steps, time.monotonic()
+        return True
+
+    def _enter(self, welcome: Welcome) -> None:
+        before = self._welcome
+        if before is None:
+            self._meter = InfoMeter(welcome.info_keys)
+            self._random = np.random.default_rng(welcome.seed)
+        elif before is not welcome and before.generation == welcome.generation:
+            self._send()  # under the old stream's welcome, so that it spends none of the new one's credit
+        if before is None or before.generation != welcome.generation:
+            # The game cannot be restarted from here, so the rest of a broken episode goes unrecorded.
+            if welcome.window.mode == WINDOW_MODE_EPISODES and self._tracks.latest_observation(_KEY):
+                self._tracks.abandon(0)
+                self._recording = False
+            self._tracks.forget_steps()
+            self._outlet.begin(welcome.window)
+            self._spent = 0
+        self._welcome = welcome
+
+    def _flush(self) -> None:
+        for haul in self._tracks.cut():
+            self._outlet.push(haul)
+
+    def _send(self) -> None:
+        if self._welcome is None or self.finished:
+            return
+        self._flush()
+        seconds, self._since = time.monotonic() - self._since, time.monotonic()
+        self._link.send_all(
+            self._welcome,
+            self._outlet.take(),
+            self._meter.take,
+            self._spent,
+            seconds,
+            self._spent / max(seconds, 1e-9),
+        )
+        self._spent = 0

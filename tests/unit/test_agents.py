@@ -1,0 +1,103 @@
+"""Several agents: who follows which policy, and what is recorded of them."""
+
+import numpy as np
+import pytest
+from pettingzoo.classic import tictactoe_v3
+
+from support.commands import GAMES
+from support.data import make_algorithm, make_spaces
+from thrust_rl_core.config import load_config
+from thrust_rl_core.environment import EnvironmentSpec
+from thrust_rl_core.errors import UsageError
+from thrust_rl_core.rows import to_rows
+from thrust_rl_core.snapshot import Snapshot
+from thrust_rl_core.v1.learner_pb2 import Role, Welcome
+from thrust_rl_learner.casting import Cast
+from thrust_rl_simulator.rollout import Rollout
+
+TIC_TAC_TOE = f"{tictactoe_v3.__name__}:env"
+ALIKE = {name: make_spaces() for name in ("red 1", "red 2", "blue/1")}
+UNLIKE = ALIKE | {"blue/1": make_spaces("box")}
+
+
+def cast(agents, policies):
+    return Cast.of_agents(load_config({"policies": policies}, environ={}), agents)
+
+
+@pytest.mark.parametrize(
+    ("agents", "policies", "roles"),
+    [
+        (ALIKE, "auto", {"*": "default"}),
+        (UNLIKE, "auto", {"blue/1": "blue_1", "red 1": "red_1", "red 2": "red_2"}),
+        (ALIKE, "separate", {"blue/1": "blue_1", "red 1": "red_1", "red 2": "red_2"}),
+        (UNLIKE, {"*": "rest", "red*": "red"}, {"red*": "red", "*": "rest"}),
+    ],
+)
+def test_agents_share_a_policy_or_have_their_own(agents, policies, roles):
+    assert cast(agents, policies).roles == tuple(roles.items())
+
+
+@pytest.mark.parametrize(
+    ("agents", "policies", "reason"),
+    [
+        (UNLIKE, "shared", "red 1 cannot share a policy with blue/1: its action space"),
+        (ALIKE, {"red*": "red"}, "the agent blue/1 has no policy"),
+        (ALIKE, {"*": "all", "green": "green"}, "no agent follows the policy green"),
+        ({"": make_spaces()}, {"*": "all"}, "need a PettingZoo environment"),
+    ],
+)
+def test_a_mapping_that_cannot_work_is_explained(agents, policies, reason):
+    with pytest.raises(UsageError, match=reason):
+        cast(agents, policies)
+
+
+def play(name, cuts, opponents=(), **welcome):
+    rollout = Rollout(EnvironmentSpec(name))
+    rollout.begin(Welcome(copies=1, roles=[Role(pattern="*", policy_id="default")], **welcome))
+    spaces = next(iter(rollout.agents.values()))
+    actor = make_algorithm("a2c", spaces).actor()
+    rollout.opponents = {"default": [Snapshot(version, actor, spaces.to_json()) for version in opponents]}
+    snapshots = {"default": Snapshot(9, actor, spaces.to_json())}
+    return [haul for steps in cuts for haul in rollout.collect(snapshots, steps, lambda: False)]
+
+
+@pytest.mark.parametrize("cuts", [[12], [1] * 6])
+def test_agents_that_come_and_go_each_have_their_own_episode(cuts):
+    hauls, steps = play(f"{GAMES}:Shifts", cuts), {}
+    for fragment, _ in hauls:
+        for row, place in zip(to_rows(fragment).rows, fragment.rows, strict=True):
+            seen = fragment.observations[0][place : place + 2, 0].tolist()
+            steps.setdefault(row.agent_id, []).append(
+                (row.step, *seen, row.reward, row.terminated, row.truncated)
+            )
+    assert steps == {
+        str(k): [
+            (n, k + n, k + n + 1, k + n + 1, n == 2 and k % 2 == 0, n == 2 and k % 2 == 1) for n in range(3)
+        ]
+        for k in range(4)
+    }
+    assert [(each.agent_id, each.total_reward) for haul in hauls for each in haul.episodes] == [
+        (str(k), 3 * k + 6) for k in range(4)
+    ]
+
+
+def test_in_a_turn_based_game_a_step_runs_to_the_agents_next_turn_and_the_loser_hears_of_it():
+    hauls = play(TIC_TAC_TOE, [7] * 40)
+    returns = [each.total_reward for haul in hauls for each in haul.episodes]
+    assert (sum(returns), set(returns) >= {-1, 1}) == (0, True)
+    for fragment, episodes in hauls:
+        columns, marks = fragment.columns, fragment.observations[1].sum(axis=(1, 2, 3))
+        going_on = ~columns["terminated"]
+        assert (marks[fragment.rows + 1] - marks[fragment.rows] == 2)[going_on].all()
+        assert not columns["reward"][going_on].any()
+        assert columns["reward"][~going_on].tolist() == [each.total_reward for each in episodes]
+        np.testing.assert_array_equal(columns["action_mask"].sum(axis=1), 9 - marks[fragment.rows])
+
+
+def test_against_a_past_snapshot_only_one_seat_is_recorded():
+    hauls = play(TIC_TAC_TOE, [50] * 4, opponents=[1, 2], past_opponent_share=1)
+    episodes = [each for haul in hauls for each in haul.episodes]
+    assert {version for haul in hauls for version in haul.fragment.columns["policy_version"]} == {9}
+    assert {each.agent_id for each in episodes} == {"player_1", "player_2"}
+    seats = [each.agent_id for each in episodes]
+    assert any(seats[index : index + 3] == [seats[index]] * 3 for index in range(len(seats) - 2))

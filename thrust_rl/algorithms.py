@@ -1,0 +1,33 @@
+"""What an algorithm of your own is written with. Importing this loads torch."""
+
+from thrust_rl_core.fragment import Fragment, Segment
+from thrust_rl_core.snapshot import Actor
+from thrust_rl_learner.algorithms.a2c import A2C
+from thrust_rl_learner.algorithms.base import Algorithm, Losses, Setup, State
+from thrust_rl_learner.algorithms.ppo import PPO
+from thrust_rl_learner.algorithms.sac import SAC
+from thrust_rl_learner.algorithms.tensors import copy_in, copy_out, named_tensors
+from thrust_rl_learner.credit import Flow
+from thrust_rl_learner.networks.adam import Adam, flat_gradients, step_all
+from thrust_rl_learner.networks.mlp import MLP
+
+__all__ = [
+    "A2C",
+    "MLP",
+    "PPO",
+    "SAC",
+    "Actor",
+    "Adam",
+    "Algorithm",
+    "Flow",
+    "Fragment",
+    "Losses",
+    "Segment",
+    "Setup",
+    "State",
+    "copy_in",
+    "copy_out",
+    "flat_gradients",
+    "named_tensors",
+    "step_all",
+]

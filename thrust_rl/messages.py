@@ -1,0 +1,25 @@
+"""Messages as plain dictionaries."""
+
+from typing import Any
+
+from google.protobuf.message import Message
+
+Json = dict[str, Any]
+
+
+def as_json(message: Message) -> Json:
+    """Convert a message with numbers as numbers, and `None` for what is absent."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, Message):
+            return as_json(value)
+        if isinstance(value, str | int | float):
+            return value
+        return dict(sorted(value.items())) if hasattr(value, "items") else [convert(item) for item in value]
+
+    return {
+        field.name: None
+        if field.has_presence and not message.HasField(field.name)
+        else convert(getattr(message, field.name))
+        for field in message.DESCRIPTOR.fields
+    }

@@ -1,0 +1,117 @@
+"""From the name of a user's class or function to the thing itself."""
+
+import importlib
+import importlib.util
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from thrust_rl_core.errors import EnvironmentFailure, ThrustError, UsageError, suggestion
+
+# Objects that were handed to the Python API and cannot be imported, by the names that stand for them.
+provided: dict[str, Any] = {}
+
+
+@contextmanager
+def providing(objects: Mapping[str, Any]) -> Iterator[None]:
+    provided.update(objects)
+    try:
+        yield
+    finally:
+        for name in objects:
+            provided.pop(name, None)
+
+
+@contextmanager
+def user_code(what: str) -> Iterator[None]:
+    """Report whatever the block raises as a failure of the user's code, with its traceback."""
+    try:
+        yield
+    except ThrustError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise EnvironmentFailure(f"{what} raised {type(error).__name__}: {error}", _trace(error)) from error
+
+
+def _trace(error: BaseException) -> str:
+    """Format a traceback without our own leading frames."""
+    frame = error.__traceback__
+    ours = ("thrust_rl", "contextlib", "importlib")
+    while frame and frame.tb_next and frame.tb_frame.f_globals.get("__name__", "").startswith(ours):
+        frame = frame.tb_next
+    return "".join(traceback.format_exception(type(error), error, frame))
+
+
+def build(
+    name: str, maker: Callable[..., Any], *given: Any, arguments: Mapping[str, Any], setting: str
+) -> Any:
+    """Call a user's class or factory. `setting` is where they would correct its `arguments`."""
+    with user_code(f"building {name}"):
+        try:
+            return maker(*given, **arguments)
+        except ModuleNotFoundError as error:
+            raise UsageError(f"{name} needs a package that is not installed: {error}") from error
+        except TypeError as error:
+            if not any(sign in str(error) for sign in ("unexpected keyword argument", "required positional")):
+                raise
+            cause = str(error).partition(" was raised from")[0]
+            raise UsageError(f"cannot build {name}: {cause}. Check {setting}.") from error
+
+
+def find(name: str) -> Callable[..., Any]:
+    """Return the class or function that `module:name` or `file.py:name` stands for."""
+    if name in provided:
+        return provided[name]  # type: ignore[no-any-return]
+    where, _, item = name.rpartition(":")
+    if not where:
+        raise UsageError(f"cannot find {name}. Write it as module:name, or file.py:name.")
+    module = module_at(where)
+    if not callable(found := getattr(module, item, None)):
+        raise UsageError(f"{where} does not define {item}.{suggestion(item, vars(module))}")
+    return found  # type: ignore[no-any-return]
+
+
+def module_at(where: str) -> ModuleType:
+    if where == "__main__":
+        raise UsageError(
+            "this names something that a notebook or script defined, which cannot be imported. "
+            "Pass the class itself in Python, or put it in a file and name it as file.py:Name."
+        )
+    with user_code(f"importing {where}"):
+        return _import_file(Path(where)) if where.endswith(".py") else _import_module(where)
+
+
+def _import_module(name: str) -> ModuleType:
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise UsageError(f"{name} is not a module's name. Write module:name, or file.py:name.")
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise UsageError(f"cannot import {name}: {error}. Install it, or check the name.") from error
+
+
+def _import_file(path: Path) -> ModuleType:
+    path = path.expanduser().resolve()
+    if not path.is_file():
+        raise UsageError(f"there is no file {path}. Check the path in the name.")
+    for name in (path.stem, f"{path.stem}_from_file"):
+        if getattr(sys.modules.get(name), "__file__", None) == str(path):
+            return sys.modules[name]
+    name = f"{path.stem}_from_file" if path.stem in sys.modules else path.stem
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec
+    assert spec.loader
+    sys.path.insert(0, str(path.parent))  # so that it can import its neighbours, as a script can
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
