@@ -22,6 +22,7 @@ from thrust_rl.algorithms import (
     flat_gradients,
     named_tensors,
     step_all,
+    weights_of,
 )
 
 
@@ -60,12 +61,12 @@ class CrossEntropy(Algorithm):
         return Losses(loss.item(), loss.item(), value_loss=0.0, entropy=policy.entropy().mean().item())
 
     def actor(self) -> Actor:
-        return Actor("relu", "categorical", "sample", copy_out(self.network.weights))
+        return Actor("relu", "categorical", "sample", copy_out(weights_of(self.network)))
 
     def state(self) -> State:
-        tensors = named_tensors(self.network, [self.optimiser])
+        tensors = named_tensors(weights_of(self.network), [self.optimiser])
         return State({"learning_rate": self.learning_rate}, copy_out(tensors))
 
     def load_state(self, state: State) -> None:
-        copy_in(named_tensors(self.network, [self.optimiser]), state.tensors)
+        copy_in(named_tensors(weights_of(self.network), [self.optimiser]), state.tensors)
         self.learning_rate = state.learning_rate

@@ -6,7 +6,7 @@ from thrust_rl_learner.algorithms.a2c import A2C
 from thrust_rl_learner.algorithms.base import Algorithm, Losses, Setup, State
 from thrust_rl_learner.algorithms.ppo import PPO
 from thrust_rl_learner.algorithms.sac import SAC
-from thrust_rl_learner.algorithms.tensors import copy_in, copy_out, named_tensors
+from thrust_rl_learner.algorithms.tensors import copy_in, copy_out, named_tensors, weights_of
 from thrust_rl_learner.credit import Flow
 from thrust_rl_learner.networks.adam import Adam, flat_gradients, step_all
 from thrust_rl_learner.networks.mlp import MLP
@@ -30,4 +30,5 @@ __all__ = [
     "flat_gradients",
     "named_tensors",
     "step_all",
+    "weights_of",
 ]

@@ -60,6 +60,11 @@ def run_check(config: Config) -> dict[str, Any]:
     }
 
 
+def _has_learner() -> bool:
+    """Whether the learner's packages are installed, as they are not on a simulator's host."""
+    return all(map(importlib.util.find_spec, ("psutil", "threadpoolctl", "torch")))
+
+
 def _has_errors(result: Probe) -> bool:
     return any(finding.severity == "error" for finding in result.findings.values())
 
@@ -79,7 +84,7 @@ def _learner_figures(config: Config, result: Probe) -> dict[str, Any]:
     figures: dict[str, Any] = dict.fromkeys(
         ("algo", "device", "learner_steps_per_second", "simulators_that_pay")
     )
-    if _has_errors(result) or not result.samples or importlib.util.find_spec("torch") is None:
+    if _has_errors(result) or not result.samples or not _has_learner():
         return figures
     from thrust_rl_learner.algorithms.factory import AlgorithmFactory
 
@@ -108,7 +113,7 @@ def _learner_figures(config: Config, result: Probe) -> dict[str, Any]:
     )
     return {
         "algo": name,
-        "device": factory.device,
+        "device": algorithm.device,
         "learner_steps_per_second": speed,
         "simulators_that_pay": paying,
     }

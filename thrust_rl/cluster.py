@@ -100,7 +100,7 @@ def run_cluster(config: Config, progress: bool, callback: Callback | None = None
         verbose = logger.isEnabledFor(logging.DEBUG)
         simulators = Supervisor(settings, config.simulators, logging.DEBUG if verbose else logging.ERROR)
         stack.callback(simulators.close)
-        simulators.running()  # they start while torch loads
+        simulators.running()  # they start while the learner does
         learner.start()
         return _see_through(learner, progress, callback, simulators.running)
 

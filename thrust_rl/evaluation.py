@@ -51,7 +51,9 @@ def run_trial(trial: Trial, config: Config) -> dict[str, Any]:
     if trial.episodes < 1 or trial.max_steps < 1:
         raise UsageError("episodes and max_steps must be at least 1.")
     seed, snapshots = config.seed or 0, _read(trial.source)
-    if trial.policy and snapshots:
+    if trial.policy:
+        if not snapshots:
+            raise UsageError("random play has no policies. Leave --policy out, or use --baseline on a run.")
         run_files.pick(snapshots, trial.policy)
     opponent = None if trial.opponent is None else Player(_read(trial.opponent), seed + 1, trial.stochastic)
     spec = _environment(Path(trial.source), snapshots, config)

@@ -78,13 +78,7 @@ def to_onnx(policy: Policy) -> bytes:
     if action.continuous:
         x = _continuous(graph, x, policy)
     else:
-        width = sum(action.choices)
-        mask = next(
-            (inputs[leaf.path] for leaf in leaves if leaf.path == (KEY,) and leaf.size == width), None
-        )
-        if mask is None and policy.snapshot.masked:
-            mask = graph.input(KEY, np.dtype(bool), (width,))
-        x = _discrete(graph, x, mask, policy)
+        x = _discrete(graph, x, _mask(graph, inputs, policy), policy)
     graph.reshape(graph.cast(x, action.leaf.dtype), *action.leaf.shape, name="action")
 
     outputs = [_batched("action", action.leaf.dtype, action.leaf.shape)]
@@ -143,6 +137,21 @@ def _continuous(graph: _Graph, outputs: str, policy: Policy) -> str:
         x = graph("Tanh", x)
     x = graph.cast(graph("Add", graph("Mul", x, space.scale), space.center), np.float64)
     return graph("Min", graph("Max", x, space.low), space.high)
+
+
+def _mask(graph: _Graph, inputs: dict[tuple[str | int, ...], str], policy: Policy) -> str | None:
+    """Return flags [batch, choices], as `flat_mask` reads them from the observation, or from an input."""
+    action, width = policy.spaces.action, sum(policy.spaces.action.choices)
+    leaves = [leaf for leaf in policy.spaces.observation.leaves if leaf.path[:1] == (KEY,)]
+    size = sum(leaf.size for leaf in leaves)
+    by_value = action.leaf.kind == "MultiBinary" and size == action.size
+    if size != width and not by_value:
+        return graph.input(KEY, np.dtype(bool), (width,)) if policy.snapshot.masked else None
+    parts = [graph.cast(graph.reshape(inputs[leaf.path], leaf.size), np.float32) for leaf in leaves]
+    x = graph("Concat", *parts, axis=1)
+    if by_value:
+        x = graph("Not", graph("Equal", graph.reshape(x, size, 1), np.array([1, 0], np.float32)))
+    return x
 
 
 def _discrete(graph: _Graph, logits: str, mask: str | None, policy: Policy) -> str:

@@ -1,7 +1,7 @@
 """Which policy each agent follows."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -35,3 +35,9 @@ def checked_roles(pairs: Iterable[Any]) -> Roles:
     if not roles or not all(re.fullmatch(POLICY_ID, policy) for _, policy in roles):
         raise FormatError("its roles are malformed")
     return roles
+
+
+def sides(agents: Iterable[str], policy: Callable[[str], str | None]) -> dict[str, str]:
+    """Return each agent's side in a game: its policy, or the agent itself where all share one."""
+    policies = {agent: policy(agent) or "" for agent in agents}
+    return policies if len(set(policies.values())) > 1 else {agent: agent for agent in policies}

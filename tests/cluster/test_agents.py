@@ -90,6 +90,14 @@ def test_agents_that_come_and_go_train_and_resume(train, simulators):
     assert thrust_rl.evaluate(second.run_dir)["mean_return"] == 10.5
 
 
+@pytest.mark.parametrize(("simulators", "lag"), [(0, 0), (1, 0), (1, 2)])
+def test_agents_keep_to_their_credit_and_lose_few_steps(train, simulators, lag):
+    a2c = {"batch_size": 48, "max_policy_lag": lag}
+    result = train("mpe2.simple_spread_v4:parallel_env", a2c=a2c, envs=4, simulators=simulators, steps=2400)
+    assert result.env_steps <= 2400 + 2 * 48
+    assert result.dropped_steps <= 0.05 * result.env_steps
+
+
 def test_continuous_agents_train_with_sac_by_a_mapping(train):
     sac = {"hidden": [8, 8], "warmup_steps": 100, "replay_size": 1000, "updates_per_step": 0.1}
     result = train(

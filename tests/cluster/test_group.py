@@ -41,6 +41,9 @@ def neighbouring_addresses():
 def test_two_learners_have_the_gradient_of_one_on_the_joined_batch_and_identical_weights(shell):
     torchrun(shell, SUPPORT / "in_group.py", "rank").wait()
     first, second = (np.load(shell.cwd / f"rank-{rank}.npz") for rank in (0, 1))
+    assert (
+        first["lone failure"] == second["lone failure"] == "learner 1 failed where another did not: no room"
+    )
     for case in CASES:
         assert first[f"{case} weights"].tobytes() == second[f"{case} weights"].tobytes(), case
         np.testing.assert_allclose(

@@ -11,6 +11,7 @@ from thrust_rl_core.snapshot import Snapshot
 from thrust_rl_core.spaces import Spaces
 from thrust_rl_core.v1.spaces_pb2 import PolicySpaces
 from thrust_rl_learner.algorithms.factory import AlgorithmFactory
+from thrust_rl_learner.algorithms.tensors import assign, copy_out
 from thrust_rl_learner.casting import Cast
 from thrust_rl_simulator.gym_spaces import encode
 
@@ -29,11 +30,10 @@ def make_spaces(action="discrete", observation=VECTOR):
 
 
 def make_algorithm(
-    name, spaces, seed=0, device="cpu", preset=None, observations=None, group=None, **settings
+    name, spaces, seed=0, device="cpu", preset=None, observations=None, group=None, fast=True, **settings
 ):
-    config = load_config(
-        {name: settings, "device": device, "preset": preset, "observations": observations}, environ={}
-    )
+    common = {"device": device, "preset": preset, "observations": observations, "fast_paths": fast}
+    config = load_config({name: settings} | common, environ={})
     return AlgorithmFactory(config, seed, group).build(name, spaces)
 
 
@@ -81,14 +81,13 @@ def snapshot_of(algorithm, spaces, version=0):
 
 def shake(algorithm, seed=0, size=0.3):
     """Move the weights away from their start, where a policy is nearly uniform and hides mistakes."""
-    generator = torch.Generator().manual_seed(seed)
-    with torch.no_grad():
-        for weight in algorithm.networks.parameters():
-            weight += size * torch.randn(weight.shape, generator=generator).to(weight.device)
+    random, weights = np.random.default_rng(seed), algorithm.engine.weights
+    arrays = sorted(copy_out(weights).items())
+    assign(weights, {name: each + size * random.standard_normal(each.shape) for name, each in arrays})
 
 
 def weights_of(algorithm):
-    return {name: weight.detach().clone() for name, weight in algorithm.networks.named_parameters()}
+    return {name: torch.tensor(each) for name, each in sorted(copy_out(algorithm.engine.weights).items())}
 
 
 def assert_same_arrays(ours, theirs):

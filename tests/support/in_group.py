@@ -5,9 +5,10 @@ import sys
 import numpy as np
 import torch
 
-from support.data import make_algorithm, make_fragment, make_spaces, shake
-from thrust_rl_learner.algorithms import on_policy, sac
-from thrust_rl_learner.group import join_group
+from support.data import make_algorithm, make_fragment, make_spaces, shake, weights_of
+from thrust_rl_core.errors import UsageError
+from thrust_rl_learner.autograd import on_policy, sac
+from thrust_rl_learner.group import GroupBroken, join_group
 from thrust_rl_learner.networks import adam
 
 CASES = {
@@ -22,17 +23,17 @@ def trace(name, action, settings, group):
     """Return the gradient of every step, and the weights after every update."""
     spaces, gradients, weights = make_spaces(action), [], []
 
-    def step_all(optimisers, given, *more):
+    def descend(optimisers, given, *more):
         gradients.extend(each.clone() for each in given)
-        return adam.step_all(optimisers, given, *more)
+        return adam.descend(optimisers, given, *more)
 
-    on_policy.step_all = sac.step_all = step_all
-    algorithm = make_algorithm(name, spaces, hidden=[8, 8], group=group, **settings)
+    on_policy.descend = sac.descend = descend
+    algorithm = make_algorithm(name, spaces, hidden=[8, 8], group=group, fast=False, **settings)
     shake(algorithm)
     for seed in range(4):
         algorithm.receive(make_fragment(spaces, seed=seed, masked=True), "one")
         assert algorithm.update()
-        weights += [weight.detach().flatten().clone() for weight in algorithm.networks.parameters()]
+        weights += [weight.flatten() for weight in weights_of(algorithm).values()]
     return torch.cat(gradients).numpy(), torch.cat(weights).numpy()
 
 
@@ -41,5 +42,11 @@ if __name__ == "__main__":
     for case, terms in CASES.items():
         arrays[f"{case} gradients"], arrays[f"{case} weights"] = trace(*terms, group)
         arrays[f"{case} gradients alone"], _ = trace(*terms, None)
+    try:
+        with group.alike():
+            if group.rank == 1:
+                raise UsageError("no room")
+    except GroupBroken as error:
+        arrays["lone failure"] = str(error)
     np.savez(f"{sys.argv[1]}-{group.rank}.npz", **arrays)
     group.close()

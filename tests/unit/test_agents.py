@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from pettingzoo.classic import tictactoe_v3
 
+import thrust_rl
 from support.commands import GAMES
 from support.data import make_algorithm, make_spaces
+from support.games import Teams
 from thrust_rl_core.config import load_config
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import UsageError
@@ -13,6 +15,7 @@ from thrust_rl_core.rows import to_rows
 from thrust_rl_core.snapshot import Snapshot
 from thrust_rl_core.v1.learner_pb2 import Role, Welcome
 from thrust_rl_learner.casting import Cast
+from thrust_rl_simulator.evaluation import Arena, Player
 from thrust_rl_simulator.rollout import Rollout
 
 TIC_TAC_TOE = f"{tictactoe_v3.__name__}:env"
@@ -101,3 +104,37 @@ def test_against_a_past_snapshot_only_one_seat_is_recorded():
     assert {each.agent_id for each in episodes} == {"player_1", "player_2"}
     seats = [each.agent_id for each in episodes]
     assert any(seats[index : index + 3] == [seats[index]] * 3 for index in range(len(seats) - 2))
+
+
+def test_an_untidy_parallel_game_is_recorded_as_a_tidy_one():
+    episodes = [each for haul in play(f"{GAMES}:Untidy", [14]) for each in haul.episodes]
+    lengths = {each.agent_id: each.length for each in episodes}
+    assert (len(episodes), lengths) == (4, {"red_0": 1, "red_1": 3, "blue_0": 3, "blue_1": 3})
+
+
+def test_a_last_observation_is_kept_though_the_game_reuses_its_array():
+    ((fragment, _),) = play(f"{GAMES}:OneBoard", [2])
+    assert fragment.observations[0][:, 0].tolist() == [0, 2, 1, 2]
+
+
+def test_in_a_match_the_agents_of_one_policy_are_one_side():
+    env = Teams()
+    spaces = make_spaces(env.action_space(""), env.observation_space(""))
+    roles = (("red*", "red"), ("blue*", "blue"))
+
+    def always(action):
+        actor = make_algorithm("a2c", spaces).actor()
+        actor.weights["layers.2.bias"][action] = 9
+        return Player({name: Snapshot(0, actor, spaces.to_json(), {}, name, roles) for _, name in roles}, 0)
+
+    result = Arena(env, "Teams", 9).match(always(1), always(0), 4, 0)
+    assert (result.mean_return, result.outcomes["wins"], list(result.outcomes["seats"])) == (
+        2,
+        4,
+        ["red", "blue"],
+    )
+
+
+def test_random_play_has_no_policy_to_pick():
+    with pytest.raises(UsageError, match="random play has no policies"):
+        thrust_rl.evaluate("random", f"{GAMES}:Teams", policy="red")

@@ -17,7 +17,7 @@ from thrust_rl_core.errors import UsageError
 from thrust_rl_core.masks import flat_mask
 from thrust_rl_core.policy import Policy
 from thrust_rl_core.snapshot import Snapshot
-from thrust_rl_learner.networks.encoders import ImageEncoder
+from thrust_rl_learner.networks.encoders import ImageEncoder, UsersEncoder
 from thrust_rl_learner.scalers import SMALLEST_DEVIATION, ObservationScaler, RewardScaler
 from thrust_rl_simulator.places import Place
 
@@ -42,18 +42,17 @@ def test_the_learner_a_loaded_policy_and_onnx_runtime_agree_and_a_state_holds_it
     spaces = make_spaces(action, tasks.OBSERVATIONS[observation][0])
     settings = {"hidden": [8, 8], "batch_size": 16, "observations": {"encoder": encoder}}
     settings |= {"warmup_steps": 14, "replay_size": 99} if algo == "sac" else {}
-    algorithm, restored = (make_algorithm(algo, spaces, seed, **settings) for seed in (0, 1))
+    algorithm, restored = (make_algorithm(algo, spaces, seed, fast=not seed, **settings) for seed in (0, 1))
     shake(algorithm, size=0.05)
     algorithm.receive(make_fragment(spaces), "one")
     assert algorithm.update()
     restored.load_state(algorithm.state())
     assert_same_arrays(restored.state().tensors, algorithm.state().tensors)
 
-    leaves, space, front = make_fragment(spaces, seed=1).observations, spaces.action, restored.front
+    leaves, space, engine = make_fragment(spaces, seed=1).observations, spaces.action, restored.engine
     with torch.no_grad():
-        outputs = restored.networks.actor(
-            front.encode(front.scaled(spaces.observation.features(leaves, compact=True)))
-        )
+        scaled = torch.tensor(engine.scaler(spaces.observation.features(leaves, compact=True)))
+        outputs = engine.networks.actor((engine.networks.encoder or torch.nn.Identity())(scaled))
     if space.continuous:
         unit = outputs[:, : space.size].tanh() if algo == "sac" else outputs
     else:
@@ -69,12 +68,40 @@ def test_the_learner_a_loaded_policy_and_onnx_runtime_agree_and_a_state_holds_it
     assert str(SUPPORT.parents[1]).encode() not in policy.snapshot.data
 
 
+@pytest.mark.parametrize(
+    ("action", "mask"),
+    [
+        ("binary", gym_spaces.MultiDiscrete([3, 3])),
+        ("binary", gym_spaces.MultiBinary(4)),
+        ("multi", gym_spaces.Tuple([gym_spaces.MultiBinary(2), gym_spaces.MultiBinary(4)])),
+    ],
+    ids=str,
+)
+def test_an_exported_policy_reads_every_form_of_mask_in_the_observation(action, mask):
+    space = gym_spaces.Dict({"action_mask": mask, "seen": gym_spaces.Box(-1, 1, (3,))}, seed=0)
+    spaces = make_spaces(action, space)
+    algorithm = make_algorithm("a2c", spaces)
+    shake(algorithm)
+    policy = Policy(snapshot_of(algorithm, spaces))
+    model = onnxruntime.InferenceSession(to_onnx(policy))
+    for observation in (space.sample() for _ in range(40)):
+        leaves = zip(model.get_inputs(), spaces.observation.split(observation), strict=True)
+        (actions,) = model.run(None, {each.name: leaf[None] for each, leaf in leaves})
+        assert actions[0].tolist() == policy.act(observation).tolist()
+
+
+def test_a_users_encoder_is_never_given_an_empty_batch():
+    spaces = make_spaces(observation=tasks.OBSERVATIONS["nested"][0])
+    encoder = UsersEncoder(f"{SUPPORT}/encoders.py:Mixer", spaces, {})
+    assert encoder(torch.zeros(0, spaces.observation.width)).shape == (0, 8)
+
+
 def test_images_stay_bytes_in_the_replay_and_in_batches():
     spaces = make_spaces("box", pixels(12, 12, 3))
     sac = make_algorithm("sac", spaces, replay_size=500)
     sac.receive(make_fragment(spaces), "one")
     assert sac.state().tensors["replay/observation/0"].dtype == np.uint8
-    assert sac.replay.sample(3, sac.random).features.dtype == np.uint8
+    assert sac.replay.at(sac.replay.draw(3, sac.random)).features.dtype == np.uint8
 
 
 @pytest.mark.parametrize(

@@ -18,10 +18,7 @@ from support.data import (
 from support.reference import plain_layers, plain_policy, plain_vtrace, transitions
 from thrust_rl_core.config import EntropyGuardConfig
 from thrust_rl_core.errors import EntropyCollapse
-from thrust_rl_learner.algorithms.autograd_loss import AutogradLoss
 from thrust_rl_learner.algorithms.entropy_guard import EntropyGuard
-from thrust_rl_learner.algorithms.fast_loss import FastLoss
-from thrust_rl_learner.group import Group
 from thrust_rl_learner.step_queue import StepQueue
 
 VARIANTS = {
@@ -40,12 +37,6 @@ VARIANTS = {
 def make_a2c(spaces, name="a2c", **settings):
     algorithm = make_algorithm(name, spaces, **{"batch_size": 16, "hidden": [8, 8]} | settings)
     shake(algorithm)
-    return algorithm
-
-
-def with_loss(algorithm, loss):
-    group = [Group()] if loss is AutogradLoss else []
-    algorithm.loss = loss(algorithm.config, algorithm.networks, algorithm.optimisers, *group)
     return algorithm
 
 
@@ -116,13 +107,13 @@ def plain_losses(config, *arguments):
     return total, policy_loss, value_loss, entropy.mean(), np.mean(ratios - 1 - np.log(ratios))
 
 
-@pytest.mark.parametrize("loss", [AutogradLoss, FastLoss])
+@pytest.mark.parametrize("fast", [False, True])
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("action", ACTIONS)
-def test_updates_equal_a_plain_calculation_with_torchs_adam_and_clipping(action, variant, loss):
+def test_updates_equal_a_plain_calculation_with_torchs_adam_and_clipping(action, variant, fast):
     spaces = make_spaces(action)
-    a2c = make_a2c(spaces, scale_returns=False, **VARIANTS[variant])
-    config, (weights, optimiser, groups) = with_loss(a2c, loss).config, plain_optimiser(a2c)
+    a2c = make_a2c(spaces, fast=fast, scale_returns=False, **VARIANTS[variant])
+    config, (weights, optimiser, groups) = a2c.config, plain_optimiser(a2c)
     norms, earlier = [], []
     for seed in range(4):
         fragment = make_fragment(spaces, seed=seed, masked=seed % 2)
@@ -145,24 +136,25 @@ def test_updates_equal_a_plain_calculation_with_torchs_adam_and_clipping(action,
 
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("action", ACTIONS)
-def test_the_fast_gradient_equals_autograds(action, variant):
-    spaces = make_spaces(action)
-    a2c, queue = make_a2c(spaces, entropy_coef=0.3, **VARIANTS[variant]), StepQueue(spaces)
-    if action == "box":
-        a2c.networks.actor.log_std.data[0] = 2.5  # beyond its range, where the gradient is 0
-    queue.add(make_fragment(spaces, masked=True), "one")
-    steps = queue.take(14)
-    fast, plain = (with_loss(a2c, loss).loss.a2c(steps) for loss in (FastLoss, AutogradLoss))
-    torch.testing.assert_close(fast[1].gradients, plain[1].gradients, atol=1e-5, rtol=1e-4)
-    assert fast[0].target_square == pytest.approx(plain[0].target_square, rel=1e-5)
+def test_the_gradient_by_hand_equals_autograds(action, variant):
+    spaces, results = make_spaces(action), []
+    for fast in (True, False):
+        a2c = make_a2c(spaces, fast=fast, entropy_coef=0.3, max_grad_norm=1e9, **VARIANTS[variant])
+        if action == "box":
+            a2c.engine.weights["actor.log_std"][0] = 2.5  # beyond its range, where the gradient is 0
+        a2c.receive(make_fragment(spaces, masked=True), "one")
+        figures, share = a2c.update().figures(), 1 - a2c.config.adam_beta1
+        means = {name: each / share for name, each in a2c.state().tensors.items() if name.endswith("/mean")}
+        results.append((figures, means))  # after one step, Adam's first moment is a share of the gradient
+    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-4)
 
 
-@pytest.mark.parametrize("loss", [AutogradLoss, FastLoss])
+@pytest.mark.parametrize("fast", [False, True])
 @pytest.mark.parametrize("shared_trunk", [False, True])
 @pytest.mark.parametrize("action", ACTIONS)
-def test_ppo_equals_a_plain_calculation_of_the_clipped_objective(action, shared_trunk, loss):
+def test_ppo_equals_a_plain_calculation_of_the_clipped_objective(action, shared_trunk, fast):
     spaces, settings = make_spaces(action), {"epochs": 3, "minibatch_size": 6, "clip_range": 0.05, "lr": 0.01}
-    ppo = with_loss(make_a2c(spaces, "ppo", scale_returns=False, shared_trunk=shared_trunk, **settings), loss)
+    ppo = make_a2c(spaces, "ppo", fast=fast, scale_returns=False, shared_trunk=shared_trunk, **settings)
     config, (weights, optimiser, groups), random = ppo.config, plain_optimiser(ppo), copy.deepcopy(ppo.random)
     fragment = make_fragment(spaces, masked=True)
     ppo.receive(fragment, "one")
@@ -189,11 +181,6 @@ def test_ppo_equals_a_plain_calculation_of_the_clipped_objective(action, shared_
     assert np.mean(clipped) > 0.1, "the clip never took effect"
     for name, weight in weights_of(ppo).items():
         torch.testing.assert_close(weight, weights[name].float(), atol=1e-4, rtol=0, msg=name)
-
-
-def test_only_small_networks_take_the_fast_path():
-    assert isinstance(make_algorithm("a2c", make_spaces()).loss, FastLoss)
-    assert isinstance(make_algorithm("a2c", make_spaces(), hidden=[512, 512]).loss, AutogradLoss)
 
 
 def test_a_batch_is_one_gradient_step_on_exactly_the_batch_size():
@@ -232,9 +219,10 @@ def test_a_batch_marks_an_end_wherever_the_next_row_is_not_the_next_step():
     np.testing.assert_array_equal(first.end_features, fragment.observations[0][[1, 4, 7]])
 
 
-def test_the_return_scale_follows_the_rewards_and_changes_no_value():
+@pytest.mark.parametrize("fast", [False, True])
+def test_the_return_scale_follows_the_rewards_and_changes_no_value(fast):
     spaces = make_spaces()
-    scaled, fixed = make_a2c(spaces), make_a2c(spaces, scale_returns=False)
+    scaled, fixed = make_a2c(spaces, fast=fast), make_a2c(spaces, fast=fast, scale_returns=False)
     fragment = make_fragment(spaces)
     fragment.columns["reward"] *= 1000
     for a2c in (scaled, fixed):
@@ -242,21 +230,23 @@ def test_the_return_scale_follows_the_rewards_and_changes_no_value():
         a2c.update()
     features = torch.tensor(fragment.observations[0])
     assert 100 < scaled.return_scale < 2000
-    torch.testing.assert_close(
-        scaled.networks.values(features) * scaled.return_scale, fixed.networks.values(features)
-    )
+    ours, theirs = (plain_layers(weights_of(a2c), "critic", features, "tanh")[1] for a2c in (scaled, fixed))
+    torch.testing.assert_close(ours * scaled.return_scale, theirs)
 
 
-@pytest.mark.parametrize("loss", [AutogradLoss, FastLoss])
-def test_a_loss_that_is_not_finite_changes_nothing(loss):
+@pytest.mark.parametrize("fast", [False, True])
+@pytest.mark.parametrize("name", ["a2c", "ppo"])
+def test_a_loss_that_is_not_finite_changes_nothing(name, fast):
     spaces = make_spaces()
-    a2c, fragment = make_a2c(spaces), make_fragment(spaces)
-    with_loss(a2c, loss)
+    a2c, fragment = (
+        make_a2c(spaces, name, fast=fast, **({"minibatch_size": 8} if name == "ppo" else {})),
+        make_fragment(spaces),
+    )
     fragment.columns["reward"][3] = 3e38
     before = a2c.state()
     a2c.receive(fragment, "one")
     assert a2c.update() is None
-    assert a2c.state().values == before.values
+    assert a2c.state().values | {"random": 0} == before.values | {"random": 0}
     assert_same_arrays(a2c.state().tensors, before.tensors)
 
 
@@ -297,11 +287,11 @@ def test_the_classic_preset_is_the_textbook():
         True,
         "stop",
     )
-    assert (a2c.flow.lock_step, a2c.flow.budget, len(a2c.optimisers)) == (True, 80, 1)
+    assert (a2c.flow.lock_step, a2c.flow.budget, len(a2c.engine.optimisers)) == (True, 80, 1)
     trunk, head = weights["actor.layers.1.weight"], weights["actor.layers.2.weight"]
     torch.testing.assert_close(trunk @ trunk.T, 2 * torch.eye(64))
     torch.testing.assert_close(head @ head.T, 1e-4 * torch.eye(3), atol=1e-8, rtol=0)
     assert [name for name in weights if "critic" in name] == [
-        "critic.layers.0.weight",
         "critic.layers.0.bias",
+        "critic.layers.0.weight",
     ]

@@ -71,11 +71,14 @@ def test_a_seed_alone_fixes_the_weights_and_leaves_the_global_state_alone(init):
     state = torch.manual_seed(2).get_state()
     assert_same_arrays(weights_of(first), weights_of(make_sac(init=init)))
     assert torch.equal(torch.get_rng_state(), state)
-    assert not torch.equal(flat(first.networks), flat(make_sac(init=init, seed=1).networks))
+    other = weights_of(make_sac(init=init, seed=1))
+    assert not any(
+        torch.equal(each, other[name]) for name, each in weights_of(first).items() if "weight" in name
+    )
 
 
 def test_twins_and_layers_differ_and_targets_start_as_copies():
-    networks = make_sac(hidden=[8, 8, 8]).networks
+    networks = make_sac(hidden=[8, 8, 8], fast=False).engine.networks
     first, second = networks.critics
     assert not torch.equal(flat(first), flat(second))
     assert not torch.equal(first.mlp.layers[1].weight, first.mlp.layers[2].weight)
@@ -101,9 +104,12 @@ def test_tau_outside_the_unit_interval_is_an_error(tau):
 
 
 @pytest.mark.parametrize("learn_temperature", [True, False])
-def test_updates_equal_a_plain_calculation(learn_temperature):
-    sac = make_sac(learn_temperature=learn_temperature, lr=0.01, critic_lr_ratio=2, temperature_lr_ratio=3)
-    assert sac.networks.log_temperature.exp().item() == pytest.approx(0.2)
+@pytest.mark.parametrize("fast", [False, True])
+def test_updates_equal_a_plain_calculation(learn_temperature, fast):
+    sac = make_sac(
+        fast=fast, learn_temperature=learn_temperature, lr=0.01, critic_lr_ratio=2, temperature_lr_ratio=3
+    )
+    assert weights_of(sac)["log_temperature"].exp().item() == pytest.approx(0.2)
     shake(sac, size=0.2)
     fragment, config, random = make_fragment(SPACES), sac.config, copy.deepcopy(sac.random)
     sac.receive(fragment, "one")
@@ -178,8 +184,9 @@ def test_updates_keep_their_ratio_to_the_steps_after_the_warm_up(ratio):
         assert sac.backlog() < sac.flow.batch
 
 
-def test_a_loss_that_is_not_finite_changes_no_weight():
-    sac, fragment = make_sac(scale_rewards=False), make_fragment(SPACES)
+@pytest.mark.parametrize("fast", [False, True])
+def test_a_loss_that_is_not_finite_changes_no_weight(fast):
+    sac, fragment = make_sac(fast=fast, scale_rewards=False), make_fragment(SPACES)
     fragment.columns["reward"][:] = 3e38
     sac.receive(fragment, "one")
     before = sac.state().tensors
@@ -193,7 +200,7 @@ def test_a_full_replay_keeps_the_newest_steps_with_their_true_next_observations(
         replay.add(fragment)
     following = torch.cat([transitions(fragment)[1] for fragment in fragments])
     np.testing.assert_array_equal(replay.freeze().copy()["replay/next_observation/0"], following[-10:])
-    drawn = replay.sample(500, np.random.default_rng(0)).rewards
+    drawn = replay.at(replay.draw(500, np.random.default_rng(0))).rewards
     assert set(drawn) == set(np.concatenate([fragment.columns["reward"] for fragment in fragments])[-10:])
 
 
@@ -224,7 +231,7 @@ def test_the_classic_preset_is_the_textbook():
         256,
         [256] * 2,
     )
-    assert (config.replay_size, config.warmup_steps, config.updates_per_step, sac.target_entropy) == (
+    assert (config.replay_size, config.warmup_steps, config.updates_per_step, sac.engine.target_entropy) == (
         1e6,
         1000,
         1,

@@ -262,9 +262,11 @@ class Config(Section):
     reopen: bool = False
     """Continue a run that was shut down."""
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
-    """`cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if there is one."""
+    """`cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if there is one, except for A2C and PPO on small MLPs."""
     threads: Count = 1
-    """The learner's torch threads. More pay only for large networks on spare cores."""
+    """The learner's threads for arithmetic. More pay only for large networks on spare cores."""
+    fast_paths: bool = True
+    """Use hand-written gradients on a CPU and CUDA graphs on a GPU. Off, updates are plain autograd."""
     listen: str = DEFAULT_ADDRESS
     """The learner's address. Port 0 takes a free one."""
     insecure: bool = False

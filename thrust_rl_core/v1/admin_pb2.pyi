@@ -74,7 +74,7 @@ class StatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("state", "env_steps", "dropped_steps", "episodes", "updates", "mean_return", "policy_version", "learning_rate", "steps_per_second", "bottleneck", "simulators", "run_id", "run_dir", "generation", "env", "algo", "device", "seconds", "refused_steps", "advice", "stats", "lost_simulators", "reward_per_step", "info", "evaluation", "policies", "learners")
+    __slots__ = ("state", "env_steps", "dropped_steps", "episodes", "updates", "mean_return", "policy_version", "learning_rate", "steps_per_second", "bottleneck", "simulators", "run_id", "run_dir", "generation", "env", "algo", "device", "seconds", "refused_steps", "advice", "stats", "lost_simulators", "reward_per_step", "info", "evaluation", "policies", "learners", "policy_lag", "bytes_per_second", "compression", "learner_busy", "simulators_busy", "verdict")
     class InfoEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -109,6 +109,12 @@ class Status(_message.Message):
     EVALUATION_FIELD_NUMBER: _ClassVar[int]
     POLICIES_FIELD_NUMBER: _ClassVar[int]
     LEARNERS_FIELD_NUMBER: _ClassVar[int]
+    POLICY_LAG_FIELD_NUMBER: _ClassVar[int]
+    BYTES_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
+    COMPRESSION_FIELD_NUMBER: _ClassVar[int]
+    LEARNER_BUSY_FIELD_NUMBER: _ClassVar[int]
+    SIMULATORS_BUSY_FIELD_NUMBER: _ClassVar[int]
+    VERDICT_FIELD_NUMBER: _ClassVar[int]
     state: str
     env_steps: int
     dropped_steps: int
@@ -136,7 +142,13 @@ class Status(_message.Message):
     evaluation: _policy_pb2.EvaluationResult
     policies: _containers.RepeatedCompositeFieldContainer[PolicyStatus]
     learners: int
-    def __init__(self, state: _Optional[str] = ..., env_steps: _Optional[int] = ..., dropped_steps: _Optional[int] = ..., episodes: _Optional[int] = ..., updates: _Optional[int] = ..., mean_return: _Optional[float] = ..., policy_version: _Optional[int] = ..., learning_rate: _Optional[float] = ..., steps_per_second: _Optional[float] = ..., bottleneck: _Optional[str] = ..., simulators: _Optional[_Iterable[_Union[SimulatorStatus, _Mapping]]] = ..., run_id: _Optional[str] = ..., run_dir: _Optional[str] = ..., generation: _Optional[int] = ..., env: _Optional[str] = ..., algo: _Optional[str] = ..., device: _Optional[str] = ..., seconds: _Optional[float] = ..., refused_steps: _Optional[int] = ..., advice: _Optional[_Iterable[str]] = ..., stats: _Optional[_Iterable[_Union[_policy_pb2.TrainingStats, _Mapping]]] = ..., lost_simulators: _Optional[_Iterable[_Union[SimulatorStatus, _Mapping]]] = ..., reward_per_step: _Optional[float] = ..., info: _Optional[_Mapping[str, float]] = ..., evaluation: _Optional[_Union[_policy_pb2.EvaluationResult, _Mapping]] = ..., policies: _Optional[_Iterable[_Union[PolicyStatus, _Mapping]]] = ..., learners: _Optional[int] = ...) -> None: ...
+    policy_lag: float
+    bytes_per_second: float
+    compression: float
+    learner_busy: float
+    simulators_busy: float
+    verdict: str
+    def __init__(self, state: _Optional[str] = ..., env_steps: _Optional[int] = ..., dropped_steps: _Optional[int] = ..., episodes: _Optional[int] = ..., updates: _Optional[int] = ..., mean_return: _Optional[float] = ..., policy_version: _Optional[int] = ..., learning_rate: _Optional[float] = ..., steps_per_second: _Optional[float] = ..., bottleneck: _Optional[str] = ..., simulators: _Optional[_Iterable[_Union[SimulatorStatus, _Mapping]]] = ..., run_id: _Optional[str] = ..., run_dir: _Optional[str] = ..., generation: _Optional[int] = ..., env: _Optional[str] = ..., algo: _Optional[str] = ..., device: _Optional[str] = ..., seconds: _Optional[float] = ..., refused_steps: _Optional[int] = ..., advice: _Optional[_Iterable[str]] = ..., stats: _Optional[_Iterable[_Union[_policy_pb2.TrainingStats, _Mapping]]] = ..., lost_simulators: _Optional[_Iterable[_Union[SimulatorStatus, _Mapping]]] = ..., reward_per_step: _Optional[float] = ..., info: _Optional[_Mapping[str, float]] = ..., evaluation: _Optional[_Union[_policy_pb2.EvaluationResult, _Mapping]] = ..., policies: _Optional[_Iterable[_Union[PolicyStatus, _Mapping]]] = ..., learners: _Optional[int] = ..., policy_lag: _Optional[float] = ..., bytes_per_second: _Optional[float] = ..., compression: _Optional[float] = ..., learner_busy: _Optional[float] = ..., simulators_busy: _Optional[float] = ..., verdict: _Optional[str] = ...) -> None: ...
 
 class PolicyStatus(_message.Message):
     __slots__ = ("policy_id", "algo", "version", "updates", "env_steps", "mean_return", "learning_rate", "paused")
@@ -159,7 +171,7 @@ class PolicyStatus(_message.Message):
     def __init__(self, policy_id: _Optional[str] = ..., algo: _Optional[str] = ..., version: _Optional[int] = ..., updates: _Optional[int] = ..., env_steps: _Optional[int] = ..., mean_return: _Optional[float] = ..., learning_rate: _Optional[float] = ..., paused: bool = ...) -> None: ...
 
 class SimulatorStatus(_message.Message):
-    __slots__ = ("id", "host", "env", "copies", "env_steps", "dropped_steps", "refused_steps", "steps_per_second", "policy_version", "last_seen_seconds", "last_error", "difference", "learner")
+    __slots__ = ("id", "host", "env", "copies", "env_steps", "dropped_steps", "refused_steps", "steps_per_second", "policy_version", "last_seen_seconds", "last_error", "difference", "learner", "can_evaluate")
     ID_FIELD_NUMBER: _ClassVar[int]
     HOST_FIELD_NUMBER: _ClassVar[int]
     ENV_FIELD_NUMBER: _ClassVar[int]
@@ -173,6 +185,7 @@ class SimulatorStatus(_message.Message):
     LAST_ERROR_FIELD_NUMBER: _ClassVar[int]
     DIFFERENCE_FIELD_NUMBER: _ClassVar[int]
     LEARNER_FIELD_NUMBER: _ClassVar[int]
+    CAN_EVALUATE_FIELD_NUMBER: _ClassVar[int]
     id: str
     host: str
     env: str
@@ -186,4 +199,5 @@ class SimulatorStatus(_message.Message):
     last_error: str
     difference: str
     learner: int
-    def __init__(self, id: _Optional[str] = ..., host: _Optional[str] = ..., env: _Optional[str] = ..., copies: _Optional[int] = ..., env_steps: _Optional[int] = ..., dropped_steps: _Optional[int] = ..., refused_steps: _Optional[int] = ..., steps_per_second: _Optional[float] = ..., policy_version: _Optional[int] = ..., last_seen_seconds: _Optional[float] = ..., last_error: _Optional[str] = ..., difference: _Optional[str] = ..., learner: _Optional[int] = ...) -> None: ...
+    can_evaluate: bool
+    def __init__(self, id: _Optional[str] = ..., host: _Optional[str] = ..., env: _Optional[str] = ..., copies: _Optional[int] = ..., env_steps: _Optional[int] = ..., dropped_steps: _Optional[int] = ..., refused_steps: _Optional[int] = ..., steps_per_second: _Optional[float] = ..., policy_version: _Optional[int] = ..., last_seen_seconds: _Optional[float] = ..., last_error: _Optional[str] = ..., difference: _Optional[str] = ..., learner: _Optional[int] = ..., can_evaluate: bool = ...) -> None: ...

@@ -1,1 +1,1 @@
-"""The learner: a gRPC server that trains. Torch is imported only by its training thread."""
+"""The learner: a gRPC server that trains. It loads torch only for the work that needs it."""

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from thrust_rl_core import errors
@@ -51,6 +52,21 @@ class Group:
 
     def close(self) -> None:
         """Leave the group."""
+
+    @contextmanager
+    def alike(self) -> Iterator[None]:
+        """Stop the group if this fails on some learners alone, as where one has less memory."""
+        failure = b""
+        try:
+            yield
+        except (ThrustError, MemoryError) as error:
+            failure = (str(error) or type(error).__name__).encode()
+            raise
+        finally:
+            failures = self.gather(failure)
+            if any(failures) and not all(failures):
+                rank = next(rank for rank, each in enumerate(failures) if each)
+                raise GroupBroken(f"learner {rank} failed where another did not: {failures[rank].decode()}")
 
     def from_leader(self, function: Callable[[], bytes]) -> bytes:
         """Run a function on the leader alone, and give every learner its result or its error."""

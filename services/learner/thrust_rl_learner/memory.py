@@ -10,6 +10,8 @@ import psutil
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.limits import MAX_SNAPSHOT_BYTES
 from thrust_rl_core.spaces import Spaces
+from thrust_rl_learner.algorithms.base import Setup
+from thrust_rl_learner.algorithms.engine import has_encoder
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _GIB = 1 << 30
@@ -38,10 +40,11 @@ def check_replay(spaces: Spaces, capacity: int) -> None:
 
 
 def check_training(
-    spaces: Spaces, algo: str, widths: Sequence[int], networks: int, batch: int, queue: int
+    setup: Setup, algo: str, hidden: Sequence[int], networks: int, batch: int, queue: int
 ) -> None:
-    """Refuse networks, a batch and a queue of steps that are too large together. `widths` are an MLP's."""
-    width = spaces.observation.width
+    """Refuse MLPs, a batch and a queue of steps that are too large together."""
+    spaces, width = setup.spaces, setup.spaces.observation.width
+    widths = hidden if has_encoder(setup.config.observations, spaces) else [width, *hidden]
     network = 4 * sum(inputs * outputs for inputs, outputs in pairwise(widths))
     needed = (
         _COPIES_OF_A_WEIGHT * networks * network + 16 * batch * width + queue * spaces.observation.byte_size

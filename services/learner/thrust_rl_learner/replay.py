@@ -1,6 +1,6 @@
 """The most recent steps, for off-policy algorithms to draw from."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 from weakref import WeakSet
 
@@ -53,7 +53,8 @@ class Replay:
 
     def __init__(self, spaces: Spaces, capacity: int) -> None:
         check_replay(spaces, capacity)
-        self._spaces, self._capacity = spaces, capacity
+        self._spaces, self.capacity = spaces, capacity
+        self.on_write: Callable[[Array], None] = lambda places: None
         self._size = self._next = 0
         self._frozen: WeakSet[Frozen] = WeakSet()
         self._columns: dict[str, Array] = {
@@ -75,20 +76,22 @@ class Replay:
             columns[f"next_observation/{index}"] = leaf[fragment.rows + 1]
         self._append(columns)
 
-    def sample(self, count: int, random: np.random.Generator) -> Transitions:
-        """Draw steps uniformly, with replacement."""
+    def draw(self, count: int, random: np.random.Generator) -> Array:
+        """Choose places uniformly, with replacement."""
         # Counted from the oldest step, so that a draw does not depend on where the ring has turned to.
-        chosen = (random.integers(self._size, size=count) + self._next - self._size) % self._capacity
+        return (random.integers(self._size, size=count) + self._next - self._size) % self.capacity
+
+    def at(self, places: Array) -> Transitions:
         columns, observation = self._columns, self._spaces.observation
         features, next_features = (
             observation.features(
-                [columns[f"{kind}/{index}"][chosen] for index in range(len(observation.leaves))], compact=True
+                [columns[f"{kind}/{index}"][places] for index in range(len(observation.leaves))], compact=True
             )
             for kind in ("observation", "next_observation")
         )
-        actions = self._spaces.action.to_unit(columns["action"][chosen]).clip(-1, 1)
+        actions = self._spaces.action.to_unit(columns["action"][places]).clip(-1, 1)
         return Transitions(
-            features, next_features, actions, columns["reward"][chosen], columns["terminated"][chosen]
+            features, next_features, actions, columns["reward"][places], columns["terminated"][places]
         )
 
     def freeze(self) -> Frozen:
@@ -108,11 +111,12 @@ class Replay:
         self._append(columns)
 
     def _append(self, columns: Mapping[str, Array]) -> None:
-        count = min(len(columns["reward"]), self._capacity)
-        places = (self._next + np.arange(count)) % self._capacity
+        count = min(len(columns["reward"]), self.capacity)
+        places = (self._next + np.arange(count)) % self.capacity
         for frozen in self._frozen:
             frozen.keep(places)
         for name, column in self._columns.items():
             column[places] = columns[name][len(columns[name]) - count :]
-        self._next = (self._next + count) % self._capacity
-        self._size = min(self._size + count, self._capacity)
+        self._next = (self._next + count) % self.capacity
+        self._size = min(self._size + count, self.capacity)
+        self.on_write(places)

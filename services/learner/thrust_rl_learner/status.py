@@ -184,6 +184,7 @@ def _row(member: Member, steps_per_second: float, now: float, rank: int) -> Simu
         last_error=member.last_error,
         difference=member.difference,
         learner=rank,
+        can_evaluate=member.can_evaluate,
     )
 
 

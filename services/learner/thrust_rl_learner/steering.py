@@ -4,7 +4,7 @@ import logging
 import time
 from concurrent.futures import Future
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from thrust_rl_core.archive import malformed_as_error
 from thrust_rl_core.environment import EnvironmentSpec
@@ -13,6 +13,7 @@ from thrust_rl_core.snapshot import Snapshot
 from thrust_rl_core.v1.admin_pb2 import ControlMessage
 from thrust_rl_core.v1.group_pb2 import Evaluated, Order
 from thrust_rl_core.v1.learner_pb2 import Join
+from thrust_rl_learner.algorithms.factory import AlgorithmFactory
 from thrust_rl_learner.casting import Cast, named_policies
 from thrust_rl_learner.exams import Examiner
 from thrust_rl_learner.intake import read_join
@@ -21,14 +22,12 @@ from thrust_rl_learner.policy_training import PolicyTraining
 from thrust_rl_learner.run import Run
 from thrust_rl_learner.training import Training
 
-if TYPE_CHECKING:
-    from thrust_rl_learner.algorithms.factory import AlgorithmFactory
-
 logger = logging.getLogger(__name__)
 
 
 class Steering:
-    def __init__(self, run: Run, keeper: Keeper, factory: "AlgorithmFactory") -> None:
+    def __init__(self, run: Run, keeper: Keeper, factory: AlgorithmFactory) -> None:
+        self._group = factory.group
         self._run, self._config, self._keeper, self._factory = run, run.config, keeper, factory
         self.training: Training | None = None
         self.examiner = Examiner(run.config, time.monotonic())
@@ -68,8 +67,9 @@ class Steering:
                 f"it runs {environment.name}, but this run is of {self._config.env}. Leave --env out."
             )
         cast, number = Cast.of_agents(self._config, agents), self._run.record.generation
-        self.training = Training(self._run, self._factory, number, cast, environment, self._origin)
-        self._origin = None
+        with self._group.alike():
+            training = Training(self._run, self._factory, number, cast, environment, self._origin)
+        self.training, self._origin = training, None
         if self.first_rate:
             self._set_rate(self.first_rate, "")
 
@@ -134,7 +134,8 @@ class Steering:
             cast = Cast.of_snapshots(checkpoint.snapshots)
             if self.training and (difference := cast.difference(self.training.generation.cast)):
                 raise FormatError(difference)
-            training = Training.restore(self._run, self._factory, number, checkpoint)
+            with self._group.alike():
+                training = Training.restore(self._run, self._factory, number, checkpoint)
         except (FormatError, MemoryError) as error:
             raise cannot_load(path, error) from error
         self._keeper.note_loaded(path, number)

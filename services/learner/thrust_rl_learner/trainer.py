@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from thrust_rl_core.errors import ThrustError, Unsound
+from thrust_rl_learner.algorithms.factory import AlgorithmFactory
 from thrust_rl_learner.exchange import Exchange, Task
 from thrust_rl_learner.group import Group
 from thrust_rl_learner.inbox import Inbox, Pending
@@ -37,7 +38,7 @@ class Trainer:
         self._run, self._config = run, run.config
         self._source: LocalSource | None = None
         self._keeper = Keeper(run, group)
-        # While torch loads, the counters are already those that the run will resume with.
+        # While it starts up, the counters are already those that the run will resume with.
         self.view = View(self._keeper.totals_to_resume(), run.first_version, learning_rate=run.config.lr)
         self._steering: Steering
         self._device = ""
@@ -68,9 +69,7 @@ class Trainer:
         return self._steering.reason
 
     def _start_up(self) -> None:
-        # Loading torch takes seconds, during which the server answers and simulators start.
-        from thrust_rl_learner.algorithms.factory import AlgorithmFactory
-
+        # This may load torch, which takes seconds, during which the server answers and simulators start.
         factory = AlgorithmFactory(self._config, self._run.record.seed, self.group, self._run.path)
         self._steering, self._device = Steering(self._run, self._keeper, factory), factory.device
         if self._source:
@@ -163,9 +162,9 @@ class Trainer:
 
     def _consider_exam(self, now: float) -> None:
         steering, training = self._steering, self._steering.training
-        peers = self.exchange.peers.items()
-        # It falls to the first learner that has a simulator.
-        if training is None or any(rank < self.group.rank and peer.simulators for rank, peer in peers):
+        earlier = (peer for rank, peer in self.exchange.peers.items() if rank < self.group.rank)
+        # It falls to the first learner that has a simulator which can.
+        if training is None or any(each.can_evaluate for peer in earlier for each in peer.simulators):
             steering.examiner.exam = None
             return
         steering.examiner.consider(
@@ -180,8 +179,12 @@ class Trainer:
 
     def _publish(self) -> None:
         steering, dropped = self._steering, Counter[str]()
-        common: dict[str, Any] = {"device": self._device, "peers": self.exchange.peers}
-        if training := steering.training:
+        training = steering.training
+        common: dict[str, Any] = {
+            "device": (training and training.device) or self._device,
+            "peers": self.exchange.peers,
+        }
+        if training:
             self.view = training.view(
                 paused=steering.paused or all(policy.paused for policy in training.policies.values()),
                 finishing=bool(steering.finishing),

@@ -4,13 +4,14 @@ import math
 import time
 from collections import Counter
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from thrust_rl_core.archive import malformed_as_error
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, UsageError, printable
 from thrust_rl_core.snapshot import Snapshot
 from thrust_rl_learner.algorithms.choice import choose_algorithm
+from thrust_rl_learner.algorithms.factory import AlgorithmFactory
 from thrust_rl_learner.casting import Cast
 from thrust_rl_learner.checkpoints import Checkpoint
 from thrust_rl_learner.credit import Flow
@@ -21,9 +22,6 @@ from thrust_rl_learner.run import Run
 from thrust_rl_learner.tally import Tally
 from thrust_rl_learner.view import Generation, View
 
-if TYPE_CHECKING:
-    from thrust_rl_learner.algorithms.factory import AlgorithmFactory
-
 
 class Training:
     """One generation of a run. Loading a checkpoint builds another, so a failed load changes nothing."""
@@ -31,7 +29,7 @@ class Training:
     def __init__(
         self,
         run: Run,
-        factory: "AlgorithmFactory",
+        factory: AlgorithmFactory,
         number: int,
         cast: Cast,
         environment: EnvironmentSpec,
@@ -68,13 +66,12 @@ class Training:
             cast,
             environment,
         )
+        self.device = next(iter(self.policies.values())).algorithm.device
         self.dropped: Counter[str] = Counter()  # by sender, since it was last emptied
         self._received = 0
 
     @classmethod
-    def restore(
-        cls, run: Run, factory: "AlgorithmFactory", number: int, checkpoint: Checkpoint
-    ) -> "Training":
+    def restore(cls, run: Run, factory: AlgorithmFactory, number: int, checkpoint: Checkpoint) -> "Training":
         snapshots = checkpoint.snapshots
         # The config may have changed since.
         environment = run.config.environment or next(iter(snapshots.values())).environment_spec

@@ -55,13 +55,10 @@ def step(env: Env, action: Any) -> Result:
     if not (isinstance(result, tuple | list) and len(result) == 5):
         raise UsageError(OLD_STEP)
     observation, reward, terminated, truncated, info = result
-    return Result(
-        observation,
-        as_reward(reward),
-        bool(terminated),
-        bool(truncated),
-        info if isinstance(info, dict) else {},
-    )
+    info = info if isinstance(info, dict) else {}
+    if info.get(ABANDON):  # the rest of what it returned may be anything
+        return Result(None, 0.0, False, False, info)
+    return Result(observation, as_reward(reward), bool(terminated), bool(truncated), info)
 
 
 def as_reward(reward: Any) -> float:

@@ -14,7 +14,7 @@ from thrust_rl_core.errors import UsageError
 from thrust_rl_core.importing import user_code
 from thrust_rl_core.masks import flat_mask
 from thrust_rl_core.policy import Policy, random_actions
-from thrust_rl_core.roles import policy_of
+from thrust_rl_core.roles import policy_of, sides
 from thrust_rl_core.snapshot import Snapshot
 from thrust_rl_core.spaces import Spaces
 from thrust_rl_simulator.calls import copy_seeds
@@ -50,6 +50,10 @@ class Player:
         player = copy.copy(self)
         player._at_random = True
         return player
+
+    @property
+    def has_roles(self) -> bool:
+        return bool(self._roles)
 
     def policy_id(self, agent: str) -> str | None:
         return policy_of(agent, self._roles) if self._roles else None
@@ -123,31 +127,38 @@ class Arena:
     def match(
         self, player: Player, opponent: Player, episodes: int, seed: int, policy: str | None = None
     ) -> Evaluation:
-        """Give the player each seat in turn, on the same seeds. It wins with more than anybody else."""
+        """Give the player each side in turn, on the same seeds. It wins with more than any other side."""
         if len(self._agents) < 2:
             raise UsageError(
                 f"an opponent needs an environment with several agents, and {self._name} has one."
             )
-        seats = [
+        side_of = sides(self._agents, max(player, opponent, key=lambda each: each.has_roles).policy_id)
+        ours = [
             agent
             for agent in self._agents
             if player.plays(agent) and policy in (None, player.policy_id(agent))
         ]
+        seats = list(dict.fromkeys(side_of[agent] for agent in ours))
         if not seats:
             raise UsageError(f"no agent of {self._name} follows this policy. Check --env.")
         for seat in seats:
             for agent, spaces in self._agents.items():
-                (player if agent == seat else opponent).check(agent, spaces, self._name)
+                (player if side_of[agent] == seat else opponent).check(agent, spaces, self._name)
         seeds, played, returns = copy_seeds(seed, episodes), [], []
         counts = {seat: Counter(wins=0, draws=0, losses=0) for seat in seats}
         for index in range(episodes):
             seat = seats[index % len(seats)]
-            players = defaultdict(lambda: opponent, {seat: player})
-            played.append(self._play(players.__getitem__, seeds[index // len(seats)]))
-            others = dict(played[-1].returns)
-            ours, best = others.pop(seat, 0.0), max(others.values(), default=0.0)
-            counts[seat]["wins" if ours > best else "losses" if ours < best else "draws"] += 1
-            returns.append(ours)
+            team = {agent: player for agent, side in side_of.items() if side == seat}
+            played.append(
+                self._play(defaultdict(lambda: opponent, team).__getitem__, seeds[index // len(seats)])
+            )
+            by_side = defaultdict[str, list[float]](list)
+            for agent, total in played[-1].returns.items():
+                by_side[side_of.get(agent, agent)].append(total)
+            scores = {side: statistics.fmean(totals) for side, totals in by_side.items()}
+            score, best = scores.pop(seat, 0.0), max(scores.values(), default=0.0)
+            counts[seat]["wins" if score > best else "losses" if score < best else "draws"] += 1
+            returns.append(score)
         totals = {kind: sum(each[kind] for each in counts.values()) for kind in ("wins", "draws", "losses")}
         return _summary(returns, played, **totals, seats={seat: dict(each) for seat, each in counts.items()})
 

@@ -1,5 +1,6 @@
 """Gymnasium's environments and both kinds of PettingZoo's, as one kind of game."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -74,9 +75,10 @@ class _Solo(Game):
 
 class _Parallel(Game):
     _acting: dict[str, Any]  # the environment's own name for each, which need not be text
+    _done: set[Any]  # those that are done, and still in `agents`
 
     def reset(self, seed: int | None) -> Events:
-        self._acting = {}
+        self._acting, self._done = {}, set()
         observations, infos = calls.reset(self.env, seed)
         return self._events(observations, {}, {}, {}, infos)
 
@@ -89,7 +91,12 @@ class _Parallel(Game):
     def _events(
         self, observations: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any
     ) -> Events:
+        infos = infos if isinstance(infos, Mapping) else {}
+        named = {str(agent): info for agent, info in infos.items()}
+        if (stopped := Events({}, {}, {}, named)).abandoned:
+            return stopped
         done = {agent for flags in (terminations, truncations) for agent, flag in flags.items() if flag}
+        self._done = done = (done | self._done) & set(self.env.agents)
         before, self._acting = (
             self._acting,
             {str(agent): agent for agent in self.env.agents if agent not in done},
@@ -110,7 +117,7 @@ class _Parallel(Game):
                 for name, agent in before.items()
                 if name not in self._acting
             },
-            {str(agent): info for agent, info in infos.items()},
+            named,
         )
 
 
@@ -129,6 +136,8 @@ class _TurnBased(Game):
         while env.agents and not events.turns:
             name = str(env.agent_selection)
             observation, reward, terminated, truncated, events.infos[name] = env.last()
+            if events.abandoned:
+                break
             events.rewards[name] = calls.as_reward(reward)
             if not (terminated or truncated):
                 events.turns[name] = Turn(observation, mask_in(events.infos[name], observation))
@@ -137,6 +146,8 @@ class _TurnBased(Game):
                     f"the agent {name} is done, but stays in `agents`. Remove it when it steps with None."
                 )
             else:
-                events.endings[name] = Ending(observation, bool(terminated))
+                # The next call may change what this one has returned.
+                events.endings[name] = Ending(copy.deepcopy(observation), bool(terminated))
+                events.infos[name] = copy.copy(events.infos[name])
                 env.step(None)
         return events

@@ -10,7 +10,7 @@ import numpy as np
 
 from thrust_rl_core.masks import flat_mask
 from thrust_rl_core.policy import Policy
-from thrust_rl_core.roles import policy_of
+from thrust_rl_core.roles import policy_of, sides
 from thrust_rl_core.snapshot import Snapshot
 from thrust_rl_core.spaces import Spaces
 from thrust_rl_core.v1.learner_pb2 import Welcome
@@ -33,9 +33,7 @@ class _Table:
     seed: int | None
     episodes: int = 0
     turns: dict[str, Turn] = field(default_factory=dict)  # empty when it needs a reset
-    stand_ins: dict[str, Snapshot] = field(
-        default_factory=dict
-    )  # past snapshots, by the agent that they play
+    stand_ins: dict[str, Snapshot] = field(default_factory=dict)  # past snapshots, by agent
 
 
 class GroupPlay(Play):
@@ -113,11 +111,10 @@ class GroupPlay(Play):
         """For some episodes, pick one side to learn, and give every other seat to a past snapshot."""
         if not (self._past_share and any(opponents.values()) and self._random.random() < self._past_share):
             return {}
-        # A side is a policy's agents, or one agent where all share a policy.
-        sides = {agent: agent if len(self._spaces) == 1 else self._policy_of(agent) for agent in self._agents}
-        learning = sides[self._agents[self._random.integers(len(self._agents))]]
+        side_of = sides(self._agents, self._policy_of)
+        learning = side_of[self._agents[self._random.integers(len(self._agents))]]
         past = {name: pool[int(self._random.integers(len(pool)))] for name, pool in opponents.items() if pool}
-        others = (agent for agent, side in sides.items() if side != learning)
+        others = (agent for agent, side in side_of.items() if side != learning)
         return {agent: past[self._policy_of(agent)] for agent in others if self._policy_of(agent) in past}
 
     def _choose(self, snapshot: Snapshot, seats: list[tuple[_Table, str]]) -> list[Any]:

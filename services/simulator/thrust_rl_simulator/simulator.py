@@ -89,11 +89,13 @@ class _Stepper:
         self._steps = self._seconds = 0.0  # decaying sums, whose ratio is the recent speed
 
     def run(self) -> str:
+        left, welcome = 0, None
         while grant := self._link.next_grant():
             if grant.welcome.generation != self._generation:
                 self._generation = grant.welcome.generation
                 self._rollout.begin(grant.welcome)
-            left = grant.steps
+            # A step of several agents may cost more than was left. The next grant pays for that.
+            left, welcome = grant.steps + (min(left, 0) if grant.welcome is welcome else 0), grant.welcome
             while left > 0 and self._link.welcome is grant.welcome:
                 left -= self._make_fragment(grant, left)
                 if self._worn_out:

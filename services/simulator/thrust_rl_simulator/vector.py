@@ -158,7 +158,7 @@ class SerialVector(Vector):
         for index, env in enumerate(self._envs):
             self._pulse.enter(Phase.STEP)
             result = calls.step(env, self._spaces.action.member(actions, index))
-            if result.info.get(calls.ABANDON):  # the rest of what it returned may be anything
+            if result.info.get(calls.ABANDON):
                 abandoned.append(index)
                 continue
             self._store(index, result.observation)

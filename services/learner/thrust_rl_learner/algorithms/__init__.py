@@ -1,1 +1,1 @@
-"""The algorithms. `base` and `choice` are free of torch, so the server can start before it is loaded."""
+"""The algorithms. They leave the arithmetic to an engine, and load torch only if that needs it."""

@@ -1,7 +1,7 @@
 """Advantage actor-critic, with V-trace for steps from a slightly older policy."""
 
-from thrust_rl_learner.algorithms.base import Losses, Setup
-from thrust_rl_learner.algorithms.objectives import Estimates
+from thrust_rl_learner.algorithms.base import Setup
+from thrust_rl_learner.algorithms.engine import Progress
 from thrust_rl_learner.algorithms.on_policy import OnPolicy
 from thrust_rl_learner.step_queue import Steps
 
@@ -10,6 +10,5 @@ class A2C(OnPolicy):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup, "a2c")
 
-    def _train(self, steps: Steps) -> tuple[Estimates, Losses | None]:
-        estimates, slope = self.loss.a2c(steps)
-        return estimates, slope.losses if self._descend(estimates, slope) else None
+    def _train(self, steps: Steps) -> Progress | None:
+        return self.engine.a2c(steps, self.learning_rate)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -21,9 +21,6 @@ from thrust_rl_core.spaces import Spaces
 from thrust_rl_learner.credit import Flow
 from thrust_rl_learner.group import Group
 
-if TYPE_CHECKING:
-    import torch
-
 
 @dataclass(frozen=True)
 class Setup:
@@ -32,7 +29,7 @@ class Setup:
     config: Config
     spaces: Spaces
     seed: np.random.SeedSequence  # all randomness should come from this
-    device: "torch.device"
+    device: str  # as torch names it
     policy_id: str
     run_dir: Path
     group: Group
@@ -84,6 +81,7 @@ class Algorithm(ABC):
 
     flow: Flow
     learning_rate: float = 1e-3  # `--lr` and `set-lr` assign to this
+    device = ""  # where it trains, if that is not the setup's device
     wants_overlap = False  # whether to receive windows whole, with the steps that were sent before
 
     @abstractmethod

@@ -1,10 +1,9 @@
-"""Building an algorithm on a device. Importing this loads torch."""
+"""Building an algorithm on a device."""
 
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import torch
 from threadpoolctl import threadpool_limits
 
 from thrust_rl_core import DEFAULT_POLICY, importing
@@ -16,17 +15,16 @@ from thrust_rl_learner.algorithms.base import Algorithm, Setup
 from thrust_rl_learner.algorithms.ppo import PPO
 from thrust_rl_learner.algorithms.sac import SAC
 from thrust_rl_learner.credit import Flow
-from thrust_rl_learner.group import Group, local_rank
-from thrust_rl_learner.networks.mlp import seeded_torch
+from thrust_rl_learner.devices import choose_device
+from thrust_rl_learner.group import Group
 
 _BUILT_IN: dict[str, Callable[[Setup], Algorithm]] = {"a2c": A2C, "ppo": PPO, "sac": SAC}
 
 
 class AlgorithmFactory:
     def __init__(self, config: Config, seed: int, group: Group | None = None, run_dir: Path = Path()) -> None:
-        self._config, self._seed, self._group, self._run_dir = config, seed, group or Group(), run_dir
-        self._device = _device(config.device)
-        self.device = str(self._device)
+        self._config, self._seed, self.group, self._run_dir = config, seed, group or Group(), run_dir
+        self.device = choose_device(config.device)
         if config.algo_args and ":" not in (config.algo or ""):
             raise UsageError(
                 "algo_args are for an algorithm of your own. Set keys such as a2c.gamma instead."
@@ -34,20 +32,24 @@ class AlgorithmFactory:
         for name in (config.algo or "", config.observations.encoder):
             if ":" in name:
                 importing.find(name)  # so that a wrong name does not wait for a simulator
-        # Left alone, both start a thread for each of the host's cores, whatever a container's quota.
-        torch.set_num_threads(config.threads)
-        threadpool_limits(1, "blas")
+        # Left alone, it starts a thread for each of the host's cores, whatever a container's quota.
+        threadpool_limits(config.threads, "blas")
 
     def build(self, name: str, spaces: Spaces, policy_id: str = DEFAULT_POLICY, index: int = 0) -> Algorithm:
         """`index` counts the run's policies, which get different seeds."""
         seed = np.random.SeedSequence(self._seed, spawn_key=(2, index) if index else (0,))
-        setup = Setup(self._config, spaces, seed, self._device, policy_id, self._run_dir, self._group)
+        setup = Setup(self._config, spaces, seed, self.device, policy_id, self._run_dir, self.group)
         algorithm = _BUILT_IN[name](setup) if name in _BUILT_IN else _users(name, setup)
         algorithm.learning_rate = self._config.lr or algorithm.learning_rate
         return algorithm
 
 
 def _users(name: str, setup: Setup) -> Algorithm:
+    import torch
+
+    from thrust_rl_learner.networks.mlp import seeded_torch
+
+    torch.set_num_threads(setup.config.threads)
     kind = importing.find(name)
     if not (isinstance(kind, type) and issubclass(kind, Algorithm)):
         raise UsageError(f"{name} is not an algorithm. Make it a subclass of thrust_rl.algorithms.Algorithm.")
@@ -60,16 +62,3 @@ def _users(name: str, setup: Setup) -> Algorithm:
     if not isinstance(getattr(algorithm, "flow", None), Flow):
         raise UsageError(f"{name} has no flow. Set one, as in: self.flow = Flow(batch=256, budget=512)")
     return algorithm
-
-
-def _device(name: str) -> torch.device:
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
-        return torch.device("cpu")
-    index, count = int(name.partition(":")[2] or local_rank()), torch.cuda.device_count()
-    if index >= count:
-        raise UsageError(
-            f"--device {name} needs a GPU that torch cannot see (it sees {count}). "
-            "Use --device cpu, or check the driver and that torch is a CUDA build."
-        )
-    torch.cuda.set_device(index)
-    return torch.device("cuda", index)

@@ -5,14 +5,13 @@ between that one and those that acted, so lag does not use up the clip's range.
 """
 
 import math
-from statistics import fmean
 
 import numpy as np
 
-from thrust_rl_learner.algorithms.base import Losses, Setup, State
-from thrust_rl_learner.algorithms.objectives import Estimates
+from thrust_rl_learner.algorithms.base import Setup, State
+from thrust_rl_learner.algorithms.engine import Progress
 from thrust_rl_learner.algorithms.on_policy import OnPolicy
-from thrust_rl_learner.networks.mlp import child_seed
+from thrust_rl_learner.networks.initial import child_seed
 from thrust_rl_learner.step_queue import Steps
 
 
@@ -31,7 +30,7 @@ class PPO(OnPolicy):
         super().load_state(state)
         self.random.bit_generator.state = state.values["random"]
 
-    def _train(self, steps: Steps) -> tuple[Estimates, Losses | None]:
+    def _train(self, steps: Steps) -> Progress | None:
         config = self._own
         count = math.ceil(config.batch_size / config.minibatch_size)
         minibatches = [
@@ -39,12 +38,4 @@ class PPO(OnPolicy):
             for _ in range(config.epochs)
             for rows in np.array_split(self.random.permutation(config.batch_size), count)
         ]
-        estimates, slopes = self.loss.ppo(steps, minibatches, config.clip_range)
-        figures = []
-        for slope in slopes:
-            if not self._descend(estimates, slope):
-                return estimates, None
-            figures.append(slope.losses.figures())
-        means = {name: fmean(each[name] for each in figures) for name in figures[0]}
-        extras = {"clip_fraction": means.pop("clip_fraction")}
-        return estimates, Losses(**means, extras=extras)
+        return self.engine.ppo(steps, minibatches, config.clip_range, self.learning_rate)

@@ -2,7 +2,11 @@
 
 from typing import Any, TypeAlias
 
+from thrust_rl_core.config import OnPolicyConfig
+
 Vector: TypeAlias = Any  # [B]
+
+MAX_LOG_RATIO = 20.0
 
 
 def vtrace(
@@ -52,9 +56,33 @@ def normalized(advantages: Vector) -> Vector:
     return centered / ((centered * centered).mean() ** 0.5 + 1e-8)
 
 
-def next_values_of(values: Vector, end_values: Vector, last: Vector) -> Vector:
-    """Within a segment, the next value is the next step's. `end_values` are those after each segment."""
-    following = 1 * values
-    following[:-1] = values[1:]
-    following[last] = end_values
-    return following
+def estimate(
+    config: OnPolicyConfig,
+    ratios: Vector,
+    values: Vector,
+    ends: Vector,
+    end_values: Vector,
+    rewards: Vector,
+    terminated: Vector,
+    last: Vector,
+) -> tuple[Vector, Vector]:
+    """Return the value targets and the advantages that the config asks for.
+
+    `ends` are the places of the steps that are `last`, and `end_values` the values that follow them.
+    """
+    next_values = 1 * values
+    next_values[:-1] = values[1:]
+    next_values[ends] = end_values
+    targets, advantages = vtrace(
+        rewards,
+        values,
+        next_values,
+        ratios if config.vtrace else ratios**0,
+        terminated,
+        last,
+        gamma=config.gamma,
+        lam=config.gae_lambda,
+        rho_max=config.rho_max if config.vtrace else 1.0,
+        c_max=config.c_max if config.vtrace else 1.0,
+    )
+    return targets, normalized(advantages) if config.normalize_advantages else advantages

@@ -1,1 +1,1 @@
-"""The networks that the algorithms train, and their optimiser."""
+"""The torch modules that `autograd` trains, and their optimiser. `initial` is free of torch."""

@@ -28,17 +28,21 @@ class Adam:
         for name, view in self.views(self._weights).items():
             self.parameters[name].data = view
         self._mean, self._square = torch.zeros_like(self._weights), torch.zeros_like(self._weights)
-        self._steps = torch.zeros((), dtype=torch.int64)
+        self._steps = self._weights.new_zeros((), dtype=torch.int64)
 
-    def step(self, gradient: Tensor, learning_rate: float) -> None:
-        """Take one step along a flat gradient, at this group's multiple of `learning_rate`."""
+    def step(self, gradient: Tensor, learning_rate: float | Tensor, go: Tensor) -> None:
+        """Step along a flat gradient, at this group's multiple of the rate, unless the flag `go` is false.
+
+        The flag stays on the device, so that nothing waits for it.
+        """
         beta1, beta2 = self._betas
-        steps = int(self._steps.add_(1))
-        self._mean.lerp_(gradient, 1 - beta1)
-        self._square.mul_(beta2).addcmul_(gradient, gradient, value=1 - beta2)
-        correction = math.sqrt(1 - beta2**steps)
-        size = learning_rate * self.lr_ratio * correction / (1 - beta1**steps)
-        self._weights.addcdiv_(self._mean, self._square.sqrt().add_(self._eps * correction), value=-size)
+        gradient = gradient.masked_fill(~go, 0)
+        steps = self._steps.add_(go).clamp(min=1).double()
+        self._mean.lerp_(gradient, go * (1 - beta1))
+        self._square.lerp_(gradient.square_(), go * (1 - beta2))
+        correction = (1 - beta2**steps).sqrt()
+        size = go * learning_rate * self.lr_ratio * correction / (1 - beta1**steps)
+        self._weights.sub_(self._mean.div(self._square.sqrt().add_(self._eps * correction)).mul_(size))
 
     def tensors(self) -> dict[str, Tensor]:
         """Return views of the optimiser's state, named for the parameters that it belongs to."""
@@ -62,13 +66,29 @@ def flat_gradients(loss: Tensor, optimisers: Sequence[Adam]) -> list[Tensor]:
     return [torch.cat([next(parts).flatten() for _ in optimiser.parameters]) for optimiser in optimisers]
 
 
+def descend(
+    optimisers: Sequence[Adam],
+    gradients: Sequence[Tensor],
+    learning_rate: float | Tensor,
+    max_norm: float,
+    go: Tensor,
+) -> Tensor:
+    """Step each optimiser with its gradient clipped to `max_norm`, and return a flag for whether they did.
+
+    None steps if `go` is false, or if a gradient is not finite.
+    """
+    norms = [gradient.dot(gradient).sqrt() for gradient in gradients]
+    go = go & torch.stack(norms).isfinite().all()
+    for optimiser, gradient, norm in zip(optimisers, gradients, norms, strict=True):
+        clipped = gradient * (max_norm / norm).clamp(max=1) if max_norm < math.inf else gradient
+        optimiser.step(clipped, learning_rate, go)
+    return go
+
+
 def step_all(
     optimisers: Sequence[Adam], gradients: Sequence[Tensor], learning_rate: float, max_norm: float = math.inf
 ) -> bool:
-    """Step each optimiser with its gradient clipped to `max_norm`, or none if a gradient is not finite."""
-    norms = [math.sqrt(gradient.dot(gradient)) for gradient in gradients]
-    if not all(map(math.isfinite, norms)):
-        return False
-    for optimiser, gradient, norm in zip(optimisers, gradients, norms, strict=True):
-        optimiser.step(gradient * (max_norm / norm) if norm > max_norm else gradient, learning_rate)
-    return True
+    """Do as `descend` does, and wait for the answer."""
+    return bool(
+        descend(optimisers, gradients, learning_rate, max_norm, gradients[0].new_ones((), dtype=torch.bool))
+    )

@@ -15,15 +15,11 @@ def categorical(
 ) -> tuple[Tensor, Tensor]:
     """Return the log-probability [B] of indices [B, A], and the entropy [B]."""
     if masks is not None:
-        logits = logits.where(masks, CLOSED)
-    if len(choices) == 1:
-        log_probs = logits.log_softmax(dim=1)
-    else:
-        log_probs = torch.cat(
-            [part.log_softmax(dim=1) for part in logits.split_with_sizes(choices, dim=1)], dim=1
-        )
-        actions = actions + actions.new_tensor([0, *choices[:-1]]).cumsum(0)
-    return log_probs.gather(1, actions).sum(dim=1), -(log_probs.exp() * log_probs).sum(dim=1)
+        logits = logits.masked_fill(~masks, CLOSED)
+    parts = [part.log_softmax(dim=1) for part in logits.split_with_sizes(choices, dim=1)]
+    chosen = torch.cat([part.gather(1, actions[:, index, None]) for index, part in enumerate(parts)], dim=1)
+    log_probs = torch.cat(parts, dim=1)
+    return chosen.sum(dim=1), -(log_probs.exp() * log_probs).sum(dim=1)
 
 
 def gaussian(mean: Tensor, log_std: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:

@@ -13,7 +13,9 @@ from thrust_rl_core.config.schema import ObservationConfig
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.leaves import Leaf
 from thrust_rl_core.spaces import Spaces
-from thrust_rl_learner.networks.mlp import HIDDEN_GAIN, seeded_torch
+from thrust_rl_learner.algorithms.engine import has_encoder
+from thrust_rl_learner.networks.initial import HIDDEN_GAIN
+from thrust_rl_learner.networks.mlp import seeded_torch
 
 # Channels, kernel and stride. The first is the network of the DQN paper, which needs 36 pixels on a side.
 LARGE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
@@ -94,6 +96,8 @@ class UsersEncoder(nn.Module):
             raise UsageError(f"{name} gave a {type(self.module).__name__}. Make it a torch.nn.Module.")
 
     def forward(self, features: Tensor) -> Tensor:
+        if features.shape[0] == 0:  # a learner's share may be empty, which few modules can take
+            return self.forward(features.new_zeros(1, features.shape[1]))[:0]
         leaves = {
             leaf.path: torch.unflatten(
                 features[:, part], 1, (leaf.width,) if leaf.one_hot else leaf.shape or (1,)
@@ -130,7 +134,7 @@ def build_encoder(
 ) -> tuple[nn.Module | None, int]:
     """Return the encoder, if there is to be one, and the width of what the MLPs take."""
     name, space = config.encoder, spaces.observation
-    if name == "none" or (name == "auto" and not any(leaf.image_axes for leaf in space.leaves)):
+    if not has_encoder(config, spaces):
         return None, space.width
     with seeded_torch(seed):
         if name == "auto":

@@ -1,11 +1,7 @@
 """Multilayer perceptrons whose first weights depend on a seed alone."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
-from itertools import pairwise
-from typing import Literal
 
 import numpy as np
 import torch
@@ -13,38 +9,18 @@ from torch import Tensor, nn
 
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.snapshot import Activation
-
-Init = Literal["orthogonal", "kaiming"]
-HIDDEN_GAIN = math.sqrt(2)
+from thrust_rl_learner.networks.initial import Init, mlp_weights
 
 
 class Layer(nn.Module):
     """An affine map. Unlike `nn.Linear`, building it leaves the global random state alone."""
 
-    def __init__(
-        self, inputs: int, outputs: int, init: Init, gain: float, seed: np.random.SeedSequence
-    ) -> None:
+    def __init__(self, weight: Array, bias: Array) -> None:
         super().__init__()
-        random = np.random.default_rng(seed)
-        if init == "orthogonal":
-            weight, bias = gain * _orthogonal(outputs, inputs, random), np.zeros(outputs)
-        else:
-            bound = 1 / math.sqrt(inputs)
-            weight, bias = (
-                random.uniform(-bound, bound, (outputs, inputs)),
-                random.uniform(-bound, bound, outputs),
-            )
-        self.weight = nn.Parameter(torch.from_numpy(np.ascontiguousarray(weight, np.float32)))
-        self.bias = nn.Parameter(torch.from_numpy(bias.astype(np.float32)))
+        self.weight, self.bias = nn.Parameter(torch.from_numpy(weight)), nn.Parameter(torch.from_numpy(bias))
 
     def forward(self, x: Tensor) -> Tensor:
         return nn.functional.linear(x, self.weight, self.bias)
-
-
-def _orthogonal(rows: int, columns: int, random: np.random.Generator) -> Array:
-    q, r = np.linalg.qr(random.standard_normal((max(rows, columns), min(rows, columns))))
-    q *= np.sign(np.diag(r))  # makes the draw uniform over orthogonal matrices
-    return q if rows >= columns else q.T
 
 
 class MLP(nn.Module):
@@ -60,16 +36,9 @@ class MLP(nn.Module):
     ) -> None:
         super().__init__()
         self.activation = activation
-        gains = [HIDDEN_GAIN] * (len(widths) - 2) + [head_gain]
-        self._stack = [
-            Layer(inputs, outputs, init, gains[index], child_seed(seed, index))
-            for index, (inputs, outputs) in enumerate(pairwise(widths))
-        ]
+        arrays = list(mlp_weights(widths, init, seed, head_gain).values())
+        self._stack = [Layer(weight, bias) for weight, bias in zip(arrays[::2], arrays[1::2], strict=True)]
         self.layers = nn.ModuleList(self._stack)
-
-    @cached_property
-    def weights(self) -> dict[str, Tensor]:
-        return dict(self.named_parameters())
 
     def trunk(self, x: Tensor) -> Tensor:
         """Run the hidden layers."""
@@ -83,11 +52,6 @@ class MLP(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.head(self.trunk(x))
-
-
-def child_seed(seed: np.random.SeedSequence, index: int) -> np.random.SeedSequence:
-    """Derive an independent seed. Unlike `spawn`, asking twice gives the same one."""
-    return np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, index))
 
 
 @contextmanager

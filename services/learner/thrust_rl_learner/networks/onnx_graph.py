@@ -3,13 +3,13 @@
 import logging
 import os
 import warnings
-from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
 from thrust_rl_core import onnx_encoder
 from thrust_rl_core.errors import UsageError, printable
+from thrust_rl_learner.algorithms.tensors import weights_of
 
 PREFIX = "encoder."
 
@@ -26,14 +26,8 @@ class _WithWeightsAsInputs(nn.Module):
         return encoded
 
 
-def weights_of(encoder: nn.Module) -> dict[str, Tensor]:
-    """Return the tensors that the graph takes, by the names of its inputs."""
-    tensors: Mapping[str, Tensor] = dict(encoder.named_parameters()) | dict(encoder.named_buffers())
-    return {PREFIX + name: tensor for name, tensor in tensors.items() if tensor.dtype == torch.float32}
-
-
 def export(encoder: nn.Module, width: int) -> bytes:
-    weights = weights_of(encoder)
+    weights = {PREFIX + name: weight for name, weight in weights_of(encoder).items()}
     samples = [weight.detach().clone() for weight in weights.values()]
     features = torch.zeros(2, width, device=samples[0].device if samples else None)
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from thrust_rl_core.snapshot import Activation
-from thrust_rl_learner.networks.mlp import MLP, Init
+from thrust_rl_learner.networks.initial import Init
+from thrust_rl_learner.networks.mlp import MLP
 
 
 class QNetwork(nn.Module):
@@ -33,9 +34,10 @@ class QNetwork(nn.Module):
 
 
 @torch.no_grad()
-def soft_update(target: nn.Module, online: nn.Module, tau: float) -> None:
-    """Move `target` a fraction `tau` of the way to `online`."""
+def soft_update(target: nn.Module, online: nn.Module, tau: float, go: Tensor | None = None) -> None:
+    """Move `target` a fraction `tau` of the way to `online`, unless the flag `go` is false."""
     if not 0 <= tau <= 1:
         raise ValueError(f"tau must be between 0 and 1, not {tau}")
+    share = tau if go is None else tau * go
     for trailing, leading in zip(target.parameters(), online.parameters(), strict=True):
-        trailing.lerp_(leading, tau)
+        trailing.lerp_(leading, share)

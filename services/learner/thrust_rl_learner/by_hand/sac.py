@@ -1,0 +1,102 @@
+"""SAC's update."""
+
+import math
+
+import numpy as np
+
+from thrust_rl_core.arrays import Array
+from thrust_rl_learner.algorithms.base import Losses, Setup
+from thrust_rl_learner.algorithms.engine import SACEngine
+from thrust_rl_learner.by_hand.adam import Adam, Arrays, descend
+from thrust_rl_learner.by_hand.distributions import SquashedGaussian
+from thrust_rl_learner.by_hand.perceptron import Perceptron, prefixed
+from thrust_rl_learner.networks.initial import child_seed, mlp_weights
+from thrust_rl_learner.replay import Replay
+
+
+class HandSAC(SACEngine):
+    optimisers: list[Adam]
+
+    def __init__(self, setup: Setup, replay: Replay) -> None:
+        super().__init__(setup)
+        config, width, size = self._config, setup.spaces.observation.width, setup.spaces.action.size
+        self._replay = replay
+        actor = Adam(
+            prefixed(
+                "actor",
+                mlp_weights([width, *config.hidden, 2 * size], config.init, child_seed(setup.seed, 0)),
+            )
+        )
+        twins: Arrays = {}
+        for twin in (0, 1):
+            weights = mlp_weights(
+                [width + size, *config.hidden, 1], config.init, child_seed(setup.seed, 1 + twin)
+            )
+            twins |= prefixed(f"critics.{twin}.mlp", weights)
+        critics = Adam(twins, config.critic_lr_ratio)
+        temperature = Adam(
+            {"log_temperature": np.array(math.log(config.temperature), np.float32)},
+            config.temperature_lr_ratio,
+        )
+        self.optimisers = [actor, critics, temperature]
+        self._trailing = critics.flat.copy()
+        targets = {
+            name.replace("critics", "targets"): view for name, view in critics.views(self._trailing).items()
+        }
+        self.weights = temperature.weights | actor.weights | critics.weights | targets
+        self._actor = Perceptron("actor", actor.weights, actor.gradients, config.activation)
+        self._critics = [
+            Perceptron(f"critics.{twin}.mlp", critics.weights, critics.gradients, config.activation)
+            for twin in (0, 1)
+        ]
+        self._targets = [Perceptron(f"targets.{twin}.mlp", targets, {}, config.activation) for twin in (0, 1)]
+
+    @np.errstate(all="ignore")  # whatever is not finite is caught before the step
+    def update(self, places: Array, noise: Array, reward_scale: float, rate: float) -> Losses | None:
+        config, size, batch = self._config, len(places), self._replay.at(places)
+        of_actor, of_critics, of_temperature = self.optimisers
+        features, next_features = self.scaler(batch.features).T, self.scaler(batch.next_features).T
+        temperature = float(np.exp(of_temperature.flat[0]))
+
+        following = SquashedGaussian(self._actor.forward(next_features)[-1], noise[0].T)
+        inputs = np.concatenate([next_features, following.actions])
+        first, second = (target.forward(inputs)[-1][0] for target in self._targets)
+        next_values = np.minimum(first, second) - temperature * following.log_prob
+        targets = batch.rewards / reward_scale + config.gamma * (next_values * ~batch.terminated)
+        inputs, value_loss, q_value = np.concatenate([features, batch.actions.T]), 0.0, 0.0
+        for critic in self._critics:
+            trail = critic.forward(inputs)
+            errors = trail[-1][0] - targets
+            critic.backward(trail, errors[None] / size)
+            value_loss += float(errors @ errors) / (2 * size)
+            q_value += float(trail[-1].sum()) / (2 * size)
+        if not (math.isfinite(value_loss) and descend([of_critics], rate)):
+            return None
+
+        actor_trail = self._actor.forward(features)
+        own = SquashedGaussian(actor_trail[-1], noise[1].T)
+        inputs = np.concatenate([features, own.actions])
+        trails = [critic.forward(inputs) for critic in self._critics]
+        first, second = (trail[-1] for trail in trails)
+        first_share = (1 + np.sign(second - first)) / 2  # the gradient goes through the smaller
+        of_inputs = sum(
+            critic.input_slope(trail, -share / size)
+            for critic, trail, share in zip(
+                self._critics, trails, (first_share, 1 - first_share), strict=True
+            )
+        )
+        self._actor.backward(
+            actor_trail, own.slope(temperature / size, np.asarray(of_inputs)[len(features) :])
+        )
+        entropy = -float(own.log_prob.sum()) / size
+        policy_loss = -temperature * entropy - float(np.minimum(first, second).sum()) / size
+        if not (math.isfinite(policy_loss) and descend([of_actor], rate)):
+            return None
+
+        if config.learn_temperature:
+            of_temperature.gradient[0] = entropy - self.target_entropy
+            descend([of_temperature], rate)
+        self._trailing *= 1 - config.tau
+        self._trailing += np.multiply(of_critics.flat, config.tau, out=of_critics.gradient)  # which is spent
+        extras = {"temperature": temperature, "q_value": q_value}
+        return Losses(policy_loss + value_loss, policy_loss, value_loss, entropy, extras=extras)
