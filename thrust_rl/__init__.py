@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from thrust_rl.cluster import Result, Running, train
     from thrust_rl.evaluation import evaluate
     from thrust_rl.own_loop import Simulator
+    from thrust_rl.plotting import plot
     from thrust_rl.policies import export, load_policy
     from thrust_rl_core.tls import ClientTls
     from thrust_rl_simulator.hooks import Hook, LocalBuffer
@@ -29,6 +30,7 @@ __all__ = [
     "evaluate",
     "export",
     "load_policy",
+    "plot",
     "train",
 ]
 
@@ -39,6 +41,7 @@ _MODULES = {
     "thrust_rl.cluster": ("Result", "Running", "train"),
     "thrust_rl.evaluation": ("evaluate",),
     "thrust_rl.own_loop": ("Simulator",),
+    "thrust_rl.plotting": ("plot",),
     "thrust_rl.policies": ("export", "load_policy"),
     "thrust_rl_core.tls": ("ClientTls",),
     "thrust_rl_simulator.hooks": ("Hook", "LocalBuffer"),

@@ -55,10 +55,15 @@ class Admin:
     def close(self) -> None:
         self._channel.close()
 
-    def status(self) -> Json:
+    def status(self, with_curve: bool = False) -> Json:
+        """Return what `thrust-rl status --json` prints, and on request the return over the whole run."""
         with self._explained():
             seconds = min(self._timeout, STATUS_SECONDS)
-            return as_json(AdminStub(self._channel).GetStatus(pb.StatusRequest(), seconds, self._metadata))
+            return as_json(
+                AdminStub(self._channel).GetStatus(
+                    pb.StatusRequest(with_curve=with_curve), seconds, self._metadata
+                )
+            )
 
     def watch_stats(self, interval: float = 1.0, policy: str | None = None) -> Iterator[Json]:
         """Yield the stats of recent updates, at most one in each interval, until the learner stops."""

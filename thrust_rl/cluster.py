@@ -42,7 +42,7 @@ class Result:
 
     @property
     def history(self) -> list[dict[str, Any]]:
-        """The run's metrics, a row for each second, ready for a data frame."""
+        """The run's metrics, in rows, ready for a data frame."""
         return run_files.read_metrics(Path(self.run_dir))
 
 
@@ -121,7 +121,12 @@ def run_learner(config: Config, progress: bool) -> Result:
 def _learner(config: Config, fleet_size: int | None) -> Iterator[Learner]:
     learner, failed = Learner(config, fleet_size), True
     try:
-        yield learner
+        with ExitStack() as stack:
+            if config.prometheus and learner.group.leads:
+                from thrust_rl_learner.prometheus import Exporter
+
+                stack.enter_context(closing(Exporter(config.prometheus, config.insecure, learner.status)))
+            yield learner
         failed = False
     finally:
         learner.close(failed)

@@ -80,6 +80,9 @@ def run_trial(trial: Trial, config: Config) -> dict[str, Any]:
         if trial.baseline:
             at_random = measure(player.at_random(), trial.policy)
             report |= {"random_mean_return": at_random.mean_return, "random_std_return": at_random.std_return}
+    trained_in = next((each.environment_spec for each in snapshots.values()), spec)
+    if trained_in.name and (difference := spec.difference(trained_in)):
+        logger.info("unlike in training, this has %s", difference)
     if report["capped_episodes"]:
         logger.warning(
             "%d episodes were cut off at %d steps. See --max-steps.",
@@ -136,8 +139,6 @@ def _environment(source: Path, snapshots: dict[str, Snapshot], config: Config) -
         raise UsageError(
             f"the policy's environment is code, which is imported only when you name it. Pass {flag}."
         )
-    if trained_in.name and (difference := spec.difference(trained_in)):
-        logger.info("unlike in training, this has %s", difference)
     return spec
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,9 @@ from thrust_rl_core.snapshot import Snapshot
 RECORD = "run.json"
 CONFIG = "config.json"
 METRICS = "metrics.jsonl"
+ROLLED_BACK = "rolled-back.jsonl"
+EVENTS = "tensorboard"
+VERSIONS = "versions.json"
 BEST = "best.policy"
 LOCK = "lock"
 CHECKPOINTS = "checkpoints"
@@ -59,13 +63,12 @@ def read_json(path: Path) -> Any:
 
 
 def read_metrics(directory: Path) -> list[dict[str, Any]]:
-    """Return the rows of a run's metrics, without one that a crash cut short."""
+    """Return the rows of a run's metrics, without any that is damaged, as by a crash."""
     path, rows = directory / METRICS, []
     for line in path.read_bytes().splitlines() if path.exists() else []:
-        try:
-            rows.append(json.loads(line))
-        except ValueError:
-            continue
+        with suppress(ValueError):
+            if isinstance(row := json.loads(line), dict) and isinstance(row.get("env_steps"), int):
+                rows.append(row)
     return rows
 
 

@@ -69,7 +69,10 @@ def test_resumed_sac_goes_on_at_its_earlier_return_with_no_new_warm_up(shell):
     assert (first["updates"], second["updates"]) == (800, 900)
     assert second["mean_return"] > first["mean_return"] - 0.05 > 0.65  # random play gets 0.32
     newest = run_files.read_record(shell.cwd / "run").resume_from[0]
-    assert len(Checkpoint.read(shell.cwd / "run" / newest).state.tensors["replay/reward"]) == 1100
+    assert (
+        len(Checkpoint.read(shell.cwd / "run" / newest).policies["default"].state.tensors["replay/reward"])
+        == 1100
+    )
     assert "lr was 0.003, and is now 0.001" in shell(*arguments, "--lr", 1e-3).error(2)
 
 
@@ -84,8 +87,11 @@ def test_state_is_bit_identical_after_a_save_and_a_load(shell, task):
     run.admin.pause()
     run.admin.load("first.ckpt")
     loaded = Checkpoint.read(run.admin.save("second.ckpt")["path"])
-    assert (loaded.state.values, loaded.tally) == (saved.state.values, saved.tally)
-    assert_same_arrays(loaded.state.tensors, saved.state.tensors)
+    assert (loaded.policies["default"].state.values, loaded.tally) == (
+        saved.policies["default"].state.values,
+        saved.tally,
+    )
+    assert_same_arrays(loaded.policies["default"].state.tensors, saved.policies["default"].state.tensors)
     assert_same_arrays(loaded.snapshot.actor.weights, saved.snapshot.actor.weights)
     run.admin.resume()
     run.trains_on()

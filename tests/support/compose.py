@@ -13,8 +13,8 @@ from thrust_rl import Admin, ThrustError
 
 ROOT = Path(__file__).parents[2]
 PREFIX = "thrust-rl-test"
-_CHECKOUT = ("services", "thrust_rl", "thrust_rl_core", "deploy", "envs")
-_FILES = ("docker-compose.yml", ".dockerignore", ".env.example", "pyproject.toml", "README.md")
+_CHECKOUT = ("services", "thrust_rl", "thrust_rl_core", "protos", "deploy", "envs")
+_FILES = ("docker-compose.yml", ".dockerignore", ".env.example", "pyproject.toml", "README.md", "LICENSE")
 
 
 def run(*command, **options):

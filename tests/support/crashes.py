@@ -37,5 +37,5 @@ def kill_during_saves(shell, kills, seed):
         checkpoint = Checkpoint.read(run / newest()[0])
         assert checkpoint.tally["env_steps"] >= steps
         steps = checkpoint.tally["env_steps"]
-        assert len(checkpoint.state.tensors["replay/reward"]) == min(steps, 10**6)
+        assert len(checkpoint.policies["default"].state.tensors["replay/reward"]) == min(steps, 10**6)
     return interrupted

@@ -2,13 +2,16 @@
 
 import socket
 import threading
+import time
 from contextlib import suppress
 
 
 class Relay:
     """Forwards connections to `target`. While it is down, nothing passes and nothing is closed."""
 
-    def __init__(self, target):
+    def __init__(self, target, delay=0.0):
+        """`delay` holds back each read, in both directions."""
+        self._delay = delay
         host, _, port = target.rpartition(":")
         self._target, self._listener = (host, int(port)), socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
@@ -51,6 +54,7 @@ class Relay:
         with source, suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while (data := source.recv(1 << 16)) and self._flowing[direction].wait():
+                time.sleep(self._delay)
                 sink.sendall(data)
         self._flowing[direction].wait()
         self._hang_up([sink])

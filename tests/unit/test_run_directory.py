@@ -88,7 +88,7 @@ def test_the_last_few_automatic_checkpoints_and_all_named_ones_are_kept(open_run
         store.save(checkpoint(version))
     names = sorted(path.name for path in (run.path / "checkpoints").iterdir())
     assert names == ["mine.ckpt", "version-000000003.ckpt", "version-000000004.ckpt"]
-    assert run_files.read_snapshot(run.path).version == 4
+    assert run_files.read_snapshots(run.path)["default"].version == 4
 
 
 def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(open_run, caplog):

@@ -1,5 +1,6 @@
 """The `thrust-rl` command. Each subcommand imports what it needs only when it runs."""
 
+import io
 import os
 import signal
 import sys
@@ -7,8 +8,9 @@ import time
 import traceback
 
 import click
+from click.shell_completion import get_completion_class
 
-from thrust_rl.cli import checking, controls, evaluating, running
+from thrust_rl.cli import checking, controls, evaluating, running, viewing
 from thrust_rl.cli.options import is_verbose
 from thrust_rl_core.errors import EnvironmentFailure, ThrustError, suggestion
 
@@ -38,13 +40,25 @@ def cli() -> None:
     """Distributed reinforcement learning for people whose simulator is the slow part."""
 
 
-for _command in (*running.COMMANDS, *controls.COMMANDS, *checking.COMMANDS, *evaluating.COMMANDS):
-    cli.add_command(_command)
+for _module in (running, controls, viewing, checking, evaluating):
+    for _command in _module.COMMANDS:
+        cli.add_command(_command)
+
+
+@cli.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print a script for tab completion. Use it as: eval "$(thrust-rl completion bash)\""""
+    kind = get_completion_class(shell)
+    assert kind
+    click.echo(kind(cli, {}, "thrust-rl", "_THRUST_RL_COMPLETE").source())
 
 
 def main() -> None:
     for name, value in _DEFAULT_VARIABLES.items():
         os.environ.setdefault(name, value)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="replace")  # a terminal that lacks a character gets a question mark
     _handle_signals()
     sys.exit(_run())
 

@@ -9,7 +9,6 @@ import click
 from thrust_rl.cli import options
 from thrust_rl.cli.output import Output
 from thrust_rl.cli.status_text import status_text
-from thrust_rl_core import DEFAULT_ADDRESS
 from thrust_rl_core.errors import printable
 
 if TYPE_CHECKING:
@@ -29,26 +28,11 @@ def _control(
 
     def decorate(function: Callable[..., Json]) -> click.Command:
         @click.command(name, context_settings=settings)
-        @click.option(
-            "--learner",
-            default=DEFAULT_ADDRESS,
-            envvar="THRUST_RL_LEARNER",
-            metavar="HOST:PORT",
-            help=f"Default: THRUST_RL_LEARNER, or {DEFAULT_ADDRESS}.",
-        )
-        @options.client_tls
+        @options.connection
         @options.reporting
         @functools.wraps(function)
-        def command(learner: str, as_json: bool, **arguments: Any) -> None:
-            from thrust_rl.admin import Admin
-            from thrust_rl_core.tls import ClientTls
-
-            tls = {
-                key.removeprefix("tls_"): arguments.pop(key)
-                for key in list(arguments)
-                if key.startswith("tls_")
-            }
-            with Admin(learner, tls=ClientTls(**tls)) as admin:
+        def command(as_json: bool, **arguments: Any) -> None:
+            with options.admin_from(arguments) as admin:
                 reply = function(admin, **arguments)
             Output(as_json).result(reply, describe(reply))
 

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from thrust_rl_core import logs
+from thrust_rl_core import DEFAULT_ADDRESS, logs
 
 if TYPE_CHECKING:
+    from thrust_rl.admin import Admin
     from thrust_rl_core.config import Config
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -59,6 +60,16 @@ client_tls = together(
         )
     )
 )
+connection = together(
+    click.option(
+        "--learner",
+        default=DEFAULT_ADDRESS,
+        envvar="THRUST_RL_LEARNER",
+        metavar="HOST:PORT",
+        help=f"Default: THRUST_RL_LEARNER, or {DEFAULT_ADDRESS}.",
+    ),
+    client_tls,
+)
 policy = click.option("--policy", metavar="NAME", help="One of several policies.")
 configuration = together(
     click.option("--preset", metavar="NAME", help="A named set of settings, such as classic or atari."),
@@ -91,3 +102,25 @@ def config_from(
     return load_config(
         settings | {key: value for key, value in flags.items() if value is not None}, file=config
     )
+
+
+def admin_from(arguments: dict[str, Any]) -> "Admin":
+    """Take the options of `connection` out of a command's arguments, and connect."""
+    from thrust_rl.admin import Admin
+    from thrust_rl_core.tls import ClientTls
+
+    tls = {key.removeprefix("tls_"): arguments.pop(key) for key in list(arguments) if key.startswith("tls_")}
+    return Admin(arguments.pop("learner"), tls=ClientTls(**tls))
+
+
+def duration(flag: str, text: str) -> float:
+    from pydantic import TypeAdapter, ValidationError
+
+    from thrust_rl_core.config.values import Duration
+
+    try:
+        return float(TypeAdapter(Duration).validate_python(text))
+    except ValidationError:
+        raise click.BadParameter(
+            f"{text} is no time. Give one such as 0.5s or 10m.", param_hint=flag
+        ) from None

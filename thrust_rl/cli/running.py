@@ -49,6 +49,7 @@ _training = options.together(
     options.switch("--allow-changes", "Resume even though settings differ from the run's."),
     options.switch("--reopen", "Continue a run that was shut down."),
     click.option("--listen", metavar="HOST:PORT", help="Default: 127.0.0.1:50051."),
+    click.option("--prometheus", metavar="HOST:PORT", help="Serve metrics here. Default: nowhere."),
     options.switch("--insecure", "Listen beyond loopback without tokens."),
     click.option("--tls-cert", metavar="FILE", help="Serve TLS with this certificate."),
     click.option("--tls-key", metavar="FILE", help="Its key."),

@@ -20,7 +20,8 @@ def status_text(status: dict[str, Any]) -> str:
         **({"evaluation": _evaluation(status["evaluation"])} if status["evaluation"] else {}),
         "updates": f"{status['updates']:,}, at policy version {status['policy_version']}",
         "learning rate": "not known yet" if rate is None else f"{rate:g}",
-        "bottleneck": status["bottleneck"],
+        "bottleneck": status["verdict"] or status["bottleneck"],
+        "busy": busy_text(status),
         "simulators": str(len(status["simulators"]))
         + (f", over {status['learners']} learners" if status["learners"] > 1 else ""),
     }
@@ -29,14 +30,23 @@ def status_text(status: dict[str, Any]) -> str:
         lines += ["", *_policy_table(status["policies"])]
     if status["simulators"]:
         lines += ["", *_simulator_table(status["simulators"])]
+    if notes := notes_of(status):
+        lines += ["", *notes]
+    return "\n".join(printable(line, 2000) for line in lines)
+
+
+def busy_text(status: dict[str, Any]) -> str:
+    return f"learner {status['learner_busy']:.0%}, simulators {status['simulators_busy']:.0%}"
+
+
+def notes_of(status: dict[str, Any]) -> list[str]:
+    """Return the simulators' errors, the latest losses of simulators, and the advice."""
     notes = [f"{each['id']}: {each['last_error']}" for each in status["simulators"] if each["last_error"]]
     notes += [
         f"lost {each['id']} on {each['host']}, last heard from {each['last_seen_seconds']:,.0f} s ago"
         for each in status["lost_simulators"][-5:]
     ]
-    if notes or status["advice"]:
-        lines += ["", *notes, *status["advice"]]
-    return "\n".join(printable(line, 2000) for line in lines)
+    return [*notes, *status["advice"]]
 
 
 def _evaluation(result: dict[str, Any]) -> str:

@@ -269,6 +269,8 @@ class Config(Section):
     """Use hand-written gradients on a CPU and CUDA graphs on a GPU. Off, updates are plain autograd."""
     listen: str = DEFAULT_ADDRESS
     """The learner's address. Port 0 takes a free one."""
+    prometheus: str | None = None
+    """An address, as `127.0.0.1:9090`, at which to serve the status to Prometheus."""
     insecure: bool = False
     """Listen beyond loopback without tokens."""
     tls_cert: str | None = None

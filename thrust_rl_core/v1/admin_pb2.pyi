@@ -70,11 +70,13 @@ class ControlReply(_message.Message):
     def __init__(self, message: _Optional[str] = ..., path: _Optional[str] = ..., policy_version: _Optional[int] = ..., updates: _Optional[int] = ..., generation: _Optional[int] = ...) -> None: ...
 
 class StatusRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("with_curve",)
+    WITH_CURVE_FIELD_NUMBER: _ClassVar[int]
+    with_curve: bool
+    def __init__(self, with_curve: bool = ...) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("state", "env_steps", "dropped_steps", "episodes", "updates", "mean_return", "policy_version", "learning_rate", "steps_per_second", "bottleneck", "simulators", "run_id", "run_dir", "generation", "env", "algo", "device", "seconds", "refused_steps", "advice", "stats", "lost_simulators", "reward_per_step", "info", "evaluation", "policies", "learners", "policy_lag", "bytes_per_second", "compression", "learner_busy", "simulators_busy", "verdict")
+    __slots__ = ("state", "env_steps", "dropped_steps", "episodes", "updates", "mean_return", "policy_version", "learning_rate", "steps_per_second", "bottleneck", "simulators", "run_id", "run_dir", "generation", "env", "algo", "device", "seconds", "refused_steps", "advice", "stats", "lost_simulators", "reward_per_step", "info", "evaluation", "policies", "learners", "policy_lag", "bytes_per_second", "compression", "learner_busy", "simulators_busy", "verdict", "curve", "finished")
     class InfoEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -115,6 +117,8 @@ class Status(_message.Message):
     LEARNER_BUSY_FIELD_NUMBER: _ClassVar[int]
     SIMULATORS_BUSY_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
+    CURVE_FIELD_NUMBER: _ClassVar[int]
+    FINISHED_FIELD_NUMBER: _ClassVar[int]
     state: str
     env_steps: int
     dropped_steps: int
@@ -148,7 +152,17 @@ class Status(_message.Message):
     learner_busy: float
     simulators_busy: float
     verdict: str
-    def __init__(self, state: _Optional[str] = ..., env_steps: _Optional[int] = ..., dropped_steps: _Optional[int] = ..., episodes: _Optional[int] = ..., updates: _Optional[int] = ..., mean_return: _Optional[float] = ..., policy_version: _Optional[int] = ..., learning_rate: _Optional[float] = ..., steps_per_second: _Optional[float] = ..., bottleneck: _Optional[str] = ..., simulators: _Optional[_Iterable[_Union[SimulatorStatus, _Mapping]]] = ..., run_id: _Optional[str] = ..., run_dir: _Optional[str] = ..., generation: _Optional[int] = ..., env: _Optional[str] = ..., algo: _Optional[str] = ..., device: _Optional[str] = ..., seconds: _Optional[float] = ..., refused_steps: _Optional[int] = ..., advice: _Optional[_Iterable[str]] = ..., stats: _Optional[_Iterable[_Union[_policy_pb2.TrainingStats, _Mapping]]] = ..., lost_simulators: _Optional[_Iterable[_Union[SimulatorStatus, _Mapping]]] = ..., reward_per_step: _Optional[float] = ..., info: _Optional[_Mapping[str, float]] = ..., evaluation: _Optional[_Union[_policy_pb2.EvaluationResult, _Mapping]] = ..., policies: _Optional[_Iterable[_Union[PolicyStatus, _Mapping]]] = ..., learners: _Optional[int] = ..., policy_lag: _Optional[float] = ..., bytes_per_second: _Optional[float] = ..., compression: _Optional[float] = ..., learner_busy: _Optional[float] = ..., simulators_busy: _Optional[float] = ..., verdict: _Optional[str] = ...) -> None: ...
+    curve: _containers.RepeatedCompositeFieldContainer[CurvePoint]
+    finished: str
+    def __init__(self, state: _Optional[str] = ..., env_steps: _Optional[int] = ..., dropped_steps: _Optional[int] = ..., episodes: _Optional[int] = ..., updates: _Optional[int] = ..., mean_return: _Optional[float] = ..., policy_version: _Optional[int] = ..., learning_rate: _Optional[float] = ..., steps_per_second: _Optional[float] = ..., bottleneck: _Optional[str] = ..., simulators: _Optional[_Iterable[_Union[SimulatorStatus, _Mapping]]] = ..., run_id: _Optional[str] = ..., run_dir: _Optional[str] = ..., generation: _Optional[int] = ..., env: _Optional[str] = ..., algo: _Optional[str] = ..., device: _Optional[str] = ..., seconds: _Optional[float] = ..., refused_steps: _Optional[int] = ..., advice: _Optional[_Iterable[str]] = ..., stats: _Optional[_Iterable[_Union[_policy_pb2.TrainingStats, _Mapping]]] = ..., lost_simulators: _Optional[_Iterable[_Union[SimulatorStatus, _Mapping]]] = ..., reward_per_step: _Optional[float] = ..., info: _Optional[_Mapping[str, float]] = ..., evaluation: _Optional[_Union[_policy_pb2.EvaluationResult, _Mapping]] = ..., policies: _Optional[_Iterable[_Union[PolicyStatus, _Mapping]]] = ..., learners: _Optional[int] = ..., policy_lag: _Optional[float] = ..., bytes_per_second: _Optional[float] = ..., compression: _Optional[float] = ..., learner_busy: _Optional[float] = ..., simulators_busy: _Optional[float] = ..., verdict: _Optional[str] = ..., curve: _Optional[_Iterable[_Union[CurvePoint, _Mapping]]] = ..., finished: _Optional[str] = ...) -> None: ...
+
+class CurvePoint(_message.Message):
+    __slots__ = ("env_steps", "mean_return")
+    ENV_STEPS_FIELD_NUMBER: _ClassVar[int]
+    MEAN_RETURN_FIELD_NUMBER: _ClassVar[int]
+    env_steps: int
+    mean_return: float
+    def __init__(self, env_steps: _Optional[int] = ..., mean_return: _Optional[float] = ...) -> None: ...
 
 class PolicyStatus(_message.Message):
     __slots__ = ("policy_id", "algo", "version", "updates", "env_steps", "mean_return", "learning_rate", "paused")

@@ -75,6 +75,9 @@ class Ledger:
         if (account := self._accounts.pop(name, None)) and not account.revoked:
             self.outstanding -= account.held
 
+    def held_by(self, name: str) -> int:
+        return self._accounts[name].held
+
     def report(self, name: str, spent: int, speed: float, now: float) -> None:
         """Note that a simulator has used credit, and how fast it steps. A speed of 0 is estimated here."""
         account = self._accounts[name]

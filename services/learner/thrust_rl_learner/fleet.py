@@ -37,6 +37,7 @@ class Fleet:
         self.connected: dict[str, Member] = {}
         self.lost: dict[str, Member] = {}
         self.refused_steps = 0
+        self.packed_bytes = self.unpacked_bytes = 0  # of the steps that were accepted
         self.finished: pb.Finished | None = None
         self.stopping = False
         self._departed: dict[str, Member] = {}
@@ -145,6 +146,9 @@ class Fleet:
         for member in self.connected.values():
             member.outbox.close(self.finished)
 
+    def holds_credit(self, member: Member) -> bool:
+        return self._ledger.held_by(member.id) > 0
+
     def note_refused(self, name: str, host: str, reason: Exception) -> None:
         self._log(f"refused simulator {name} on {host}: {reason}", logging.WARNING)
 
@@ -202,6 +206,8 @@ class Fleet:
             self.stopping = True
             return
         self._accepted += fragment.new_steps
+        self.packed_bytes += delivery.ByteSize()
+        self.unpacked_bytes += fragment.byte_size
         member.env_steps += fragment.new_steps
         member.segments += len(fragment.segments)
         member.version = int(fragment.columns["policy_version"].max())

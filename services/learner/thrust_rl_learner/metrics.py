@@ -1,45 +1,84 @@
-"""The run's history: a line of JSON each second."""
+"""The run's history, as lines of JSON and as TensorBoard's events."""
 
 import json
 import math
 import os
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from thrust_rl_core import run_files
+from thrust_rl_core.files import replacing
 from thrust_rl_core.v1.policy_pb2 import EvaluationResult
+from thrust_rl_learner.tally import Totals
+from thrust_rl_learner.tensorboard_events import EventFile
 from thrust_rl_learner.view import View
 
-INTERVAL_SECONDS = 1.0
+# The time between two rows is a share of the run's age, within these, so that a short run has a curve too.
+SHORTEST_INTERVAL, LONGEST_INTERVAL, SHARE_OF_AGE = 0.1, 1.0, 0.05
 
 
 class MetricsLog:
+    """A full disk costs rows, and stops no run."""
+
     def __init__(self, directory: Path) -> None:
-        self._path = directory / run_files.METRICS
+        self._directory = directory
         self._written_at = -math.inf
-        self._place = (0, 0)
+        self._last = Totals()
         self._evaluation: EvaluationResult | None = None
+        self._generation: int | None = None
+        self._events: EventFile
 
     def write_if_due(self, view: View) -> None:
-        if time.monotonic() - self._written_at >= INTERVAL_SECONDS or view.evaluation is not self._evaluation:
+        interval = min(max(SHARE_OF_AGE * view.totals.seconds, SHORTEST_INTERVAL), LONGEST_INTERVAL)
+        if time.monotonic() - self._written_at >= interval or view.evaluation is not self._evaluation:
             self.write(view)
 
     def write(self, view: View) -> None:
         """Append a row, unless nothing has happened since the last."""
-        place = (view.totals.env_steps, view.totals.updates)
-        evaluation = None if view.evaluation is self._evaluation else view.evaluation
-        if (place == self._place and not evaluation) or view.generation is None:
+        generation, totals = view.generation, view.totals
+        if generation is None:
             return
-        self._written_at, self._place, self._evaluation = time.monotonic(), place, view.evaluation
-        row = _row(view, evaluation) | {"time": time.time(), "generation": view.generation.number}
-        with suppress(OSError), self._path.open("ab+") as file:  # a full disk stops no run
-            if file.tell():
-                file.seek(-1, os.SEEK_END)
-                if file.read(1) != b"\n":  # a crash cut the last row short
-                    file.write(b"\n")
-            file.write(json.dumps(row).encode() + b"\n")
+        if generation.number != self._generation:
+            self._generation, self._last = generation.number, generation.first_totals
+            self._events = EventFile(
+                self._directory / run_files.EVENTS, generation.number, self._last.env_steps
+            )
+            with suppress(OSError):
+                self._roll_back(self._last.env_steps)
+        last, evaluation = self._last, None if view.evaluation is self._evaluation else view.evaluation
+        if (totals.env_steps, totals.updates) == (last.env_steps, last.updates) and not evaluation:
+            return
+        self._written_at, self._last, self._evaluation = time.monotonic(), totals, view.evaluation
+        seconds = totals.seconds - last.seconds
+        rate = (totals.env_steps - last.env_steps) / seconds if seconds >= SHORTEST_INTERVAL / 2 else None
+        row = _row(view, evaluation) | {
+            "steps_per_second": rate,
+            "time": time.time(),
+            "generation": generation.number,
+        }
+        with suppress(OSError):
+            _append(self._directory / run_files.METRICS, [row])
+            self._events.write(row)
+
+    def _roll_back(self, env_steps: int) -> None:
+        """Move the rows beyond the checkpoint that the run goes on from to a file of their own."""
+        rows = run_files.read_metrics(self._directory)
+        if undone := [row for row in rows if row["env_steps"] > env_steps]:
+            _append(self._directory / run_files.ROLLED_BACK, undone)
+            with replacing(self._directory / run_files.METRICS) as partial:
+                _append(partial, (row for row in rows if row["env_steps"] <= env_steps))
+
+
+def _append(path: Path, rows: Iterable[dict[str, Any]]) -> None:
+    with path.open("ab+") as file:
+        if file.tell():
+            file.seek(-1, os.SEEK_END)
+            if file.read(1) != b"\n":  # a crash cut the last row short
+                file.write(b"\n")
+        file.writelines(json.dumps(row).encode() + b"\n" for row in rows)
 
 
 def _row(view: View, evaluation: EvaluationResult | None) -> dict[str, Any]:

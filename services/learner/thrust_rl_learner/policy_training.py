@@ -18,7 +18,7 @@ from thrust_rl_core.policy import Policy
 from thrust_rl_core.snapshot import Actor, Snapshot
 from thrust_rl_learner.algorithms.base import Algorithm, Losses
 from thrust_rl_learner.checkpoints import SavedPolicy
-from thrust_rl_learner.means import WindowMean
+from thrust_rl_learner.means import FadingMean, WindowMean
 from thrust_rl_learner.run import Run
 from thrust_rl_learner.view import PolicyView
 
@@ -44,7 +44,7 @@ class PolicyTraining:
         self.paused = False
         self.update_seconds = 0.0
         self._losses: Losses | None = None
-        self._failed_updates = 0
+        self._failed_updates, self._lag_on_arrival = 0, FadingMean()
         counts: dict[str, Any] = saved.counts if saved else {"env_steps": 0, "updates": 0, "returns": ()}
         self._env_steps, self._updates = (int(number(counts[key], key)) for key in ("env_steps", "updates"))
         self._returns = WindowMean(run.config.return_window, counts["returns"])
@@ -75,6 +75,9 @@ class PolicyTraining:
         self._env_steps += fragment.new_steps
         for episode in episodes:
             self._returns.add(episode.total_reward)
+        if not (self._losses and "policy_lag" in self._losses.extras):
+            lags = self.snapshot.version - fragment.columns["policy_version"]
+            self._lag_on_arrival.add(float(lags.sum()), len(lags))
         self._masked |= "action_mask" in fragment.columns
         if self.paused:
             return Counter({sender: fragment.new_steps})
@@ -130,6 +133,7 @@ class PolicyTraining:
             self._updates,
             self._returns.mean,
             self.paused,
+            (self._losses.extras if self._losses else {}).get("policy_lag", self._lag_on_arrival.mean),
         )
 
     def _guard(self) -> AbstractContextManager[None]:

@@ -6,6 +6,7 @@ import json
 import logging
 import re
 import secrets
+import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -22,6 +23,7 @@ from thrust_rl_core.errors import ThrustError, UsageError
 from thrust_rl_core.files import remove_partial_files, replacing
 from thrust_rl_core.run_files import RunRecord
 from thrust_rl_learner.run import VERSION_MARGIN, Run, limits_of
+from thrust_rl_learner.versions import versions
 
 logger = logging.getLogger(__name__)
 
@@ -83,6 +85,7 @@ class RunDirectory(Run):
 
     def save_config(self) -> None:
         self._write(run_files.CONFIG, self.config.model_dump(mode="json"))
+        self._note_versions()
 
     def close(self, failed: bool = False) -> None:
         """Give back the unused numbers and the lock. A new run that failed with nothing saved is removed."""
@@ -92,9 +95,24 @@ class RunDirectory(Run):
         self._lock.release()
         if failed and self._created and not self.record.resume_from:
             with suppress(OSError):
-                for name in (run_files.RECORD, run_files.CONFIG, run_files.METRICS, run_files.LOCK):
+                for name in (
+                    run_files.RECORD,
+                    run_files.CONFIG,
+                    run_files.VERSIONS,
+                    run_files.METRICS,
+                    run_files.LOCK,
+                ):
                     (self.path / name).unlink(missing_ok=True)
+                shutil.rmtree(self.path / run_files.EVENTS, ignore_errors=True)
                 self.path.rmdir()
+
+    def _note_versions(self) -> None:
+        """Add an entry whenever the run goes on with other software."""
+        path, now = self.path / run_files.VERSIONS, versions()
+        with suppress(ThrustError, LookupError, TypeError):  # a damaged list is left as it is
+            entries = run_files.read_json(path) if path.exists() else []
+            if not entries or any(entries[-1][key] != value for key, value in now.items()):
+                self._write(run_files.VERSIONS, [*entries, {"generation": self.record.generation} | now])
 
     def _keep(self, record: RunRecord) -> None:
         self._write(run_files.RECORD, dataclasses.asdict(record))

@@ -1,11 +1,16 @@
 """The answer to `status`: counters, recent rates, and what holds the run back."""
 
+import statistics
 import time
 from collections import deque
 from typing import NamedTuple
 
 from thrust_rl_core.errors import printable
-from thrust_rl_core.v1.admin_pb2 import PolicyStatus, SimulatorStatus, Status
+from thrust_rl_core.run_files import read_metrics
+from thrust_rl_core.v1.admin_pb2 import CurvePoint, PolicyStatus, SimulatorStatus, Status
+from thrust_rl_learner import diagnosis
+from thrust_rl_learner.curve import Curve
+from thrust_rl_learner.diagnosis import Work
 from thrust_rl_learner.fleet import Fleet
 from thrust_rl_learner.member import Member
 from thrust_rl_learner.run import Run
@@ -14,23 +19,14 @@ from thrust_rl_learner.view import PolicyView
 
 SAMPLE_SECONDS = 0.5
 SAMPLES = 8
-SHORT_SEGMENT = 8
-
-
-class _Work(NamedTuple):
-    """A simulator's running totals."""
-
-    steps: int = 0
-    dropped: int = 0
-    segments: int = 0
-    busy_seconds: float = 0.0
 
 
 class _Sample(NamedTuple):
     time: float
     env_steps: int
     idle_seconds: float
-    work: dict[Member, _Work]
+    packed_bytes: int
+    work: dict[Member, Work]
 
 
 class StatusReporter:
@@ -38,22 +34,26 @@ class StatusReporter:
         self._run, self._fleet, self._trainer = run, fleet, trainer
         self._generation = fleet.view.generation
         self._samples = deque([self._sample()], maxlen=SAMPLES)
+        self._curve = Curve(read_metrics(run.path))
 
     def tick(self) -> None:
         self._sample_if_due()
         if self._trainer.group.size > 1:
             self._trainer.exchange.fleet = self._own_status()
 
-    def status(self) -> Status:
+    def status(self, with_curve: bool = False) -> Status:
         self._sample_if_due()
         run, view, status = self._run, self._fleet.view, self._own_status()
         for peer in view.peers.values():
             if peer.simulators and not status.simulators:
-                status.bottleneck = peer.bottleneck
+                status.bottleneck, status.simulators_busy = peer.bottleneck, peer.simulators_busy
             status.simulators.extend(peer.simulators)
             status.lost_simulators.extend(peer.lost_simulators)
             status.advice.extend(line for line in peer.advice if line not in status.advice)
             status.refused_steps += peer.refused_steps
+            status.bytes_per_second += peer.bytes_per_second
+            if peer.compression and not status.compression:
+                status.compression = peer.compression
         generation = view.generation
         stepping = status.simulators or (self._fleet.size == 0 and generation)
         status.MergeFrom(
@@ -74,8 +74,15 @@ class StatusReporter:
                 evaluation=view.evaluation,
                 policies=map(_policy_row, view.policies.values()),
                 learners=self._trainer.group.size,
+                policy_lag=max(
+                    (each.lag for each in view.policies.values() if each.lag is not None), default=None
+                ),
+                finished=self._fleet.finished.reason if self._fleet.finished else "",
+                curve=[CurvePoint(env_steps=x, mean_return=y) for x, y in self._curve.points if with_curve],
             )
         )
+        if status.state == "training" and status.simulators:
+            status.verdict = diagnosis.verdict(status.bottleneck, status.algo)
         return status
 
     def _own_status(self) -> Status:
@@ -83,90 +90,53 @@ class StatusReporter:
         fleet, view, rank = self._fleet, self._fleet.view, self._trainer.group.rank
         then, now = self._samples[0], self._sample()
         seconds = max(now.time - then.time, 1e-3)
-        recent = {
-            member: _Work(*(a - b for a, b in zip(work, then.work.get(member, _Work()), strict=True)))  # type: ignore[arg-type]
-            for member, work in now.work.items()
-        }
-        local = fleet.size == 0 and view.generation is not None
-        learner_idle = (now.idle_seconds - then.idle_seconds) / seconds
-        bottleneck = "learner" if view.paused or local else _bottleneck(learner_idle, recent, seconds)
+        recent = {member: work.since(then.work.get(member, Work())) for member, work in now.work.items()}
+        learner_busy = max(0.0, 1 - (now.idle_seconds - then.idle_seconds) / seconds)
+        shares = [self._busy_share(member, work, now.time) for member, work in recent.items()]
+        simulators_busy = statistics.fmean(shares or [0])
+        if view.paused or (fleet.size == 0 and view.generation):
+            bottleneck = "learner"
+        else:
+            bottleneck = diagnosis.bottleneck(learner_busy, simulators_busy) if recent else "simulators"
         return Status(
             steps_per_second=(now.env_steps - then.env_steps) / seconds,
+            bytes_per_second=(now.packed_bytes - then.packed_bytes) / seconds,
+            compression=fleet.unpacked_bytes / fleet.packed_bytes if fleet.packed_bytes else None,
             bottleneck=bottleneck,
+            learner_busy=learner_busy,
+            simulators_busy=simulators_busy,
             simulators=[
                 _row(member, work.steps / seconds, now.time, rank) for member, work in recent.items()
             ],
             lost_simulators=[_row(member, 0, now.time, rank) for member in fleet.lost.values()],
             refused_steps=fleet.refused_steps,
-            advice=self._advice(bottleneck, recent),
+            advice=diagnosis.advice(view, recent),
         )
 
+    def _busy_share(self, member: Member, work: Work, now: float) -> float:
+        """One that has reported nothing lately is at work if it has credit, and else waits for some."""
+        if not work.busy_seconds:
+            return float(self._fleet.holds_credit(member))
+        since = next((each.time for each in self._samples if member in each.work), self._samples[-1].time)
+        return min(1.0, work.busy_seconds / max(now - since, 1e-3))
+
     def _sample_if_due(self) -> None:
-        if self._fleet.view.generation is not self._generation:
-            self._generation = self._fleet.view.generation
+        view = self._fleet.view
+        if view.generation is not self._generation:
+            self._generation = view.generation
             self._samples.clear()
         if not self._samples or time.monotonic() - self._samples[-1].time >= SAMPLE_SECONDS:
             self._samples.append(self._sample())
+            self._curve.add(view.totals.env_steps, view.totals.mean_return)
 
     def _sample(self) -> _Sample:
-        now = time.monotonic()
+        fleet, now = self._fleet, time.monotonic()
         work = {
-            member: _Work(member.env_steps, member.dropped_steps, member.segments, member.busy_seconds)
-            for member in self._fleet.connected.values()
+            member: Work(member.env_steps, member.dropped_steps, member.segments, member.busy_seconds)
+            for member in fleet.connected.values()
         }
-        return _Sample(now, self._fleet.view.totals.env_steps, self._trainer.inbox.idle_seconds(now), work)
-
-    def _advice(self, bottleneck: str, recent: dict[Member, _Work]) -> list[str]:
-        view = self._fleet.view
-        if view.generation is None or view.paused:
-            return []
-        algo = view.generation.algo
-        on_policy = algo in ("a2c", "ppo")
-        advice = [
-            f"{member} is too slow beside the others, and most of its steps are dropped. "
-            f"Raise {algo}.batch_size or {algo}.max_policy_lag, or stop it."
-            for member, work in recent.items()
-            if on_policy
-            and work.dropped > work.steps / 2
-            and not any(each.paused for each in view.policies.values())
-        ][:5]
-        advice += [f"{member} has {member.difference}." for member in recent if member.difference][:5]
-        if bottleneck == "network":
-            setting = (
-                f"{algo}.batch_size" if on_policy else "sac.slack_steps" if algo == "sac" else "the budget"
-            )
-            advice.append(f"The learner and the simulators both wait for messages. Raise {setting}.")
-        steps, segments = (
-            sum(work.steps for work in recent.values()),
-            sum(work.segments for work in recent.values()),
-        )
-        long_episodes = view.totals.env_steps > 2 * SHORT_SEGMENT * view.totals.episodes
-        if (
-            on_policy
-            and long_episodes
-            and steps < SHORT_SEGMENT * segments
-            and not view.generation.flow.lock_step
-        ):
-            advice.append(
-                f"Segments average {steps / segments:.1f} steps, and under {SHORT_SEGMENT} learn worse. "
-                f"Lower --envs, or raise {algo}.batch_size."
-            )
-        return advice
-
-
-def _bottleneck(learner_idle: float, recent: dict[Member, _Work], seconds: float) -> str:
-    """Name whichever side is mostly busy. If neither is, time goes to the way between them."""
-    if not recent:
-        return "simulators"
-    simulators_busy = sum(work.busy_seconds for work in recent.values()) / len(recent) / seconds
-    if 1 - learner_idle >= max(0.5, min(simulators_busy, 0.9)):
-        return "learner"
-    # A simulator that has sent nothing lately is still at work on its credit.
-    return (
-        "simulators"
-        if simulators_busy >= 0.5 or not all(w.busy_seconds for w in recent.values())
-        else "network"
-    )
+        idle = self._trainer.inbox.idle_seconds(now)
+        return _Sample(now, fleet.view.totals.env_steps, idle, fleet.packed_bytes, work)
 
 
 def _row(member: Member, steps_per_second: float, now: float, rank: int) -> SimulatorStatus:

@@ -37,6 +37,7 @@ class StepQueue:
         self._spaces = spaces
         self._entries: deque[_Entry] = deque()
         self._size = 0
+        self.mean_version = 0.0  # of the steps that were taken last
 
     def __len__(self) -> int:
         return self._size
@@ -61,15 +62,17 @@ class StepQueue:
 
     def take(self, count: int) -> Steps:
         """Remove the `count` steps that have waited longest."""
-        parts = []
+        parts, versions, size = [], 0, count
         self._size -= count
         while count:
             entry = self._entries[0]
             chosen, entry.waiting = entry.waiting[:count], entry.waiting[count:]
             parts.append(self._select(entry.fragment, chosen))
+            versions += int(entry.fragment.columns["policy_version"][chosen].sum())
             count -= len(chosen)
             if not len(entry.waiting):
                 self._entries.popleft()
+        self.mean_version = versions / size
         if len(parts) == 1:
             return parts[0]
         masks = None

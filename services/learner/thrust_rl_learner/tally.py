@@ -92,8 +92,8 @@ class Tally:
         return vars(self.totals(now)) | {
             "returns": list(self._returns.values),
             "rewards": dict(vars(self.rewards)),
-            "info": {key: dict(vars(each)) for key, each in self._info.items()},
-            "final_info": {key: list(each.values) for key, each in self._final_info.items()},
+            "info": {key: dict(vars(each)) for key, each in self._info.items() if each.weight},
+            "final_info": {key: list(each.values) for key, each in self._final_info.items() if each.values},
         }
 
     @classmethod

@@ -65,6 +65,7 @@ class Training:
             Flow.together([policy.algorithm.flow for policy in self.policies.values()]),
             cast,
             environment,
+            self.tally.totals(time.monotonic()),
         )
         self.device = next(iter(self.policies.values())).algorithm.device
         self.dropped: Counter[str] = Counter()  # by sender, since it was last emptied

@@ -24,6 +24,7 @@ class Generation:
     flow: Flow
     cast: Cast
     environment: EnvironmentSpec
+    first_totals: Totals
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class PolicyView:
     updates: int
     mean_return: float | None
     paused: bool
+    lag: float | None
 
     def stats(self) -> TrainingStats | None:
         if self.losses is None:

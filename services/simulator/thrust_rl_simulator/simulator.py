@@ -86,16 +86,18 @@ class _Stepper:
     def __init__(self, rollout: Rollout, link: Link, max_episodes: float) -> None:
         self._rollout, self._link, self._max_episodes = rollout, link, max_episodes
         self._generation: int | None = None
+        self._debt = 0  # a step of several agents may cost more than is left, and the next grant pays
         self._steps = self._seconds = 0.0  # decaying sums, whose ratio is the recent speed
 
     def run(self) -> str:
-        left, welcome = 0, None
+        welcome = None
         while grant := self._link.next_grant():
             if grant.welcome.generation != self._generation:
                 self._generation = grant.welcome.generation
                 self._rollout.begin(grant.welcome)
-            # A step of several agents may cost more than was left. The next grant pays for that.
-            left, welcome = grant.steps + (min(left, 0) if grant.welcome is welcome else 0), grant.welcome
+            if grant.welcome is not welcome:
+                welcome, self._debt = grant.welcome, 0
+            left = grant.steps
             while left > 0 and self._link.welcome is grant.welcome:
                 left -= self._make_fragment(grant, left)
                 if self._worn_out:
@@ -111,19 +113,21 @@ class _Stepper:
         rollout, link = self._rollout, self._link
         start, stepping_before = time.monotonic(), rollout.stepping_seconds
         try:
-            while rollout.recorded < credit and link.welcome is grant.welcome:
+            while self._debt + rollout.recorded < credit and link.welcome is grant.welcome:
                 rollout.opponents = link.shelf.opponents
                 rollout.step(link.shelf.snapshots)
                 if time.monotonic() - start >= FRAGMENT_SECONDS or rollout.is_full or self._worn_out:
                     break
         except EnvironmentFailure:  # the steps before it are sound
-            self._send(grant, time.monotonic() - start, rollout.stepping_seconds - stepping_before)
+            self._send(grant, credit, time.monotonic() - start, rollout.stepping_seconds - stepping_before)
             raise
-        return self._send(grant, time.monotonic() - start, rollout.stepping_seconds - stepping_before)
+        return self._send(grant, credit, time.monotonic() - start, rollout.stepping_seconds - stepping_before)
 
-    def _send(self, grant: Grant, busy_seconds: float, stepping_seconds: float) -> int:
-        spent = self._rollout.recorded
-        self._steps = SPEED_DECAY * self._steps + spent
+    def _send(self, grant: Grant, credit: int, busy_seconds: float, stepping_seconds: float) -> int:
+        steps = self._rollout.recorded
+        spent = min(credit, self._debt + steps)
+        self._debt += steps - spent
+        self._steps = SPEED_DECAY * self._steps + steps
         self._seconds = SPEED_DECAY * self._seconds + stepping_seconds
         speed = self._steps / max(self._seconds, 1e-9)
         self._link.send_all(

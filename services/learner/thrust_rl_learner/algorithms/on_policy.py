@@ -38,6 +38,7 @@ class OnPolicy(Algorithm):
         self._queue = StepQueue(spaces)
         self._guard = None if spaces.action.continuous else EntropyGuard(config.entropy_guard, name)
         self._alarm: Exception | None = None
+        self._version = 0
         self.return_scale, self._scale_weight = 1.0, 0.0
         self.engine = _engine(setup, config)
         self.device = self.engine.device
@@ -56,6 +57,7 @@ class OnPolicy(Algorithm):
         return len(self._queue)
 
     def drop_stale(self, version: int) -> Counter[str]:
+        self._version = version
         return Counter() if self._max_lag is None else self._queue.drop_before(version - self._max_lag)
 
     def update(self) -> Losses | None:
@@ -65,6 +67,7 @@ class OnPolicy(Algorithm):
             return None
         # Only now, so that the steps were scaled as the policy that took them had it.
         self.engine.scaler.observe(steps.features)
+        progress.losses.extras["policy_lag"] = self._version - self._queue.mean_version
         if self.config.scale_returns:
             self._rescale(progress.target_square)
             progress.losses.extras["return_scale"] = self.return_scale

@@ -48,7 +48,7 @@ class AdminService(AdminServicer):
         )
 
     async def GetStatus(self, request: pb.StatusRequest, context: Context) -> pb.Status:
-        return self._reporter.status()
+        return self._reporter.status(request.with_curve)
 
     async def WatchStats(self, request: WatchRequest, context: Context) -> AsyncIterator[TrainingStats]:
         async with self._watchers.taken(context), errors_as_status(context):

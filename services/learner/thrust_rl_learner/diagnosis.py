@@ -1,0 +1,66 @@
+"""What holds a run back, and what to do about it. These rules do no I/O."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from thrust_rl_learner.member import Member
+from thrust_rl_learner.view import View
+
+SHORT_SEGMENT = 8
+MOST_NAMED = 5
+
+
+class Work(NamedTuple):
+    """What a simulator has done, in all or lately."""
+
+    steps: int = 0
+    dropped: int = 0
+    segments: int = 0
+    busy_seconds: float = 0.0
+
+    def since(self, earlier: "Work") -> "Work":
+        return Work._make(now - then for now, then in zip(self, earlier, strict=True))
+
+
+def bottleneck(learner_busy: float, simulators_busy: float) -> str:
+    """Name whichever side is mostly busy. If neither is, time goes to the way between them."""
+    if learner_busy >= max(0.5, min(simulators_busy, 0.9)):
+        return "learner"
+    return "simulators" if simulators_busy >= 0.5 else "network"
+
+
+def verdict(name: str, algo: str) -> str:
+    if name == "learner":
+        return "learner-bound: more simulators will not help"
+    if name == "simulators":
+        return "simulator-bound: more simulators will help, given cores for them"
+    setting = {"a2c": "a2c.batch_size", "ppo": "ppo.batch_size", "sac": "sac.slack_steps"}.get(
+        algo, "the budget"
+    )
+    return f"network-bound: both sides wait for messages, so raise {setting}"
+
+
+def advice(view: View, recent: Mapping[Member, Work]) -> list[str]:
+    if view.generation is None or view.paused:
+        return []
+    lines = [f"{member} has {member.difference}." for member in recent if member.difference][:MOST_NAMED]
+    if (algo := view.generation.algo) not in ("a2c", "ppo"):
+        return lines
+    if not any(each.paused for each in view.policies.values()):
+        lines += [
+            f"{member} is too slow beside the others, and most of its steps are dropped. "
+            f"Raise {algo}.batch_size or {algo}.max_policy_lag, or stop it."
+            for member, work in recent.items()
+            if work.dropped > work.steps / 2
+        ][:MOST_NAMED]
+    steps, segments = (
+        sum(each.steps for each in recent.values()),
+        sum(each.segments for each in recent.values()),
+    )
+    long_episodes = view.totals.env_steps > 2 * SHORT_SEGMENT * view.totals.episodes
+    if long_episodes and steps < SHORT_SEGMENT * segments and not view.generation.flow.lock_step:
+        lines.append(
+            f"Segments average {steps / segments:.1f} steps, and under {SHORT_SEGMENT} learn worse. "
+            f"Lower --envs, or raise {algo}.batch_size."
+        )
+    return lines

@@ -1,0 +1,148 @@
+"""A status as one screen. What users and simulators wrote goes in as `Text`, so it is never markup."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from thrust_rl.cli.output import number
+from thrust_rl.cli.status_text import busy_text, notes_of
+from thrust_rl_core.errors import printable
+
+Json = dict[str, Any]
+
+BLOCKS, PLAIN_BLOCKS = " ▁▂▃▄▅▆▇█", "  ...:::#"
+AXIS_WIDTH = 9
+MOST_NOTES, MOST_POLICIES = 3, 3
+_STATE_STYLES = {"training": "green", "paused": "yellow", "waiting": "yellow"}
+
+
+def dashboard(status: Json, console: Console, absence: str = "") -> RenderableType:
+    """Fit the screen. `absence` says why the status is an old one."""
+    top: list[RenderableType] = [_heading(status, absence)]
+    middle = [_facts(status), _line(status["verdict"], "bold"), _line(f"busy: {busy_text(status)}", "dim")]
+    notes = [_line(note, "yellow") for note in notes_of(status)[:MOST_NOTES]]
+    spare = console.height - len(console.render_lines(Group(*top, *middle, *notes))) - 3
+    height = max(3, min(12, spare - len(status["simulators"]) - 1, spare - 1), min(6, spare - 3))
+    blocks = PLAIN_BLOCKS if console.options.ascii_only else BLOCKS
+    curve = _curve(status["curve"], max(1, console.width - AXIS_WIDTH - 1), height, blocks)
+    return Group(*top, *curve, *middle, _simulators(status["simulators"], max(1, spare - height)), *notes)
+
+
+def plain_line(status: Json) -> str:
+    stats = status["stats"][0] if status["stats"] else {}
+    figures = {
+        "state": status["state"],
+        "steps": status["env_steps"],
+        "steps/s": round(status["steps_per_second"]),
+        "return": status["mean_return"],
+        **{name: stats.get(name) for name in ("policy_loss", "value_loss", "entropy")},
+        "lag": status["policy_lag"],
+        "compression": status["compression"],
+        "dropped": status["dropped_steps"],
+        "version": status["policy_version"],
+        "simulators": len(status["simulators"]),
+        "bottleneck": status["bottleneck"],
+    }
+    shown = {name: f"{each:.4g}" if isinstance(each, float) else each for name, each in figures.items()}
+    return " ".join(f"{name}={'-' if each is None else each}" for name, each in shown.items())
+
+
+def _line(text: str, style: str = "") -> Text:
+    return Text(printable(text, 500), style, no_wrap=True, overflow="ellipsis")
+
+
+def _heading(status: Json, absence: str) -> Text:
+    state = (
+        _line(absence, "bold red")
+        if absence
+        else _line(status["state"], _STATE_STYLES.get(status["state"], ""))
+    )
+    age = timedelta(seconds=round(status["seconds"]))
+    rest = "  ".join(filter(None, (str(age), status["algo"], status["device"], status["env"])))
+    return Text.assemble(state, "  ", _line(rest, "bold"), no_wrap=True, overflow="ellipsis")
+
+
+def _curve(points: Sequence[Json], width: int, height: int, blocks: str) -> list[Text]:
+    points = [each for each in points if math.isfinite(each["mean_return"])]
+    if not points:
+        return [Text("The return is drawn here once an episode has ended.", "dim"), *[Text()] * height]
+    steps, returns = [each["env_steps"] for each in points], [each["mean_return"] for each in points]
+    values = [_between(steps, returns, steps[-1] * (column + 1) / width) for column in range(width)]
+    low, high = min(returns), max(returns)
+    eighths = [1 + round((value - low) / (high - low or 1) * (8 * height - 1)) for value in values]
+    labels = {height - 1: number(high), height // 2: "return", 0: number(low)}
+    rows = [
+        Text.assemble(
+            (f"{labels.get(row, '')[:AXIS_WIDTH]:>{AXIS_WIDTH}} ", "dim"),
+            ("".join(blocks[min(8, max(0, each - 8 * row))] for each in eighths), "cyan"),
+        )
+        for row in reversed(range(height))
+    ]
+    return [*rows, Text(f"{'':{AXIS_WIDTH}} 0{f'{steps[-1]:,} steps':>{max(0, width - 1)}}", "dim")]
+
+
+def _between(xs: Sequence[int], ys: Sequence[float], x: float) -> float:
+    after = min(bisect_left(xs, x), len(xs) - 1)
+    if after == 0:
+        return ys[0]
+    share = (x - xs[after - 1]) / (xs[after] - xs[after - 1])
+    return ys[after - 1] + share * (ys[after] - ys[after - 1])
+
+
+def _facts(status: Json) -> Table:
+    evaluation, rate, ratio = status["evaluation"] or {}, status["learning_rate"], status["compression"]
+    cells = [
+        ("return", number(status["mean_return"])),
+        ("evaluation", number(evaluation.get("mean_return"))),
+        ("step reward", number(status["reward_per_step"])),
+        ("steps/s", f"{status['steps_per_second']:,.0f}"),
+        ("episodes", f"{status['episodes']:,}"),
+        ("updates", f"{status['updates']:,}"),
+        ("lag", number(status["policy_lag"])),
+        ("dropped", f"{status['dropped_steps'] / (status['env_steps'] or 1):.1%}"),
+        ("learning rate", "none yet" if rate is None else f"{rate:g}"),
+        ("network", f"{status['bytes_per_second'] / 1e3:,.0f} kB/s"),
+        ("compression", "none yet" if ratio is None else f"{ratio:.2f}x"),
+        ("version", f"{status['policy_version']:,}"),
+    ]
+    for stats in status["stats"][:MOST_POLICIES]:
+        owner = f"{stats['policy_id'][:10]} " if len(status["policies"]) > 1 else ""
+        cells += [
+            (f"{owner}entropy", number(stats["entropy"])),
+            ("policy loss", number(stats["policy_loss"])),
+            ("value loss", number(stats["value_loss"])),
+        ]
+    table = Table.grid(padding=(0, 1), expand=True)
+    for _ in range(3):
+        table.add_column(style="dim", no_wrap=True)
+        table.add_column(ratio=1, no_wrap=True)
+    for start in range(0, len(cells), 3):
+        table.add_row(*(_line(text) for cell in cells[start : start + 3] for text in cell))
+    return table
+
+
+def _simulators(simulators: list[Json], room: int) -> Table:
+    """List those in trouble first, since not all may fit."""
+    table = Table(box=None, pad_edge=False, expand=True, header_style="dim", collapse_padding=True)
+    table.add_column("simulator", no_wrap=True, max_width=12)
+    table.add_column("host", no_wrap=True, max_width=14)
+    for name in ("steps/s", "version", "dropped", "seen"):
+        table.add_column(name, justify="right", no_wrap=True)
+    table.add_column("error", ratio=1, no_wrap=True, style="red")
+    ranked = sorted(
+        simulators, key=lambda each: (not each["last_error"], each["last_seen_seconds"] < 5, each["id"])
+    )
+    shown = ranked if len(ranked) <= room else ranked[: room - 1]
+    for each in shown:
+        figures = (f"{each[key]:,.0f}" for key in ("steps_per_second", "policy_version", "dropped_steps"))
+        cells = (each["id"], each["host"], *figures, f"{each['last_seen_seconds']:.0f} s", each["last_error"])
+        table.add_row(*map(_line, cells))
+    if len(shown) < len(ranked):
+        table.add_row(f"{len(ranked) - len(shown):,} more")
+    return table

@@ -1,0 +1,104 @@
+"""Runs' curves, sorted into sets that differ only in seed."""
+
+import json
+import logging
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thrust_rl_core import run_files
+from thrust_rl_core.arrays import Array
+from thrust_rl_core.config import Config
+from thrust_rl_core.config.schema import TRAINING_SETTINGS
+from thrust_rl_core.errors import UsageError, printable, suggestion
+
+logger = logging.getLogger(__name__)
+
+_COMPARED = (*(name for name in TRAINING_SETTINGS if name != "seed"), "simulators", "envs")
+MOST_DIFFERENCES = 3
+BAND_POINTS = 300
+
+
+class Series(NamedTuple):
+    directory: Path
+    env_steps: Array
+    seconds: Array
+    values: Array
+
+
+class Band(NamedTuple):
+    x: Array
+    mean: Array
+    low: Array
+    high: Array
+
+
+def compare(directories: Sequence[Path], metric: str) -> list[tuple[str, list[Series]]]:
+    """Return each set of runs, under a label that says how it differs from the others."""
+    sets: dict[str, list[Series]] = {}
+    names: set[str] = set()
+    for directory in dict.fromkeys(each.expanduser().resolve() for each in directories):
+        if not (directory / run_files.RECORD).is_file():
+            raise UsageError(f"{directory} is not a run directory. Name some, as in: thrust-rl plot runs/*")
+        rows = run_files.read_metrics(directory)
+        names.update(*rows)
+        config = run_files.read_json(directory / run_files.CONFIG)
+        settings = dict(_flattened({name: config[name] for name in _COMPARED if name in config}))
+        sets.setdefault(json.dumps(settings, sort_keys=True), []).append(_series(directory, rows, metric))
+    empty = [each for runs in sets.values() for each in runs if not len(each.values)]
+    sets = {key: full for key, runs in sets.items() if (full := [each for each in runs if len(each.values)])}
+    if not sets:
+        hint = suggestion(metric, names - {metric}) or " Pick another with --metric, such as reward_per_step."
+        raise UsageError(f"no run has any {printable(metric)}.{hint}")
+    for each in empty:
+        logger.warning("left %s out, since it has no %s", each.directory, printable(metric))
+    settings_of = [json.loads(key) for key in sets]
+    return [
+        (_label(ours, settings_of, runs), runs) for ours, runs in zip(settings_of, sets.values(), strict=True)
+    ]
+
+
+def band(xs: Sequence[Array], ys: Sequence[Array]) -> Band:
+    """Return the mean and the range of curves, over the stretch that all of them cover."""
+    start, end = max(x[0] for x in xs), min(x[-1] for x in xs)
+    grid = np.linspace(start, end, BAND_POINTS if start <= end else 0)
+    values = np.array([np.interp(grid, x, y) for x, y in zip(xs, ys, strict=True)])
+    return Band(grid, values.mean(axis=0), values.min(axis=0), values.max(axis=0))
+
+
+def _series(directory: Path, rows: list[dict[str, Any]], metric: str) -> Series:
+    points: list[tuple[float, float, float]] = []
+    for row in rows:
+        while points and points[-1][0] > row["env_steps"]:  # the run went back to a checkpoint
+            points.pop()
+        if isinstance(value := row.get(metric), int | float) and math.isfinite(value):
+            points.append((row["env_steps"], row.get("seconds", math.nan), value))
+    return Series(directory, *np.reshape(points, (-1, 3)).T)
+
+
+def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def _label(ours: dict[str, Any], everyones: list[dict[str, Any]], runs: list[Series]) -> str:
+    defaults = dict(_flattened(Config().model_dump(mode="json")))
+    differences = [
+        f"{name}={ours[name]}"
+        for name in sorted(ours, key=lambda name: ("." in name, name))
+        if name != "env"
+        and ours[name] != defaults.get(name)
+        and any(other.get(name) != ours[name] for other in everyones)
+    ]
+    if len(differences) > MOST_DIFFERENCES:
+        differences[MOST_DIFFERENCES:] = [f"in {runs[0].directory.name}"]
+    name = (ours.get("env") or runs[0].directory.name).rpartition(":")[2]
+    return printable(", ".join([name, *differences]), 100) + (
+        f" ({len(runs)} seeds)" if len(runs) > 1 else ""
+    )
