@@ -137,8 +137,8 @@ class SACConfig(Section):
     """Of actions scaled to [-1, 1]. By default, minus their dimension."""
     scale_rewards: bool = True
     """Shrink rewards whose root mean square is over 10 to that size."""
-    hidden: Widths = Field(default=[256, 256], min_length=2, max_length=3)
-    """The widths of the two or three hidden layers."""
+    hidden: Annotated[Widths, Field(min_length=2, max_length=3)] | None = None
+    """Two or three widths. By default 2 × 256, or 2 × 128 for up to 16 features and actions in all."""
     activation: Literal["relu", "tanh"] = "relu"
     """The hidden layers' activation."""
     init: Literal["kaiming", "orthogonal"] = "kaiming"

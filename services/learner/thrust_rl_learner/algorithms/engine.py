@@ -34,6 +34,12 @@ def has_encoder(config: ObservationConfig, spaces: Spaces) -> bool:
     )
 
 
+def sac_widths(setup: Setup) -> list[int]:
+    """Checkpoints depend on this rule, so it cannot change."""
+    is_small = setup.spaces.observation.width + setup.spaces.action.size <= 16
+    return setup.config.sac.hidden or ([128, 128] if is_small else [256, 256])
+
+
 def suits_hand(setup: Setup) -> bool:
     """Whether an engine `by_hand` can do the work, if that is to be on the CPU."""
     config = setup.config
@@ -147,6 +153,7 @@ class OnPolicyEngine(Engine):
 class SACEngine(Engine):
     def __init__(self, setup: Setup) -> None:
         self._config: SACConfig = setup.config.sac
+        self._hidden = sac_widths(setup)
         super().__init__(setup, self._config.activation, "squashed_gaussian")
         target = self._config.target_entropy
         self.target_entropy = -setup.spaces.action.size if target is None else target

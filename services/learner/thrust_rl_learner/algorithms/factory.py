@@ -14,6 +14,7 @@ from thrust_rl_learner.algorithms.a2c import A2C
 from thrust_rl_learner.algorithms.base import Algorithm, Setup
 from thrust_rl_learner.algorithms.ppo import PPO
 from thrust_rl_learner.algorithms.sac import SAC
+from thrust_rl_learner.allocator import keep_freed_memory
 from thrust_rl_learner.credit import Flow
 from thrust_rl_learner.devices import choose_device
 from thrust_rl_learner.group import Group
@@ -34,6 +35,7 @@ class AlgorithmFactory:
                 importing.find(name)  # so that a wrong name does not wait for a simulator
         # Left alone, it starts a thread for each of the host's cores, whatever a container's quota.
         threadpool_limits(config.threads, "blas")
+        keep_freed_memory()
 
     def build(self, name: str, spaces: Spaces, policy_id: str = DEFAULT_POLICY, index: int = 0) -> Algorithm:
         """`index` counts the run's policies, which get different seeds."""

@@ -7,7 +7,7 @@ import numpy as np
 from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.snapshot import Actor
 from thrust_rl_learner.algorithms.base import Algorithm, Losses, Setup, State
-from thrust_rl_learner.algorithms.engine import SACEngine, suits_hand
+from thrust_rl_learner.algorithms.engine import SACEngine, sac_widths, suits_hand
 from thrust_rl_learner.algorithms.tensors import assign, copy_out
 from thrust_rl_learner.by_hand.sac import HandSAC
 from thrust_rl_learner.credit import Flow
@@ -23,7 +23,7 @@ class SAC(Algorithm):
         config = self.config
         self.learning_rate = config.lr
         self.flow = Flow.off_policy(config.updates_per_step, config.slack_steps)
-        check_training(setup, "sac", config.hidden, 3, config.batch_size, self.flow.budget)
+        check_training(setup, "sac", sac_widths(setup), 3, config.batch_size, self.flow.budget)
         self.replay = Replay(setup.spaces, config.replay_size)
         self.rewards = RewardScaler(config.scale_rewards)
         # NumPy's generator, because its state means the same on every device.

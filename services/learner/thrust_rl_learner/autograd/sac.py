@@ -32,17 +32,16 @@ class SACNetworks(nn.Module):
     def __init__(
         self,
         config: SACConfig,
+        hidden: list[int],
         encoder: nn.Module | None,
         width: int,
         size: int,
         seed: np.random.SeedSequence,
     ) -> None:
         super().__init__()
-        self.actor = MLP(
-            [width, *config.hidden, 2 * size], config.activation, config.init, child_seed(seed, 0)
-        )
+        self.actor = MLP([width, *hidden, 2 * size], config.activation, config.init, child_seed(seed, 0))
         self.critics = nn.ModuleList(
-            QNetwork(width, size, child_seed(seed, twin), config.hidden, config.activation, config.init)
+            QNetwork(width, size, child_seed(seed, twin), hidden, config.activation, config.init)
             for twin in (1, 2)
         )
         self.targets = copy.deepcopy(self.critics).requires_grad_(False)
@@ -62,7 +61,9 @@ class AutogradSAC(SACEngine):
         config, spaces, device = self._config, setup.spaces, setup.device
         self.device, self._group, self._features = device, setup.group, spaces.observation.width
         self._encoder, width = build_encoder(setup.config.observations, spaces, child_seed(setup.seed, 4))
-        self.networks = SACNetworks(config, self._encoder, width, spaces.action.size, setup.seed).to(device)
+        self.networks = SACNetworks(
+            config, self._hidden, self._encoder, width, spaces.action.size, setup.seed
+        ).to(device)
         named = list(self.networks.named_parameters())
         groups = (
             (["actor."], 1.0),

@@ -1,5 +1,7 @@
 """One MLP, forward and backward. Activations are [width, B]."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from thrust_rl_core.arrays import Array
@@ -9,6 +11,12 @@ from thrust_rl_learner.by_hand.adam import Arrays
 
 def prefixed(prefix: str, weights: Arrays) -> Arrays:
     return {f"{prefix}.{name}": weight for name, weight in weights.items()}
+
+
+@lru_cache(16)
+def _zeros(shape: tuple[int, ...]) -> Array:
+    """`maximum` is nearly three times as fast with an array as with a scalar."""
+    return np.zeros(shape, np.float32)
 
 
 class Perceptron:
@@ -28,7 +36,7 @@ class Perceptron:
             x = np.dot(weight, x)
             x += bias
             if len(trail) < len(self._layers):
-                x = np.tanh(x, out=x) if self._tanh else np.maximum(x, 0, out=x)
+                x = np.tanh(x, out=x) if self._tanh else np.maximum(x, _zeros(x.shape), out=x)
             trail.append(x)
         return trail
 

@@ -24,13 +24,13 @@ class HandSAC(SACEngine):
         actor = Adam(
             prefixed(
                 "actor",
-                mlp_weights([width, *config.hidden, 2 * size], config.init, child_seed(setup.seed, 0)),
+                mlp_weights([width, *self._hidden, 2 * size], config.init, child_seed(setup.seed, 0)),
             )
         )
         twins: Arrays = {}
         for twin in (0, 1):
             weights = mlp_weights(
-                [width + size, *config.hidden, 1], config.init, child_seed(setup.seed, 1 + twin)
+                [width + size, *self._hidden, 1], config.init, child_seed(setup.seed, 1 + twin)
             )
             twins |= prefixed(f"critics.{twin}.mlp", weights)
         critics = Adam(twins, config.critic_lr_ratio)
