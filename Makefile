@@ -5,7 +5,7 @@ ENV_DIR := $(or $(ACTIVE),.venv)
 PY := "$(ENV_DIR)/bin/python"
 SET_UP := PYTHON="$(PYTHON)" scripts/set_up.sh "$(ENV_DIR)"
 
-.PHONY: run test test-containers test-languages lint stubs docs bench
+.PHONY: run test test-containers test-languages test-release lint stubs docs bench scores
 
 run:
 	@$(SET_UP)
@@ -25,6 +25,11 @@ test-languages:
 	@$(SET_UP) test
 	$(PY) -m pytest tests/languages --timeout 1200
 
+# Needs the package index, cargo, grpcurl, and port 50051 free. It tests the last commit.
+test-release:
+	@$(SET_UP) test
+	$(PY) -m pytest tests/release --timeout 1800
+
 lint:
 	@$(SET_UP) lint
 	$(PY) -m ruff check .
@@ -42,7 +47,14 @@ docs:
 
 bench:
 	@$(SET_UP) bench
+	$(PY) benchmarks/races.py
 	$(PY) benchmarks/throughput.py
 	$(PY) benchmarks/footprint.py
 	$(PY) benchmarks/scaling.py
+	$(PY) benchmarks/capacity.py
+
+scores:
+	@$(SET_UP) bench
 	$(PY) benchmarks/learning.py
+	$(PY) benchmarks/agents.py
+	$(PY) benchmarks/scores.py

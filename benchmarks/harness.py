@@ -1,22 +1,31 @@
 """Running the real commands, as a user would."""
 
+import argparse
 import json
 import platform
 import socket
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 
-from thrust_rl import Admin, ThrustError
+from thrust_rl import Admin, ThrustError, plotting
+from thrust_rl.comparison import Series
+from thrust_rl_core.files import write_for_user
+from thrust_rl_core.run_files import read_metrics
 
 COMMAND = [sys.executable, "-m", "thrust_rl"]
+GROUP_PORT = 19_751  # and the one after it
+HERE = Path(__file__).parent
 
 
 def machine() -> str:
@@ -25,14 +34,60 @@ def machine() -> str:
 
 
 def run(*arguments: object) -> dict[str, Any]:
-    """Run a command to its end, and return its JSON with the time that the whole command took."""
-    start = time.perf_counter()
-    done = subprocess.run(
-        [*COMMAND, *map(str, arguments), "--json"], capture_output=True, text=True, check=False
-    )
+    """Run a command to its end, and return its JSON with when it began and how long it took."""
+    return _timed([*COMMAND, *map(str, arguments), "--json"])
+
+
+def peer(*arguments: object) -> dict[str, Any]:
+    """Do the same for `peers.py`."""
+    return _timed([sys.executable, str(HERE / "peers.py"), *map(str, arguments)])
+
+
+def _timed(command: list[str]) -> dict[str, Any]:
+    began, start = time.time(), time.perf_counter()
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         raise SystemExit(done.stderr)
-    return json.loads(done.stdout) | {"wall_seconds": time.perf_counter() - start}
+    return json.loads(done.stdout.splitlines()[-1]) | {
+        "began": began,
+        "wall_seconds": time.perf_counter() - start,
+    }
+
+
+def spread(values: Sequence[float], digits: int = 0) -> str:
+    """Give the median and the range."""
+    middle, low, high = (f"{each(values):,.{digits}f}" for each in (statistics.median, min, max))
+    return f"{middle} ({low} to {high})"
+
+
+def judge(what: str, value: float, bar: float) -> None:
+    print(
+        f"{what}: {value:.2f}, which {'meets' if value >= bar else 'MISSES'} the bar of {bar:g}", flush=True
+    )
+
+
+def choose(description: str | None, cases: Collection[str]) -> list[str]:
+    """Return the cases that the command line names, and say what machine this is."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(cases)}; by default all")
+    names = parser.parse_args().cases or list(cases)
+    if unknown := set(names) - set(cases):
+        parser.error(f"there is no case {min(unknown)}")
+    print(machine(), flush=True)
+    return names
+
+
+def draw(name: str, curves: Mapping[str, Sequence[dict[str, Any]]]) -> None:
+    """Draw results, by label, into `build/`. Time runs from the start of each command."""
+
+    def series(result: dict[str, Any]) -> Series:
+        rows = [row for row in result["history"] if row["mean_return"] is not None]
+        points = [(row["env_steps"], row["time"] - result["began"], row["mean_return"]) for row in rows]
+        return Series(Path(), *np.transpose(points))
+
+    sets = [(label, [series(each) for each in results]) for label, results in curves.items()]
+    picture = plotting.draw(sets, "mean return", "png", "seconds from the start of the command")
+    print(f"drew {write_for_user(HERE.parent / 'build' / f'{name}.png', picture)}")
 
 
 @contextmanager
@@ -52,7 +107,7 @@ def free_address() -> str:
 
 
 def wait_for_simulators(admin: Admin, count: int) -> None:
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + 120
     while time.monotonic() < deadline:
         with suppress(ThrustError):
             status = admin.status()
@@ -62,9 +117,12 @@ def wait_for_simulators(admin: Admin, count: int) -> None:
     raise SystemExit(f"the learner did not come to {count} simulators")
 
 
-def train(*arguments: object) -> dict[str, Any]:
+def train(*arguments: object, evaluate: Sequence[object] = ()) -> dict[str, Any]:
+    """With `evaluate`, run `eval` on the last policy with those options too."""
     with tempfile.TemporaryDirectory() as directory:
-        return run("train", *arguments, "--run-dir", directory)
+        result = run("train", *arguments, "--run-dir", directory)
+        evaluation = {"eval": run("eval", directory, *evaluate)} if evaluate else {}
+        return result | evaluation | {"history": read_metrics(Path(directory))}
 
 
 def train_with_separate_simulators(count: int, *arguments: object) -> dict[str, Any]:
@@ -75,3 +133,24 @@ def train_with_separate_simulators(count: int, *arguments: object) -> dict[str, 
             stack.enter_context(started("simulator", "--learner", address))
         result = run("learner", *arguments, "--listen", address, "--run-dir", directory)
     return result | {"wall_seconds": time.perf_counter() - start}
+
+
+def train_in_group(*arguments: object) -> dict[str, Any]:
+    """Start two learners with torchrun, and a simulator for each."""
+    host, port = free_address().split(":")
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", host]
+    addresses = [f"{host}:{GROUP_PORT + rank}" for rank in (0, 1)]
+    with tempfile.TemporaryDirectory() as directory, ExitStack() as stack:
+        for address in addresses:
+            stack.enter_context(started("simulator", "--learner", address))
+        learner = [
+            "learner",
+            *map(str, arguments),
+            "--listen",
+            addresses[0],
+            "--run-dir",
+            directory,
+            "--json",
+        ]
+        variables = ["env", "GLOO_SOCKET_IFNAME=lo"]
+        return _timed([*variables, sys.executable, *launcher, "--master-port", port, *COMMAND[1:], *learner])

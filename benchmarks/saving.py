@@ -12,7 +12,7 @@ from gymnasium.spaces import Box
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 import harness
-from support.data import make_fragment, make_spaces
+from support.data import cast_of, make_fragment, make_spaces
 from thrust_rl_core.config import load_config
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_learner.algorithms.factory import AlgorithmFactory
@@ -29,7 +29,7 @@ SIZES = {"Pendulum": (3, 1), "HalfCheetah": (17, 6), "Ant": (105, 8)}
 def measure(directory: str, observations: int, actions: int) -> str:
     spaces = make_spaces(Box(-1, 1, (actions,)), Box(-np.inf, np.inf, (observations,)))
     run = RunDirectory(load_config({"run_dir": directory}))
-    training = Training(run, AlgorithmFactory(run.config, 0), 1, spaces, EnvironmentSpec("Task-v0"))
+    training = Training(run, AlgorithmFactory(run.config, 0), 1, cast_of(spaces), EnvironmentSpec("Task-v0"))
     for seed in range(100):
         training.receive(Arrival("one", 1, make_fragment(spaces, [1000] * 10, seed), []))
     saver, pauses, writes = Saver(CheckpointStore(run), BestPolicy(run), 60), [], []

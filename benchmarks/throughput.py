@@ -1,52 +1,112 @@
-"""Steps trained on in a second: default A2C on CartPole, beside Stable-Baselines3's A2C.
+"""Steps and updates in a second, without start-up. The entrants take turns, and so meet the same noise."""
 
-Runs take turns, so that both meet the same noise. Start-up is left out on both sides.
-"""
-
+import json
 import statistics
 import time
-
-import torch
-from stable_baselines3 import A2C
-from stable_baselines3.common.env_util import make_vec_env
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from functools import partial
 
 import harness
+from thrust_rl_core.config import load_config
+from thrust_rl_core.environment import EnvironmentSpec
+from thrust_rl_core.snapshot import Snapshot
+from thrust_rl_core.v1.learner_pb2 import Welcome
+from thrust_rl_learner.algorithms.factory import AlgorithmFactory
+from thrust_rl_simulator.rollout import Rollout
 
-ROUNDS = 5
-FLEETS = (1, 4, 16)
-
-
-def baseline(copies: int, steps: int, seed: int) -> float:
-    model = A2C("MlpPolicy", make_vec_env("CartPole-v1", copies, seed=seed), seed=seed, device="cpu")
-    model.learn(5 * copies)
-    start = time.perf_counter()
-    model.learn(steps)
-    return steps / (time.perf_counter() - start)
+SAC_UPDATES, SAC_WARM_UP = 500, 1000
 
 
-def main() -> None:
-    torch.set_num_threads(1)  # faster for networks this small
-    print(harness.machine())
-    rates: dict[str, list[float]] = {}
-    dropped = dict.fromkeys(FLEETS, 0.0)
-    for seed in range(ROUNDS):
-        rates.setdefault("SB3, its default of 1 copy", []).append(baseline(1, 5_000, seed))
-        rates.setdefault("SB3, the RL Zoo's 8 copies", []).append(baseline(8, 30_000, seed))
-        for fleet in FLEETS:
-            result = harness.train("CartPole-v1", "--steps", 500_000, "--simulators", fleet, "--seed", seed)
-            trained = result["env_steps"] - result["dropped_steps"]
-            rates.setdefault(f"thrust-rl, {fleet} simulators", []).append(trained / result["seconds"])
-            dropped[fleet] += result["dropped_steps"] / result["env_steps"] / ROUNDS
+def in_turn(entrants: Mapping[str, Callable[[], float]], rounds: int, unit: str) -> dict[str, float]:
+    rates = [{label: measure() for label, measure in entrants.items()} for _ in range(rounds)]
+    for label in entrants:
+        print(f"{label}: {harness.spread([each[label] for each in rates])} {unit}/s")
+    return {label: statistics.median(each[label] for each in rates) for label in entrants}
 
-    medians = {name: statistics.median(values) for name, values in rates.items()}
-    best = max(rate for name, rate in medians.items() if name.startswith("SB3"))
-    for name, values in rates.items():
-        spread = f"{min(values):,.0f} to {max(values):,.0f}"
-        print(f"{name}: {medians[name]:,.0f} steps/s ({spread}), {medians[name] / best:.1f}× the faster SB3")
-    print("dropped: " + ", ".join(f"{share:.2%} with {fleet}" for fleet, share in dropped.items()))
-    if medians["thrust-rl, 1 simulators"] < 10 * best or dropped[1] >= 0.01:
-        raise SystemExit("missed: 10× the steps a second, with under 1% dropped")
 
+def our_steps(*arguments: object) -> float:
+    result = harness.train("CartPole-v1", *arguments)
+    return (result["env_steps"] - result["dropped_steps"]) / result["seconds"]
+
+
+def their_steps(*arguments: object, **settings: float) -> float:
+    result = harness.peer(*arguments, "--settings", json.dumps(settings))
+    return result["env_steps"] / result["seconds"]
+
+
+def a2c() -> None:
+    sb3 = partial(their_steps, "stable_baselines3", "A2C", "CartPole-v1", "--warm-up", 256, "--steps")
+    fleets = {
+        f"thrust-rl, {n} simulators": partial(our_steps, "--steps", 250_000, "--simulators", n)
+        for n in (1, 4, 16)
+    }
+    peers = {"SB3": partial(sb3, 15_000), "SB3 at our batch": partial(sb3, 50_000, copies=32, n_steps=8)}
+    rates = in_turn(peers | fleets, 5, "steps")
+    for label in fleets:
+        harness.judge(f"{label}, over SB3", rates[label] / rates["SB3"], 15)
+
+
+def update_alone(batch: int, copies: int) -> float:
+    """Feed the algorithm the same real steps again and again, in this process."""
+    config = load_config({"a2c": {"batch_size": batch}, "device": "cpu"}, environ={})
+    with closing(Rollout(EnvironmentSpec("CartPole-v1"))) as rollout:
+        algorithm = AlgorithmFactory(config, 0).build("a2c", spaces := rollout.agents[""])
+        rollout.begin(Welcome(copies=copies))
+        snapshots = {"default": Snapshot(0, algorithm.actor(), spaces.to_json())}
+        ((fragment, _),) = rollout.collect(snapshots, batch, lambda: False)
+    updates, start = 0, time.perf_counter()
+    while (seconds := time.perf_counter() - start) < 1.5:
+        algorithm.receive(fragment, "one")
+        while not algorithm.steps_wanted():
+            updates += bool(algorithm.update())
+    return updates * batch / seconds
+
+
+def transport() -> None:
+    for batch in (1024, 4096):
+        copies = batch // 4  # so that one simulator keeps up
+        served = partial(our_steps, "--steps", 800_000, "--set", f"a2c.batch_size={batch}", "--envs", copies)
+        entrants = {
+            f"batch {batch}, alone": partial(update_alone, batch, copies),
+            f"batch {batch}, over gRPC": served,
+        }
+        alone, over_grpc = in_turn(entrants, 3, "steps").values()
+        harness.judge("the share that gRPC leaves", over_grpc / alone, 0.6)
+
+
+def our_updates(*arguments: object) -> float:
+    steps = SAC_WARM_UP + SAC_UPDATES
+    history = harness.train("Pendulum-v1", "--preset", "classic", "--steps", steps, *arguments)["history"]
+    first, last = next(row for row in history if row["updates"] > 10), history[-1]
+    return (last["updates"] - first["updates"]) / (last["seconds"] - first["seconds"])
+
+
+def sac() -> None:
+    def theirs(library: str, threads: int) -> float:
+        steps = ("--warm-up", SAC_WARM_UP + 10, "--steps", SAC_UPDATES, "--threads", threads)
+        return their_steps(
+            library, "SAC", "Pendulum-v1", *steps, learning_rate=3e-4, learning_starts=SAC_WARM_UP
+        )
+
+    entrants = {
+        **{f"thrust-rl, {n} threads": partial(our_updates, "--set", f"threads={n}") for n in (1, 2)},
+        "thrust-rl in torch": partial(our_updates, "--set", "fast_paths=false"),
+        **{f"SB3, {n} threads": partial(theirs, "stable_baselines3", n) for n in (1, 2)},
+        "SBX": partial(theirs, "sbx", 2),
+    }
+    rates = in_turn(entrants, 3, "updates")
+    for n in (1, 2):
+        harness.judge(
+            f"over SB3, with {n} threads each",
+            rates[f"thrust-rl, {n} threads"] / rates[f"SB3, {n} threads"],
+            1.8,
+        )
+    harness.judge("over SBX, with both cores each", rates["thrust-rl, 2 threads"] / rates["SBX"], 1)
+
+
+CASES = {"a2c": a2c, "transport": transport, "sac": sac}
 
 if __name__ == "__main__":
-    main()
+    for case in harness.choose(__doc__, CASES):
+        CASES[case]()

@@ -29,9 +29,8 @@ class Recorder(PPO):
         super().receive(fragment, sender)
         for part in fragment.split() if self.writes else ():
             segment = part.segments[0]
-            parts = self.parts[
-                sender, segment.copy, segment.agent_id
-            ]  # a very large episode comes in several
+            # A very large episode comes in several parts.
+            parts = self.parts[sender, segment.copy, segment.agent_id]
             parts[:] = [*parts, part] if segment.first_step else [part]
             if part.ends_episode:
                 self.write(stitch(parts))

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 
+from thrust_rl_core.config.loading import flattened
 from thrust_rl_core.config.presets import PRESETS
 from thrust_rl_core.config.schema import Config, Section
 
@@ -45,9 +46,29 @@ def tables(section: type[Section], path: str, classic: dict) -> Iterator[str]:
     yield from inner
 
 
+def presets() -> Iterator[str]:
+    yield from (
+        "",
+        "## Presets",
+        "",
+        "`classic` is in the tables above.",
+        "",
+        "| Preset | Sets |",
+        "| --- | --- |",
+    )
+    for name, settings in PRESETS.items():
+        if name != "classic":
+            yield f"| `{name}` | {', '.join(f'`{key}={json.dumps(value)}`' for key, value in flattened(settings))} |"
+
+
 def main() -> None:
     old = PAGE.read_text(encoding="utf-8")
-    new = old[: old.index(MARKER)] + MARKER + "\n".join(tables(Config, "", PRESETS["classic"])) + "\n"
+    new = (
+        old[: old.index(MARKER)]
+        + MARKER
+        + "\n".join([*tables(Config, "", PRESETS["classic"]), *presets()])
+        + "\n"
+    )
     if "--check" not in sys.argv:
         PAGE.write_text(new, encoding="utf-8")
     elif new != old:

@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 from thrust_rl_core import run_files
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.config import Config
+from thrust_rl_core.config.loading import flattened
 from thrust_rl_core.config.schema import TRAINING_SETTINGS
 from thrust_rl_core.errors import UsageError, printable, suggestion
 
@@ -46,7 +47,7 @@ def compare(directories: Sequence[Path], metric: str) -> list[tuple[str, list[Se
         rows = run_files.read_metrics(directory)
         names.update(*rows)
         config = run_files.read_json(directory / run_files.CONFIG)
-        settings = dict(_flattened({name: config[name] for name in _COMPARED if name in config}))
+        settings = dict(flattened({name: config[name] for name in _COMPARED if name in config}))
         sets.setdefault(json.dumps(settings, sort_keys=True), []).append(_series(directory, rows, metric))
     empty = [each for runs in sets.values() for each in runs if not len(each.values)]
     sets = {key: full for key, runs in sets.items() if (full := [each for each in runs if len(each.values)])}
@@ -79,16 +80,8 @@ def _series(directory: Path, rows: list[dict[str, Any]], metric: str) -> Series:
     return Series(directory, *np.reshape(points, (-1, 3)).T)
 
 
-def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in settings.items():
-        if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", value
-
-
 def _label(ours: dict[str, Any], everyones: list[dict[str, Any]], runs: list[Series]) -> str:
-    defaults = dict(_flattened(Config().model_dump(mode="json")))
+    defaults = dict(flattened(Config().model_dump(mode="json")))
     differences = [
         f"{name}={ours[name]}"
         for name in sorted(ours, key=lambda name: ("." in name, name))

@@ -11,7 +11,6 @@ from thrust_rl_core.errors import ThrustError, UsageError
 from thrust_rl_core.files import write_for_user
 
 FORMATS = ("png", "svg", "pdf")
-_AXES = {"env_steps": "environment steps", "seconds": "seconds from the first step"}
 _DASHES = ("-", "--", ":")
 
 
@@ -27,7 +26,12 @@ def plot(
     return {"path": str(path), "curves": curves}
 
 
-def draw(sets: Sequence[tuple[str, Sequence[Series]]], name: str, kind: str) -> bytes:
+def draw(
+    sets: Sequence[tuple[str, Sequence[Series]]],
+    name: str,
+    kind: str,
+    clock: str = "seconds from the first step",
+) -> bytes:
     try:
         from matplotlib import rc_context
         from matplotlib.figure import Figure
@@ -40,7 +44,8 @@ def draw(sets: Sequence[tuple[str, Sequence[Series]]], name: str, kind: str) -> 
     ):  # labels are users' text
         figure = Figure((10, 3.8 + 0.22 * len(sets)), layout="constrained")
         panels = figure.subplots(1, 2, sharey=True)
-        for panel, (axis, title) in zip(panels, _AXES.items(), strict=True):
+        titles = {"env_steps": "environment steps", "seconds": clock}
+        for panel, (axis, title) in zip(panels, titles.items(), strict=True):
             handles = [_draw_set(panel, axis, runs, index) for index, (_, runs) in enumerate(sets)]
             panel.set_xlabel(title)
             panel.set_xlim(left=0)

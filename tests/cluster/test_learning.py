@@ -5,6 +5,7 @@ import pytest
 
 import thrust_rl
 from support.commands import ENVS
+from thrust_rl_core.config.presets import PRESETS
 
 SMALL_SAC = {"hidden": [32, 32], "batch_size": 64, "warmup_steps": 200, "lr": 3e-3}
 
@@ -86,3 +87,10 @@ def test_without_simulators_a_seed_repeats_bit_for_bit(train, tmp_path, env, set
         return thrust_rl.load_policy(result.run_dir).snapshot.data, result.mean_return, result.env_steps
 
     assert run("first", 3) == run("second", 3) != run("other", 4)
+
+
+@pytest.mark.parametrize("preset", sorted(PRESETS.keys() - {"classic", "atari"}))
+def test_every_preset_trains(train, preset):
+    (algo,) = PRESETS[preset].keys() - {"wrappers"}
+    steps = PRESETS[preset][algo].get("warmup_steps", 256) + 5
+    assert train("Pendulum-v1", preset=preset, algo=algo, steps=steps, simulators=0).updates >= 1

@@ -1,4 +1,4 @@
-"""Certificates made as docs/gpu-host.md tells users to make them."""
+"""Certificates made as docs/cluster.md tells users to make them."""
 
 import subprocess
 

@@ -25,7 +25,11 @@ _STATE_STYLES = {"training": "green", "paused": "yellow", "waiting": "yellow"}
 def dashboard(status: Json, console: Console, absence: str = "") -> RenderableType:
     """Fit the screen. `absence` says why the status is an old one."""
     top: list[RenderableType] = [_heading(status, absence)]
-    middle = [_facts(status), _line(status["verdict"], "bold"), _line(f"busy: {busy_text(status)}", "dim")]
+    middle: list[RenderableType] = [
+        _facts(status),
+        _line(status["verdict"], "bold"),
+        _line(f"busy: {busy_text(status)}", "dim"),
+    ]
     notes = [_line(note, "yellow") for note in notes_of(status)[:MOST_NOTES]]
     spare = console.height - len(console.render_lines(Group(*top, *middle, *notes))) - 3
     height = max(3, min(12, spare - len(status["simulators"]) - 1, spare - 1), min(6, spare - 3))

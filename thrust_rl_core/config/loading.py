@@ -162,3 +162,12 @@ def _explain(problem: Mapping[str, Any]) -> str:
     elif problem["type"] == "value_error" and isinstance(problem["input"], Mapping):
         return f"{reason}."
     return f"{key} cannot be {problem['input']!r:.60}: {reason[0].lower()}{reason[1:]}."
+
+
+def flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each value under its dotted key."""
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value

@@ -29,6 +29,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "lr": 3e-4,
             "critic_lr_ratio": 1.0,
             "gamma": 0.99,
+            "gae_lambda": 0.95,
             "entropy_coef": 0.0,
             "batch_size": 2048,
             "minibatch_size": 64,
@@ -65,11 +66,25 @@ PRESETS: dict[str, dict[str, Any]] = {
             "hidden": [256],
             "shared_trunk": True,
             "gamma": 0.99,
-            "batch_size": 1024,
+            "gae_lambda": 0.95,
             "minibatch_size": 256,
-            "entropy_coef": 0.01,
             "epochs": 4,
             "clip_range": 0.1,
         },
     },
+}
+
+
+def _repeating(times: int) -> list[dict[str, Any]]:
+    """Holding each action explores further, and shortens the way to a distant reward."""
+    return [{"name": "RepeatAction", "args": {"num_repeats": times}}]
+
+
+# For standard tasks on which the defaults fall short. docs/performance.md has their scores.
+PRESETS |= {
+    "lunar-lander": {"a2c": {"total_envs": 2}},
+    "lunar-lander-continuous": {"wrappers": _repeating(4), "sac": {"warmup_steps": 2000}},
+    "mountain-car": {"wrappers": _repeating(10), "sac": {"warmup_steps": 2000}},
+    "pendulum": {"a2c": {"total_envs": 8, "lr": 2e-3, "gamma": 0.9, "gae_lambda": 0.5, "entropy_coef": 0.0}},
+    "mujoco": {"sac": {"hidden": [256, 256], "warmup_steps": 5000, "tau": 0.01}},
 }

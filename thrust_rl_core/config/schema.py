@@ -94,9 +94,7 @@ class A2CConfig(OnPolicyConfig):
 class PPOConfig(OnPolicyConfig):
     lr: Rate = 5e-4
     gamma: Fraction = 0.995
-    gae_lambda: Fraction = 0.95
-    entropy_coef: NonNegative = 0.003
-    batch_size: Count = 512
+    batch_size: Count = 1024
     max_policy_lag: Whole = 3
     adam_beta1: Decay = 0.9
     adam_beta2: Decay = 0.999

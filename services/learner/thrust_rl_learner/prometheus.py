@@ -53,7 +53,7 @@ class _StatusCollector(Collector):
         for name, text in _COUNTERS.items():
             yield CounterMetricFamily(f"thrust_rl_{name}", text, getattr(status, name))
         for name, text in _GAUGES.items():
-            if not Status.DESCRIPTOR.fields_by_name[name].has_presence or status.HasField(name):  # type: ignore[arg-type]
+            if not Status.DESCRIPTOR.fields_by_name[name].has_presence or status.HasField(name):
                 yield _gauge(name, text, [], [([], getattr(status, name))])
         for name, choices in _CHOICES.items():
             rows = [([each], each == getattr(status, name)) for each in choices]

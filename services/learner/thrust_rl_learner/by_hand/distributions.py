@@ -23,7 +23,8 @@ class Categorical:
             logits[part] -= np.log(np.exp(logits[part]).sum(axis=0))
         self._probs = np.exp(logits)
         self._entropies = [-(self._probs[part] * logits[part]).sum(axis=0) for part in self._parts]
-        self._chosen: tuple[Array, Array] = (actions + starts).T, np.arange(len(actions))
+        rows: Array = (actions + starts).T
+        self._chosen = rows, np.arange(len(actions))
         self.log_prob: Array = logits[self._chosen].sum(axis=0)
         self.entropy = sum(float(each.sum()) for each in self._entropies) / len(actions)
 

@@ -61,8 +61,8 @@ class Perceptron:
         self, index: int, trail: list[Array], slope: Array, extra: Array | None = None
     ) -> Array:
         x = trail[index]
-        slope = np.dot(self._layers[index][0].T, slope)
+        before: Array = np.dot(self._layers[index][0].T, slope)
         if extra is not None:
-            slope += extra
-        slope *= 1 - x * x if self._tanh else x > 0
-        return slope
+            before += extra
+        before *= 1 - x * x if self._tanh else x > 0
+        return before
