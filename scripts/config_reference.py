@@ -58,7 +58,8 @@ def presets() -> Iterator[str]:
     )
     for name, settings in PRESETS.items():
         if name != "classic":
-            yield f"| `{name}` | {', '.join(f'`{key}={json.dumps(value)}`' for key, value in flattened(settings))} |"
+            cells = (f"`{key}={json.dumps(value)}`" for key, value in flattened(settings))
+            yield f"| `{name}` | {', '.join(cells)} |"
 
 
 def main() -> None:

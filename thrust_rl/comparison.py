@@ -14,6 +14,7 @@ from thrust_rl_core.arrays import Array
 from thrust_rl_core.config import Config
 from thrust_rl_core.config.loading import flattened
 from thrust_rl_core.config.schema import TRAINING_SETTINGS
+from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import UsageError, printable, suggestion
 
 logger = logging.getLogger(__name__)
@@ -48,6 +49,7 @@ def compare(directories: Sequence[Path], metric: str) -> list[tuple[str, list[Se
         names.update(*rows)
         config = run_files.read_json(directory / run_files.CONFIG)
         settings = dict(flattened({name: config[name] for name in _COMPARED if name in config}))
+        settings["env"] = EnvironmentSpec(settings.get("env") or "").task  # wherever its file was
         sets.setdefault(json.dumps(settings, sort_keys=True), []).append(_series(directory, rows, metric))
     empty = [each for runs in sets.values() for each in runs if not len(each.values)]
     sets = {key: full for key, runs in sets.items() if (full := [each for each in runs if len(each.values)])}

@@ -66,7 +66,7 @@ def _lines(report: dict[str, Any]) -> list[str]:
 @options.policy
 @options.reporting
 def export(source: str, file: str, policy: str | None, as_json: bool) -> None:
-    """Write a policy to FILE as ONNX: a batch of raw observations in, greedy actions out."""
+    """Write a policy to FILE as ONNX. It takes a batch of raw observations, and gives greedy actions."""
     from thrust_rl import policies
 
     path = policies.export(source, file, policy=policy)

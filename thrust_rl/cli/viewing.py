@@ -24,7 +24,7 @@ Statuses = Iterator[tuple[Json, float | None]]
 @click.option("--json", "as_json", is_flag=True, help="Print each status as a line of JSON.")
 @options.verbose
 def watch(interval: str, reconnect_timeout: str | None, as_json: bool, **connection: Any) -> None:
-    """Show a live dashboard, or when piped a line each second, until the run is finished."""
+    """Show a live dashboard. When piped, print a line each second."""
     from thrust_rl.watching import follow
 
     seconds, patience = (

@@ -81,7 +81,9 @@ class StatusReporter:
                 curve=[CurvePoint(env_steps=x, mean_return=y) for x, y in self._curve.points if with_curve],
             )
         )
-        if status.state == "training" and status.simulators:
+        if view.finishing:
+            status.verdict = "finishing: the last policy is being evaluated"
+        elif status.state == "training" and status.simulators:
             status.verdict = diagnosis.verdict(status.bottleneck, status.algo)
         return status
 
@@ -94,7 +96,7 @@ class StatusReporter:
         learner_busy = max(0.0, 1 - (now.idle_seconds - then.idle_seconds) / seconds)
         shares = [self._busy_share(member, work, now.time) for member, work in recent.items()]
         simulators_busy = statistics.fmean(shares or [0])
-        if view.paused or (fleet.size == 0 and view.generation):
+        if view.paused or view.finishing or (fleet.size == 0 and view.generation):
             bottleneck = "learner"
         else:
             bottleneck = diagnosis.bottleneck(learner_busy, simulators_busy) if recent else "simulators"
