@@ -10,7 +10,7 @@ import grpc
 from thrust_rl.messages import Json, as_json
 from thrust_rl_core import DEFAULT_ADDRESS
 from thrust_rl_core.channels import ADMIN_TOKEN, SIMULATOR_TOKEN, Endpoint, read_token, split_addresses
-from thrust_rl_core.errors import NotFoundError, ThrustError, UsageError, printable
+from thrust_rl_core.errors import NotFoundError, ThrustError, Unreachable, UsageError, printable
 from thrust_rl_core.files import write_for_user
 from thrust_rl_core.limits import check_learning_rate
 from thrust_rl_core.run_files import policy_file
@@ -23,7 +23,13 @@ from thrust_rl_core.v1.learner_pb2_grpc import LearnerStub
 
 STATUS_SECONDS = 10.0
 _UNREACHED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNIMPLEMENTED)
-_ERRORS = {grpc.StatusCode.INVALID_ARGUMENT: UsageError, grpc.StatusCode.NOT_FOUND: NotFoundError}
+_ERRORS = {
+    grpc.StatusCode.UNAVAILABLE: Unreachable,
+    grpc.StatusCode.DEADLINE_EXCEEDED: Unreachable,
+    grpc.StatusCode.CANCELLED: Unreachable,
+    grpc.StatusCode.INVALID_ARGUMENT: UsageError,
+    grpc.StatusCode.NOT_FOUND: NotFoundError,
+}
 
 
 class Admin:

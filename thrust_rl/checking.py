@@ -86,19 +86,26 @@ def _learner_figures(config: Config, result: Probe) -> dict[str, Any]:
     )
     if _has_errors(result) or not result.samples or not _has_learner():
         return figures
+    from thrust_rl_learner.devices import threads_restored
+
+    with threads_restored():
+        return figures | _timed_updates(config, result)
+
+
+def _timed_updates(config: Config, result: Probe) -> dict[str, Any]:
     from thrust_rl_learner.algorithms.factory import AlgorithmFactory
 
     agent, sample = next(iter(result.samples.items()))
     try:
         name = choose_algorithm(config, result.agents[agent], config.env or "")
         if ":" in name:  # a user's algorithm may do anything with its steps, such as writing them down
-            return figures | {"algo": name}
+            return {"algo": name}
         factory = AlgorithmFactory(config, seed=0)
         algorithm = factory.build(name, result.agents[agent])
     except UsageError as error:
         problem, _, remedy = str(error).rpartition(". ")
         result.note("learner", "error", problem, remedy)
-        return figures
+        return {}
     times: list[float] = []
     while len(times) < 2 or (len(times) < TIMED_UPDATES and sum(times) < 1):
         while algorithm.steps_wanted():

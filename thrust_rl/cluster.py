@@ -18,6 +18,7 @@ from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import EnvironmentFailure, UsageError
 from thrust_rl_core.policy import Policy
 from thrust_rl_learner.algorithms.choice import choose_algorithm
+from thrust_rl_learner.devices import threads_restored
 from thrust_rl_learner.learner import Learner
 from thrust_rl_learner.local import LocalSource
 from thrust_rl_simulator.settings import Settings
@@ -77,7 +78,7 @@ def train(
 
     `env`, and any setting that names code, may be the class or factory itself.
     """
-    with configured({"env": env, **settings}, config) as loaded:
+    with configured({"env": env, **settings}, config) as loaded, threads_restored():
         return run_cluster(loaded, progress, callback)
 
 

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +15,6 @@ from thrust_rl_core.arrays import Array
 from thrust_rl_core.config import Config
 from thrust_rl_core.config.loading import flattened
 from thrust_rl_core.config.schema import TRAINING_SETTINGS
-from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import UsageError, printable, suggestion
 
 logger = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ def compare(directories: Sequence[Path], metric: str) -> list[tuple[str, list[Se
         names.update(*rows)
         config = run_files.read_json(directory / run_files.CONFIG)
         settings = dict(flattened({name: config[name] for name in _COMPARED if name in config}))
-        settings["env"] = EnvironmentSpec(settings.get("env") or "").task  # wherever its file was
+        settings["env"] = re.sub(r".*[\\/](?=.*\.py:)", "", settings.get("env") or "")  # less its folder
         sets.setdefault(json.dumps(settings, sort_keys=True), []).append(_series(directory, rows, metric))
     empty = [each for runs in sets.values() for each in runs if not len(each.values)]
     sets = {key: full for key, runs in sets.items() if (full := [each for each in runs if len(each.values)])}
@@ -93,7 +93,7 @@ def _label(ours: dict[str, Any], everyones: list[dict[str, Any]], runs: list[Ser
     ]
     if len(differences) > MOST_DIFFERENCES:
         differences[MOST_DIFFERENCES:] = [f"in {runs[0].directory.name}"]
-    name = (ours.get("env") or runs[0].directory.name).rpartition(":")[2]
+    name = ours["env"] or runs[0].directory.name
     return printable(", ".join([name, *differences]), 100) + (
         f" ({len(runs)} seeds)" if len(runs) > 1 else ""
     )

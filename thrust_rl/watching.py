@@ -8,7 +8,7 @@ from pathlib import Path
 from thrust_rl.admin import Admin
 from thrust_rl.messages import Json
 from thrust_rl_core import run_files
-from thrust_rl_core.errors import ThrustError
+from thrust_rl_core.errors import ThrustError, Unreachable
 
 
 def follow(
@@ -21,7 +21,7 @@ def follow(
         time.sleep(interval)
         try:
             status, seen_at, age = admin.status(with_curve), time.monotonic(), None
-        except ThrustError:
+        except Unreachable:
             status = status | _result_on_disk(status)
             age = None if status["finished"] else time.monotonic() - seen_at
             if age is not None and age > patience:

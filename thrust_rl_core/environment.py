@@ -31,7 +31,10 @@ class EnvironmentSpec:
     @property
     def task(self) -> str:
         """The name without what varies between hosts: its file or module, and its version."""
-        return re.sub(r"-v\d+$", "", self.name.rpartition(":")[2])
+        module, _, name = self.name.rpartition(":")
+        if name in ("env", "raw_env", "parallel_env"):  # every one of PettingZoo's has these
+            return re.split(r"[./\\]", module.removesuffix(".py"))[-1] + f":{name}"
+        return re.sub(r"-v\d+$", "", name)
 
     def is_another_task_than(self, other: "EnvironmentSpec") -> bool:
         """Whether both are plain ids, and differ in more than their version."""

@@ -16,6 +16,10 @@ class UsageError(ThrustError):
     exit_code = 2
 
 
+class Unreachable(ThrustError):
+    """No learner answers, for now."""
+
+
 class NotFoundError(ThrustError):
     """A checkpoint or snapshot that does not exist."""
 

@@ -11,6 +11,7 @@ import gymnasium as gym
 import imageio_ffmpeg
 import pytest
 from jupyter_client.manager import start_new_kernel
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import thrust_rl
 from support import tasks
@@ -267,6 +268,12 @@ def test_a_callback_sees_the_policy_and_its_failure_loses_no_training(train, tmp
     with pytest.raises(KeyError) as caught:
         train("CartPole-v1", callback=callback)
     assert thrust_rl.load_policy(tmp_path / "run").version >= caught.value.args[0] > 0
+
+
+def test_training_leaves_the_callers_threads_as_they_were(train):
+    with threadpool_limits(2, "blas"):
+        train("CartPole-v1", steps=300, simulators=0)
+        assert {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"} == {2}
 
 
 def test_a_script_needs_no_main_guard_and_nothing_that_windows_lacks(shell):

@@ -2,6 +2,8 @@
 
 import json
 import signal
+import subprocess
+import sys
 import urllib.error
 import urllib.request
 from contextlib import closing
@@ -42,6 +44,15 @@ def test_the_dashboard_fits_80_columns_and_outlives_a_restart(shell):
     *lines, last = piped.wait().stdout.splitlines()
     assert last.startswith("The run is finished (shutdown)")
     assert all(line.startswith("state=") and line.isascii() and line.isprintable() for line in lines)
+
+
+def test_watch_ends_quietly_when_its_reader_does(shell):
+    learner = shell.serve("learner")
+    command = [sys.executable, "-m", "thrust_rl", "watch", "--learner", learner.address, "--interval", "0.1s"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.readline().startswith(b"state=waiting")
+        process.stdout.close()
+        assert process.stderr.read() == b""
 
 
 def test_watch_says_so_when_there_is_no_learner(shell):

@@ -38,7 +38,7 @@ def test_grpcurl_drives_the_admin_service_through_reflection(shell):
     call("Control", {"pause": {}})
     saved = call("Control", {"save_checkpoint": {"path": "kept"}})
     status = call("GetStatus", {})
-    assert (status["state"], status["learningRate"], status["updates"]) == ("paused", 1e-4, saved["updates"])
+    assert (status["state"], status["learning_rate"], status["updates"]) == ("paused", 1e-4, saved["updates"])
     call("Control", {"resume": {}})
     learner.trains_on()
     assert call("Control", {"load_checkpoint": {"path": "kept"}})["generation"] == "2"

@@ -18,6 +18,7 @@ from thrust_rl.cli.dashboard import dashboard
 from thrust_rl.comparison import band, compare
 from thrust_rl.messages import as_json
 from thrust_rl_core.config import load_config
+from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.v1.admin_pb2 import Status
 from thrust_rl_learner.curve import MOST_POINTS, Curve
 
@@ -36,7 +37,8 @@ def test_a_dashboard_fits_its_screen_and_shows_text_as_text(simulators, points, 
         simulators=[
             {"id": f"{n:012}", "host": "h" * 80, "last_error": HOSTILE * (n == 2)} for n in range(simulators)
         ],
-        advice=["long " * 99] * 9,
+        advice=["long " * 99],
+        lost_simulators=[{"id": f"gone-{n}"} for n in range(9)],
     )
     screen = io.TextIOWrapper(io.BytesIO(), encoding, errors="replace")
     console = Console(file=screen, width=80, height=24)
@@ -46,6 +48,7 @@ def test_a_dashboard_fits_its_screen_and_shows_text_as_text(simulators, points, 
     assert len(text.splitlines()) <= 24
     assert "[/red]" in text and "\x1b" not in text
     assert ("#" if encoding == "ascii" else "█") in text or points < 2
+    assert "long long" in text and "gone-8" in text
     assert ("000000000002" in text) == (simulators > 0)
 
 
@@ -88,6 +91,14 @@ def test_runs_that_differ_only_in_seed_are_a_mean_with_a_band(make_run, tmp_path
     report = thrust_rl.plot(*runs, out=tmp_path / "new/a.svg")
     assert [len(each["runs"]) for each in report["curves"]] == [2, 1]
     assert second in (tmp_path / "new/a.svg").read_text()
+
+
+def test_an_environment_is_told_by_its_module_and_not_by_its_folder(make_run):
+    names = ["games.chess:env", "games.go:env", "here/maze.py:Maze", "C:\\there\\maze.py:Maze"]
+    runs = [make_run(str(seed), [1], env=name, seed=seed) for seed, name in enumerate(names)]
+    assert [label for label, _ in compare(runs, "mean_return")] == [*names[:2], "maze.py:Maze (2 seeds)"]
+    assert EnvironmentSpec(names[0]).difference(EnvironmentSpec(names[1]))
+    assert not EnvironmentSpec(names[2]).difference(EnvironmentSpec(names[3]))
 
 
 def test_plot_writes_a_png_of_real_runs(train, shell):

@@ -1,24 +1,21 @@
 """A status as one screen. What users and simulators wrote goes in as `Text`, so it is never markup."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any
 
+import numpy as np
 from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from thrust_rl.cli.output import number
-from thrust_rl.cli.status_text import busy_text, notes_of
+from thrust_rl.cli.output import Json, number
+from thrust_rl.cli.status_text import busy_text, losses_of
 from thrust_rl_core.errors import printable
-
-Json = dict[str, Any]
 
 BLOCKS, PLAIN_BLOCKS = " ▁▂▃▄▅▆▇█", "  ...:::#"
 AXIS_WIDTH = 9
-MOST_NOTES, MOST_POLICIES = 3, 3
+MOST_ADVICE, MOST_POLICIES = 2, 3
 _STATE_STYLES = {"training": "green", "paused": "yellow", "waiting": "yellow"}
 
 
@@ -30,31 +27,12 @@ def dashboard(status: Json, console: Console, absence: str = "") -> RenderableTy
         _line(status["verdict"], "bold"),
         _line(f"busy: {busy_text(status)}", "dim"),
     ]
-    notes = [_line(note, "yellow") for note in notes_of(status)[:MOST_NOTES]]
+    notes = [_line(note, "yellow") for note in [*status["advice"][:MOST_ADVICE], *losses_of(status)[-1:]]]
     spare = console.height - len(console.render_lines(Group(*top, *middle, *notes))) - 3
     height = max(3, min(12, spare - len(status["simulators"]) - 1, spare - 1), min(6, spare - 3))
     blocks = PLAIN_BLOCKS if console.options.ascii_only else BLOCKS
     curve = _curve(status["curve"], max(1, console.width - AXIS_WIDTH - 1), height, blocks)
     return Group(*top, *curve, *middle, _simulators(status["simulators"], max(1, spare - height)), *notes)
-
-
-def plain_line(status: Json) -> str:
-    stats = status["stats"][0] if status["stats"] else {}
-    figures = {
-        "state": status["state"],
-        "steps": status["env_steps"],
-        "steps/s": round(status["steps_per_second"]),
-        "return": status["mean_return"],
-        **{name: stats.get(name) for name in ("policy_loss", "value_loss", "entropy")},
-        "lag": status["policy_lag"],
-        "compression": status["compression"],
-        "dropped": status["dropped_steps"],
-        "version": status["policy_version"],
-        "simulators": len(status["simulators"]),
-        "bottleneck": status["bottleneck"],
-    }
-    shown = {name: f"{each:.4g}" if isinstance(each, float) else each for name, each in figures.items()}
-    return " ".join(f"{name}={'-' if each is None else each}" for name, each in shown.items())
 
 
 def _line(text: str, style: str = "") -> Text:
@@ -77,7 +55,7 @@ def _curve(points: Sequence[Json], width: int, height: int, blocks: str) -> list
     if not points:
         return [Text("The return is drawn here once an episode has ended.", "dim"), *[Text()] * height]
     steps, returns = [each["env_steps"] for each in points], [each["mean_return"] for each in points]
-    values = [_between(steps, returns, steps[-1] * (column + 1) / width) for column in range(width)]
+    values = np.interp(np.linspace(0, steps[-1], width), steps, returns).tolist()
     low, high = min(returns), max(returns)
     eighths = [1 + round((value - low) / (high - low or 1) * (8 * height - 1)) for value in values]
     labels = {height - 1: number(high), height // 2: "return", 0: number(low)}
@@ -89,14 +67,6 @@ def _curve(points: Sequence[Json], width: int, height: int, blocks: str) -> list
         for row in reversed(range(height))
     ]
     return [*rows, Text(f"{'':{AXIS_WIDTH}} 0{f'{steps[-1]:,} steps':>{max(0, width - 1)}}", "dim")]
-
-
-def _between(xs: Sequence[int], ys: Sequence[float], x: float) -> float:
-    after = min(bisect_left(xs, x), len(xs) - 1)
-    if after == 0:
-        return ys[0]
-    share = (x - xs[after - 1]) / (xs[after] - xs[after - 1])
-    return ys[after - 1] + share * (ys[after] - ys[after - 1])
 
 
 def _facts(status: Json) -> Table:

@@ -114,7 +114,7 @@ def simulator(as_json: bool, fail_if_interrupted: bool, **flags: Any) -> int:
 
 
 def _report(output: Output, result: "Result", fail_if_interrupted: bool) -> int:
-    from thrust_rl_learner.group import is_leader
+    from thrust_rl_learner.torchrun import is_leader
 
     if not is_leader():
         return int(fail_if_interrupted and result.reason == "interrupted")

@@ -30,7 +30,8 @@ def status_text(status: dict[str, Any]) -> str:
         lines += ["", *_policy_table(status["policies"])]
     if status["simulators"]:
         lines += ["", *_simulator_table(status["simulators"])]
-    if notes := notes_of(status):
+    errors = [f"{each['id']}: {each['last_error']}" for each in status["simulators"] if each["last_error"]]
+    if notes := [*errors, *losses_of(status), *status["advice"]]:
         lines += ["", *notes]
     return "\n".join(printable(line, 2000) for line in lines)
 
@@ -39,14 +40,11 @@ def busy_text(status: dict[str, Any]) -> str:
     return f"learner {status['learner_busy']:.0%}, simulators {status['simulators_busy']:.0%}"
 
 
-def notes_of(status: dict[str, Any]) -> list[str]:
-    """Return the simulators' errors, the latest losses of simulators, and the advice."""
-    notes = [f"{each['id']}: {each['last_error']}" for each in status["simulators"] if each["last_error"]]
-    notes += [
+def losses_of(status: dict[str, Any]) -> list[str]:
+    return [
         f"lost {each['id']} on {each['host']}, last heard from {each['last_seen_seconds']:,.0f} s ago"
         for each in status["lost_simulators"][-5:]
     ]
-    return [*notes, *status["advice"]]
 
 
 def _evaluation(result: dict[str, Any]) -> str:
@@ -90,3 +88,22 @@ def _aligned(rows: Sequence[tuple[str, ...]]) -> list[str]:
     return [
         "  ".join(f"{cell:{'<' if i < 2 else '>'}{widths[i]}}" for i, cell in enumerate(row)) for row in rows
     ]
+
+
+def plain_line(status: dict[str, Any]) -> str:
+    stats = status["stats"][0] if status["stats"] else {}
+    figures = {
+        "state": status["state"],
+        "steps": status["env_steps"],
+        "steps/s": round(status["steps_per_second"]),
+        "return": status["mean_return"],
+        **{name: stats.get(name) for name in ("policy_loss", "value_loss", "entropy")},
+        "lag": status["policy_lag"],
+        "compression": status["compression"],
+        "dropped": status["dropped_steps"],
+        "version": status["policy_version"],
+        "simulators": len(status["simulators"]),
+        "bottleneck": status["bottleneck"],
+    }
+    shown = {name: f"{each:.4g}" if isinstance(each, float) else each for name, each in figures.items()}
+    return " ".join(f"{name}={'-' if each is None else each}" for name, each in shown.items())

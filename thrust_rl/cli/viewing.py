@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from thrust_rl.cli import options
-from thrust_rl.cli.output import Output, number
+from thrust_rl.cli.output import Json, Output, number
+from thrust_rl.cli.status_text import plain_line
 
-Json = dict[str, Any]
 Statuses = Iterator[tuple[Json, float | None]]
 
 
@@ -32,7 +32,7 @@ def watch(interval: str, reconnect_timeout: str | None, as_json: bool, **connect
         options.duration("--reconnect-timeout", reconnect_timeout or "10m"),
     )
     live = sys.stdout.isatty() and not as_json
-    with options.admin_from(connection) as admin, suppress(KeyboardInterrupt, BrokenPipeError):
+    with options.admin_from(connection) as admin, suppress(KeyboardInterrupt):
         statuses = follow(admin, seconds, patience, with_curve=live)
         last = _draw(statuses) if live else _print(statuses, as_json)
         steps, mean = last["env_steps"], number(last["mean_return"])
@@ -58,8 +58,6 @@ def _draw(statuses: Statuses) -> Json:
 
 
 def _print(statuses: Statuses, as_json: bool) -> Json:
-    from thrust_rl.cli.dashboard import plain_line
-
     was_away = False
     for status, age in statuses:
         if age is None:

@@ -268,7 +268,7 @@ class Config(Section):
     listen: str = DEFAULT_ADDRESS
     """The learner's address. Port 0 takes a free one."""
     prometheus: str | None = None
-    """An address, as `127.0.0.1:9090`, at which to serve the status to Prometheus."""
+    """An address, as `127.0.0.1:9464`, at which to serve the status to Prometheus."""
     insecure: bool = False
     """Listen beyond loopback without tokens."""
     tls_cert: str | None = None

@@ -89,7 +89,8 @@ async fn main() -> Result<()> {
                 random.seed(welcome.seed);
             }
             Some(Incoming::Reply(reply)) => {
-                for refusal in reply.refusals {
+                // Other refusals are no fault of ours: the learner is stopping, or has loaded a checkpoint.
+                for refusal in reply.refusals.iter().filter(|each| each.reason() == pb::RefusalReason::Invalid) {
                     eprintln!("delivery {} was refused: {}", refusal.sequence, refusal.detail);
                 }
                 for piece in reply.snapshots {

@@ -12,5 +12,5 @@ def keep_freed_memory() -> None:
     if platform.system() == "Linux":
         with suppress(OSError, AttributeError):
             mallopt = ctypes.CDLL(None).mallopt
-            mallopt(_MMAP_THRESHOLD, 8 << 20)
+            mallopt(_MMAP_THRESHOLD, 32 << 20)
             mallopt(_TRIM_THRESHOLD, 64 << 20)

@@ -1,10 +1,14 @@
-"""Choosing the device. Torch is loaded only where there may be a GPU."""
+"""The device and its threads. Torch is loaded only where there may be a GPU."""
 
 import ctypes
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from threadpoolctl import threadpool_limits
 
 from thrust_rl_core.errors import UsageError
-from thrust_rl_learner.group import local_rank
+from thrust_rl_learner.torchrun import local_rank
 
 _DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
@@ -24,6 +28,16 @@ def choose_device(name: str) -> str:
         )
     torch.cuda.set_device(index)
     return f"cuda:{index}"
+
+
+@contextmanager
+def threads_restored() -> Iterator[None]:
+    """Give a notebook or script back the numbers of threads that it had."""
+    with ExitStack() as stack:
+        stack.enter_context(threadpool_limits(None))
+        if torch := sys.modules.get("torch"):
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+        yield
 
 
 def _has_driver() -> bool:

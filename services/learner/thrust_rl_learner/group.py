@@ -1,7 +1,6 @@
 """The learners that train one policy together. This is the group of one; `torch_group` has the rest."""
 
 import json
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -59,7 +58,7 @@ class Group:
         failure = b""
         try:
             yield
-        except (ThrustError, MemoryError) as error:
+        except Exception as error:
             failure = (str(error) or type(error).__name__).encode()
             raise
         finally:
@@ -79,25 +78,3 @@ class Group:
             kind, message = json.loads(failure)
             raise getattr(errors, kind, ThrustError)(message)
         return self.broadcast(result)
-
-
-def size_from_torchrun() -> int:
-    """Return the number of learners. Other launchers set WORLD_SIZE too, and do not mean us."""
-    return int(os.environ.get("WORLD_SIZE", 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1
-
-
-def is_leader() -> bool:
-    return size_from_torchrun() == 1 or os.environ.get("RANK") == "0"
-
-
-def local_rank() -> int:
-    return int(os.environ.get("LOCAL_RANK", 0)) if size_from_torchrun() > 1 else 0
-
-
-def join_group(timeout: float) -> Group:
-    """Join the learners that torchrun has started, if it has."""
-    if size_from_torchrun() == 1:
-        return Group()
-    from thrust_rl_learner.torch_group import TorchGroup
-
-    return TorchGroup(timeout)

@@ -14,13 +14,13 @@ from thrust_rl_core.errors import UsageError
 from thrust_rl_core.v1.admin_pb2 import Status
 from thrust_rl_core.v1.learner_pb2 import Finished
 from thrust_rl_learner.fleet import Fleet
-from thrust_rl_learner.group import join_group, local_rank
 from thrust_rl_learner.local import LocalSource
 from thrust_rl_learner.run import Run
 from thrust_rl_learner.run_directory import RunDirectory
 from thrust_rl_learner.server import PortBusy, Server
 from thrust_rl_learner.servicers.access import Tokens
 from thrust_rl_learner.tally import Totals
+from thrust_rl_learner.torchrun import join_group, local_rank
 from thrust_rl_learner.trainer import Trainer
 from thrust_rl_learner.view import View
 

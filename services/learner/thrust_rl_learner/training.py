@@ -81,6 +81,10 @@ class Training:
                 return cls(run, factory, number, Cast.of_snapshots(snapshots), environment, checkpoint)
         except UsageError as error:
             raise FormatError(str(error).rstrip(".")) from error
+        except RuntimeError as error:
+            if type(error).__name__ == "OutOfMemoryError":  # torch's, which may not be loaded
+                raise MemoryError("the GPU has no room for it") from error
+            raise
 
     @property
     def snapshots(self) -> dict[str, Snapshot]:

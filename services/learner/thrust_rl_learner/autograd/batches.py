@@ -1,5 +1,6 @@
 """Batches of the replay, on the device."""
 
+import gc
 from abc import ABC, abstractmethod
 
 import numpy as np
@@ -73,6 +74,9 @@ class ResidentBatches(Batches):
 
 def batches_for(replay: Replay, size: int, device: str) -> Batches:
     """Keep the replay on a GPU if it takes under a third of what is free there, since a load holds two."""
-    if device != "cpu" and replay.capacity * _row_bytes(replay) < torch.cuda.mem_get_info(device)[0] / 3:
-        return ResidentBatches(replay, size, device)
+    if device != "cpu":
+        gc.collect()  # so that the replay of a generation that has gone counts as free
+        torch.cuda.empty_cache()
+        if replay.capacity * _row_bytes(replay) < torch.cuda.mem_get_info(device)[0] / 3:
+            return ResidentBatches(replay, size, device)
     return SentBatches(replay, size, device)

@@ -1,5 +1,6 @@
 """Running a function as a CUDA graph, which launches all its kernels at once."""
 
+import gc
 import logging
 from collections.abc import Callable
 
@@ -38,6 +39,7 @@ class Captured:
 
     def _capture(self) -> tuple[torch.cuda.CUDAGraph, Tensor] | None:
         """Record the kernels. That runs none of them, so a failure changes no weight."""
+        gc.collect()  # an earlier graph must not be destroyed during this capture
         try:
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph, capture_error_mode="thread_local"):

@@ -149,6 +149,8 @@ def build_encoder(
             encoder = UsersEncoder(name, spaces, config.encoder_args)
         # Simulators must compute what the learner does, so there is no dropout and no batch statistic.
         encoder.eval()
+        if any(isinstance(each, nn.RNNBase) for each in encoder.modules()):
+            torch.backends.cudnn.enabled = False  # it gives no gradient for these in eval mode
         with importing.user_code(name), torch.no_grad():
             encoded = encoder(torch.zeros(2, space.width))
     if not (
