@@ -91,6 +91,6 @@ def test_without_simulators_a_seed_repeats_bit_for_bit(train, tmp_path, env, set
 
 @pytest.mark.parametrize("preset", sorted(PRESETS.keys() - {"classic", "atari"}))
 def test_every_preset_trains(train, preset):
-    (algo,) = PRESETS[preset].keys() - {"wrappers"}
+    algo = "sac" if "sac" in PRESETS[preset] else "a2c"
     steps = PRESETS[preset][algo].get("warmup_steps", 256) + 5
     assert train("Pendulum-v1", preset=preset, algo=algo, steps=steps, simulators=0).updates >= 1
