@@ -13,7 +13,7 @@ TASKS = {
         "--envs",
         16,
         "--steps",
-        100_000,
+        200_000,
         "--set",
         "self_play.enabled=true",
     ),
