@@ -49,7 +49,9 @@ def a2c() -> None:
 
 def update_alone(batch: int, copies: int) -> float:
     """Feed the algorithm the same real steps again and again, in this process."""
-    config = load_config({"a2c": {"batch_size": batch}, "device": "cpu"}, environ={})
+    config = load_config(
+        {"a2c": {"batch_size": batch, "entropy_guard": {"threshold": 0}}, "device": "cpu"}, environ={}
+    )
     with closing(Rollout(EnvironmentSpec("CartPole-v1"))) as rollout:
         algorithm = AlgorithmFactory(config, 0).build("a2c", spaces := rollout.agents[""])
         rollout.begin(Welcome(copies=copies))
