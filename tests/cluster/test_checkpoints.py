@@ -92,7 +92,7 @@ def test_state_is_bit_identical_after_a_save_and_a_load(shell, task):
         saved.tally,
     )
     assert_same_arrays(loaded.policies["default"].state.tensors, saved.policies["default"].state.tensors)
-    assert_same_arrays(loaded.snapshot.actor.weights, saved.snapshot.actor.weights)
+    assert_same_arrays(loaded.snapshots["default"].actor.weights, saved.snapshots["default"].actor.weights)
     run.admin.resume()
     run.trains_on()
 

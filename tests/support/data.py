@@ -30,9 +30,24 @@ def make_spaces(action="discrete", observation=VECTOR):
 
 
 def make_algorithm(
-    name, spaces, seed=0, device="cpu", preset=None, observations=None, group=None, fast=True, **settings
+    name,
+    spaces,
+    seed=0,
+    device="cpu",
+    preset=None,
+    observations=None,
+    group=None,
+    fast=True,
+    threads=1,
+    **settings,
 ):
-    common = {"device": device, "preset": preset, "observations": observations, "fast_paths": fast}
+    common = {
+        "device": device,
+        "preset": preset,
+        "observations": observations,
+        "fast_paths": fast,
+        "threads": threads,
+    }
     config = load_config({name: settings} | common, environ={})
     return AlgorithmFactory(config, seed, group).build(name, spaces)
 

@@ -38,6 +38,11 @@ def test_autograd_computes_what_numpy_does_and_their_states_are_interchangeable(
         assert_close(train(moved, [1]), train(source, [1]))
 
 
+def test_sac_on_two_threads_computes_the_same_bits():
+    one, two = (train(build("sac", threads=threads), range(3)) for threads in (1, 2))
+    assert_same_arrays(one.state().tensors, two.state().tensors)
+
+
 class Waits(TorchDispatchMode):
     """Notes the operations for which a host would wait for its GPU."""
 

@@ -245,7 +245,7 @@ class Config(Section):
     steps: Count | None = None
     """Stop after this many environment steps, those before a resume included."""
     max_time: Duration | None = None
-    """Stop this long after the first step, over all resumes, or if no step comes for this long."""
+    """Stop this long after the first step, over all resumes, or if none comes in this time plus 10 s."""
     target_return: Real | None = None
     """Stop when the mean return of a full window reaches this."""
     return_window: Count = 100

@@ -43,11 +43,7 @@ class MetricsLog:
             return
         if generation.number != self._generation:
             self._generation, self._last = generation.number, generation.first_totals
-            self._events = EventFile(
-                self._directory / run_files.EVENTS, generation.number, self._last.env_steps
-            )
-            with suppress(OSError):
-                self._roll_back(self._last.env_steps)
+            self._begin(generation.number, generation.first_totals)
         last, evaluation = self._last, None if view.evaluation is self._evaluation else view.evaluation
         if (totals.env_steps, totals.updates) == (last.env_steps, last.updates) and not evaluation:
             return
@@ -63,13 +59,21 @@ class MetricsLog:
             _append(self._directory / run_files.METRICS, [row])
             self._events.write(row)
 
-    def _roll_back(self, env_steps: int) -> None:
+    def _begin(self, generation: int, first: Totals) -> None:
         """Move the rows beyond the checkpoint that the run goes on from to a file of their own."""
-        rows = run_files.read_metrics(self._directory)
-        if undone := [row for row in rows if row["env_steps"] > env_steps]:
-            _append(self._directory / run_files.ROLLED_BACK, undone)
-            with replacing(self._directory / run_files.METRICS) as partial:
-                _append(partial, (row for row in rows if row["env_steps"] <= env_steps))
+        self._events = EventFile(self._directory / run_files.EVENTS, generation, first.env_steps)
+        with suppress(OSError):
+            kept, undone = list[dict[str, Any]](), list[dict[str, Any]]()
+            for row in run_files.read_metrics(self._directory):
+                is_beyond = row["env_steps"] > first.env_steps or row.get("updates", 0) > first.updates
+                (undone if is_beyond else kept).append(row)
+            if undone:
+                _append(self._directory / run_files.ROLLED_BACK, undone)
+                with replacing(self._directory / run_files.METRICS) as partial:
+                    _append(partial, kept)
+            for row in kept:
+                if row["env_steps"] == first.env_steps:  # TensorBoard forgets all from this step on
+                    self._events.write(row)
 
 
 def _append(path: Path, rows: Iterable[dict[str, Any]]) -> None:

@@ -25,9 +25,7 @@ class EventFile:
         # TensorBoard reads files in order of name.
         self._path = folder / f"events.out.tfevents.{generation:010d}"
         self._opening = [BoardEvent(wall_time=time.time(), file_version="brain.Event:2")]
-        self._opening += [
-            BoardEvent(wall_time=time.time(), step=first_step + 1, restart=BoardRestart(status=1))
-        ]
+        self._opening += [BoardEvent(wall_time=time.time(), step=first_step, restart=BoardRestart(status=1))]
         self._size = 0
 
     def write(self, row: Mapping[str, Any]) -> None:

@@ -24,6 +24,7 @@ from thrust_rl_learner.view import View
 logger = logging.getLogger(__name__)
 
 IDLE_SECONDS = 0.1
+START_SECONDS = 10.0  # that simulators get to start in, before waiting for them counts against `max_time`
 # In a group, a learner with nothing to do holds up the others for as long as it waits.
 SHORTEST_GROUP_WAIT, LONGEST_GROUP_WAIT = 0.001, 0.02
 
@@ -78,7 +79,8 @@ class Trainer:
 
     def _loop(self) -> None:
         steering, wait = self._steering, 0.0
-        ready_at = active_at = time.monotonic()
+        active_at = time.monotonic()
+        ready_at = active_at + START_SECONDS
         while not steering.reason:
             active = self._take_in(*self.inbox.take(wait))
             busy = bool(steering.training and not steering.reason and self._advance(steering.training))

@@ -9,6 +9,7 @@ from thrust_rl_learner.algorithms.base import Losses, Setup
 from thrust_rl_learner.algorithms.engine import SACEngine
 from thrust_rl_learner.by_hand.adam import Adam, Arrays, descend
 from thrust_rl_learner.by_hand.distributions import SquashedGaussian
+from thrust_rl_learner.by_hand.lanes import Lanes
 from thrust_rl_learner.by_hand.perceptron import Perceptron, prefixed
 from thrust_rl_learner.networks.initial import child_seed, mlp_weights
 from thrust_rl_learner.replay import Replay
@@ -20,7 +21,7 @@ class HandSAC(SACEngine):
     def __init__(self, setup: Setup, replay: Replay) -> None:
         super().__init__(setup)
         config, width, size = self._config, setup.spaces.observation.width, setup.spaces.action.size
-        self._replay = replay
+        self._replay, self._lanes = replay, Lanes(setup.config.threads)
         actor = Adam(
             prefixed(
                 "actor",
@@ -54,40 +55,40 @@ class HandSAC(SACEngine):
     @np.errstate(all="ignore")  # whatever is not finite is caught before the step
     def update(self, places: Array, noise: Array, reward_scale: float, rate: float) -> Losses | None:
         config, size, batch = self._config, len(places), self._replay.at(places)
-        of_actor, of_critics, of_temperature = self.optimisers
+        (of_actor, of_critics, of_temperature), critics, lanes = self.optimisers, self._critics, self._lanes
         features, next_features = self.scaler(batch.features).T, self.scaler(batch.next_features).T
         temperature = float(np.exp(of_temperature.flat[0]))
 
-        following = SquashedGaussian(self._actor.forward(next_features)[-1], noise[0].T)
-        inputs = np.concatenate([next_features, following.actions])
-        first, second = (target.forward(inputs)[-1][0] for target in self._targets)
-        next_values = np.minimum(first, second) - temperature * following.log_prob
-        targets = batch.rewards / reward_scale + config.gamma * (next_values * ~batch.terminated)
-        inputs, value_loss, q_value = np.concatenate([features, batch.actions.T]), 0.0, 0.0
-        for critic in self._critics:
-            trail = critic.forward(inputs)
-            errors = trail[-1][0] - targets
-            critic.backward(trail, errors[None] / size)
-            value_loss += float(errors @ errors) / (2 * size)
-            q_value += float(trail[-1].sum()) / (2 * size)
+        def aim() -> Array:
+            following = SquashedGaussian(self._actor.forward(next_features)[-1], noise[0].T)
+            inputs = np.concatenate([next_features, following.actions])
+            first, second = (target.forward(inputs)[-1][0] for target in self._targets)
+            next_values = np.minimum(first, second) - temperature * following.log_prob
+            targets: Array = batch.rewards / reward_scale + config.gamma * (next_values * ~batch.terminated)
+            return targets
+
+        def estimate() -> list[list[Array]]:
+            inputs = np.concatenate([features, batch.actions.T])
+            return [self._actor.forward(features), *(critic.forward(inputs) for critic in critics)]
+
+        targets, (actor_trail, *trails) = lanes.both(aim, estimate)
+        errors = np.array([trail[-1] - targets for trail in trails])
+        lanes.twins(lambda twin: critics[twin].backward(trails[twin], errors[twin] / size))
+        value_loss = float(np.vdot(errors, errors)) / (2 * size)
+        q_value = sum(float(trail[-1].sum()) for trail in trails) / (2 * size)
         if not (math.isfinite(value_loss) and descend([of_critics], rate)):
             return None
 
-        actor_trail = self._actor.forward(features)
         own = SquashedGaussian(actor_trail[-1], noise[1].T)
         inputs = np.concatenate([features, own.actions])
-        trails = [critic.forward(inputs) for critic in self._critics]
-        first, second = (trail[-1] for trail in trails)
+        own_trails = lanes.twins(lambda twin: critics[twin].forward(inputs))
+        first, second = (trail[-1] for trail in own_trails)
         first_share = (1 + np.sign(second - first)) / 2  # the gradient goes through the smaller
-        of_inputs = sum(
-            critic.input_slope(trail, -share / size)
-            for critic, trail, share in zip(
-                self._critics, trails, (first_share, 1 - first_share), strict=True
-            )
+        slopes = -first_share / size, (first_share - 1) / size
+        of_inputs = np.add(
+            *lanes.twins(lambda twin: critics[twin].input_slope(own_trails[twin], slopes[twin]))
         )
-        self._actor.backward(
-            actor_trail, own.slope(temperature / size, np.asarray(of_inputs)[len(features) :])
-        )
+        self._actor.backward(actor_trail, own.slope(temperature / size, of_inputs[len(features) :]))
         entropy = -float(own.log_prob.sum()) / size
         policy_loss = -temperature * entropy - float(np.minimum(first, second).sum()) / size
         if not (math.isfinite(policy_loss) and descend([of_actor], rate)):
