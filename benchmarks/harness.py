@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import platform
 import socket
 import statistics
@@ -26,6 +27,8 @@ from thrust_rl_core.run_files import read_metrics
 COMMAND = [sys.executable, "-m", "thrust_rl"]
 GROUP_PORT = 19_751  # and the one after it
 HERE = Path(__file__).parent
+# Users have bytecode. Without it, every start would compile its libraries, which costs the larger ones more.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def machine() -> str:
