@@ -71,7 +71,8 @@ class HandSAC(SACEngine):
             inputs = np.concatenate([features, batch.actions.T])
             return [self._actor.forward(features), *(critic.forward(inputs) for critic in critics)]
 
-        targets, (actor_trail, *trails) = lanes.both(aim, estimate)
+        targets, estimates = lanes.both(aim, estimate)
+        actor_trail, *trails = estimates
         errors = np.array([trail[-1] - targets for trail in trails])
         lanes.twins(lambda twin: critics[twin].backward(trails[twin], errors[twin] / size))
         value_loss = float(np.vdot(errors, errors)) / (2 * size)
