@@ -15,6 +15,7 @@ import harness
 from support.commands import Shell, until
 from support.crashes import kill_during_saves
 from support.faults import FaultyCluster
+from thrust_rl_core.run_files import read_record
 
 
 def random_faults(shell: Shell, seed: int) -> object:
@@ -40,7 +41,9 @@ def full_disk(shell: Shell, seed: int) -> object:
             while True:
                 ballast.write(bytes(4096))
         until(lambda: "No space left" in run.command.stderr)
-        trained = run.trains_on(500)["env_steps"]
+        reserved = read_record(disk / "run").next_version
+        until(lambda: run.admin.status()["policy_version"] > reserved, seconds=1800, pause=1)
+        trained = run.trains_on(500)["updates"]
         run.command.process.terminate()
         error = run.command.wait(1).stderr.splitlines()[-1]
         (disk / "ballast").unlink()
@@ -48,7 +51,7 @@ def full_disk(shell: Shell, seed: int) -> object:
         resumed.trains_on()
         assert "resumed from" in resumed.command.stderr
         assert "warning: cannot" not in resumed.command.stderr
-        return f"trained on to step {trained:,}, ended with {error!r}, and resumed once there was room"
+        return f"trained on to update {trained:,}, ended with {error!r}, and resumed once there was room"
     finally:
         shell.__exit__()
         subprocess.run(["umount", "--lazy", disk], check=True)

@@ -1,5 +1,6 @@
 """Writing a file so that a crash leaves either the old one or the new one."""
 
+import errno
 import os
 import shutil
 import tempfile
@@ -31,6 +32,18 @@ def replacing(path: Path) -> Iterator[Path]:
             os.fsync(directory)
         finally:
             os.close(directory)
+
+
+def overwrite(path: Path, text: bytes) -> None:
+    """Write a short text over an earlier one, in the room that the file has, as a full disk allows."""
+    with path.open("rb+", buffering=0) as file:
+        size = file.seek(0, os.SEEK_END)
+        file.write(b" " * (len(text) - size))  # first, so that a lack of room leaves the old text whole
+        if file.tell() < len(text):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        file.seek(0)
+        file.write(text.ljust(size))
+        os.fsync(file.fileno())
 
 
 def write_for_user(file: str | os.PathLike[str], data: bytes) -> Path:

@@ -1,3 +1,4 @@
+import errno
 import hashlib
 import json
 
@@ -8,6 +9,7 @@ from thrust_rl_core import run_files
 from thrust_rl_core.config import load_config
 from thrust_rl_core.errors import NotFoundError, ThrustError, UsageError
 from thrust_rl_core.fragment import Episode
+from thrust_rl_learner import run_directory
 from thrust_rl_learner.checkpoints import Checkpoint, CheckpointStore, SavedPolicy
 from thrust_rl_learner.history import SnapshotHistory
 from thrust_rl_learner.run_directory import RunDirectory
@@ -50,6 +52,21 @@ def test_versions_seeds_and_generations_are_never_reused_even_after_a_crash(open
     assert again.take_version() > 2
     assert len({*seeds, again.take_seed()}) == 1501
     assert again.record.generation == run.record.generation + 1
+
+
+def test_numbers_are_still_reserved_on_a_full_disk(open_run, monkeypatch):
+    def no_room(path):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    run = open_run()
+    monkeypatch.setattr(run_directory, "replacing", no_room)
+    version, seed = run.take_version(), run.take_seed()
+    on_disk = run_files.read_record(run.path)
+    assert on_disk == run.record
+    assert (on_disk.next_version > version, on_disk.next_seed >= seed % 2**32) == (True, True)
+    with pytest.raises(ThrustError, match="No space left"):
+        run.mark_finished({})
+    assert run_files.read_record(run.path) == on_disk
 
 
 def test_a_second_learner_on_the_directory_is_refused(open_run):

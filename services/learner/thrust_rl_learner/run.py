@@ -48,11 +48,14 @@ class Run:
         config = self.config.model_dump(mode="json")
         return json.dumps({"path": str(self.path), "config": config, "record": record}).encode()
 
-    def change(self, **changes: Any) -> None:
-        """Make a change to the record durable, or fail and leave it as it was."""
+    def change(self, *, urgent: bool = False, **changes: Any) -> None:
+        """Make a change to the record durable, or fail and leave it as it was.
+
+        Training cannot go on without an `urgent` one, so that must get through on a full disk too.
+        """
         with self._mutex:
             record = dataclasses.replace(self.record, **changes)
-            self._keep(record)
+            self._keep(record, urgent)
             self.record = record
 
     def take_version(self, policy: str = DEFAULT_POLICY) -> int:
@@ -66,7 +69,7 @@ class Run:
         """Return a seed that no other simulator of this run gets."""
         with self._mutex:
             if self._next_seed >= self.record.next_seed:
-                self.change(next_seed=self._next_seed + SEED_BLOCK)
+                self.change(urgent=True, next_seed=self._next_seed + SEED_BLOCK)
             self._next_seed += 1
             run_part = np.random.SeedSequence(self.record.seed, spawn_key=(1,)).generate_state(1)
             return (int(run_part[0]) + self._seed_offset) % 2**32 << 32 | self._next_seed
@@ -80,12 +83,12 @@ class Run:
     def close(self, failed: bool = False) -> None:
         """Let go of the run."""
 
-    def _keep(self, record: RunRecord) -> None:
+    def _keep(self, record: RunRecord, urgent: bool) -> None:
         """Make a record durable."""
 
     def _reserve(self, version: int) -> None:
         if version + VERSION_MARGIN >= self.record.next_version:
-            self.change(next_version=version + VERSION_BLOCK)
+            self.change(urgent=True, next_version=version + VERSION_BLOCK)
 
 
 def limits_of(config: Config) -> dict[str, Any]:

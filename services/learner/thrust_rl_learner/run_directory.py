@@ -1,6 +1,7 @@
 """The learner's hold on a run directory: its lock, its config and its durable record."""
 
 import dataclasses
+import errno
 import hashlib
 import json
 import logging
@@ -20,7 +21,7 @@ from thrust_rl_core.config import Config
 from thrust_rl_core.config.loading import merged, validated
 from thrust_rl_core.config.schema import TRAINING_SETTINGS, WHEN_ABSENT
 from thrust_rl_core.errors import ThrustError, UsageError
-from thrust_rl_core.files import remove_partial_files, replacing
+from thrust_rl_core.files import overwrite, remove_partial_files, replacing
 from thrust_rl_core.run_files import RunRecord
 from thrust_rl_learner.run import VERSION_MARGIN, Run, limits_of
 from thrust_rl_learner.versions import versions
@@ -114,13 +115,19 @@ class RunDirectory(Run):
             if not entries or any(entries[-1][key] != value for key, value in now.items()):
                 self._write(run_files.VERSIONS, [*entries, {"generation": self.record.generation} | now])
 
-    def _keep(self, record: RunRecord) -> None:
-        self._write(run_files.RECORD, dataclasses.asdict(record))
+    def _keep(self, record: RunRecord, urgent: bool) -> None:
+        self._write(run_files.RECORD, dataclasses.asdict(record), urgent)
 
-    def _write(self, name: str, value: Any) -> None:
+    def _write(self, name: str, value: Any, urgent: bool = False) -> None:
+        data = (json.dumps(value, indent=2) + "\n").encode()
         try:
-            with replacing(self.path / name) as partial:
-                partial.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
+            try:
+                with replacing(self.path / name) as partial:
+                    partial.write_bytes(data)
+            except OSError as error:
+                if not (urgent and error.errno in (errno.ENOSPC, errno.EDQUOT)):
+                    raise
+                overwrite(self.path / name, data)
         except OSError as error:
             raise ThrustError(
                 f"cannot write {self.path / name}: {error.strerror}. Check the disk."
