@@ -8,7 +8,7 @@ TASKS = {
     "lunar-lander-a2c": ("LunarLander-v3 --preset lunar-lander --steps 1.5e5", 3),
     "lunar-lander-ppo": ("LunarLander-v3 --algo ppo --steps 5e5", 3),
     "lunar-lander-continuous": ("LunarLanderContinuous-v3 --preset lunar-lander --steps 2.5e4", 3),
-    "pendulum-a2c": ("Pendulum-v1 --algo a2c --preset pendulum --steps 6e5", 3),
+    "pendulum-a2c": ("Pendulum-v1 --algo a2c --preset pendulum --steps 1e6", 3),
     "mountain-car": ("MountainCarContinuous-v0 --preset mountain-car --steps 5000", 3),
     "inverted-pendulum": ("InvertedPendulum-v5 --steps 1.5e4", 3),
     "half-cheetah": ("HalfCheetah-v5 --preset mujoco --steps 1e5", 1),

@@ -11,6 +11,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 from support.commands import all_fall_silent, until
 from support.data import assert_same_arrays
 from thrust_rl import load_policy
+from thrust_rl_core.run_files import read_metrics
 from thrust_rl_core.v1 import admin_pb2, admin_pb2_grpc, learner_pb2, learner_pb2_grpc
 
 
@@ -206,3 +207,44 @@ def test_shutdown_saves_tells_everyone_and_is_final_until_reopened(shell):
     assert again.command.json() == result
     reopened = shell(*arguments, "--reopen", "--listen", "127.0.0.1:0")
     until(lambda: f"at step {result['env_steps']:,}" in reopened.stderr)
+
+
+def test_a_decaying_rate_outlasts_a_resume_until_set_lr_ends_it(shell):
+    arguments = ("train", "CartPole-v1", "--run-dir", "run", "--lr", 0.01, "--set", "lr_decay_steps=4096")
+    for steps in (1024, 2048, 5120):
+        shell(*arguments, "--steps", steps, "--simulators", 0).wait()
+    rows = read_metrics(shell.cwd / "run")
+    assert {row["generation"] for row in rows} == {1, 2, 3}
+    for row in rows:
+        assert row["learning_rate"] == pytest.approx(0.01 - 0.0095 * min(row["env_steps"] / 4096, 1))
+    served = shell.serve(*arguments)
+    served.admin.set_learning_rate(0.002)
+    served.trains_on()
+    served.admin.shutdown()
+    served.command.wait()
+    assert shell.serve(*arguments, "--reopen").trains_on()["learning_rate"] == 0.002
+
+
+def test_the_decayed_rate_is_the_one_that_moves_the_weights(shell):
+    def trained(name, *arguments):
+        shell(
+            "train",
+            "CartPole-v1",
+            "--steps",
+            1024,
+            "--simulators",
+            0,
+            "--seed",
+            0,
+            "--run-dir",
+            name,
+            *arguments,
+        ).wait()
+        return load_policy(shell.cwd / name).snapshot.actor.weights
+
+    decayed, low = (
+        trained("decayed", "--lr", 0.02, "--set", "lr_decay_steps=1"),
+        trained("low", "--lr", 0.001),
+    )
+    for name, weight in low.items():
+        assert decayed[name] == pytest.approx(weight, abs=1e-6)

@@ -84,6 +84,9 @@ def _repeating(times: int) -> list[dict[str, Any]]:
 PRESETS |= {
     "lunar-lander": {"wrappers": _repeating(4), "a2c": {"total_envs": 4}, "sac": {"warmup_steps": 2000}},
     "mountain-car": {"wrappers": _repeating(10), "sac": {"warmup_steps": 2000}},
-    "pendulum": {"a2c": {"total_envs": 8, "lr": 2e-3, "gamma": 0.9, "gae_lambda": 0.5, "entropy_coef": 0.0}},
+    "pendulum": {
+        "lr_decay_steps": 1_000_000,
+        "a2c": {"total_envs": 8, "lr": 2e-3, "gamma": 0.95, "gae_lambda": 0.8, "entropy_coef": 0.0},
+    },
     "mujoco": {"sac": {"hidden": [256, 256], "warmup_steps": 5000, "tau": 0.01}},
 }

@@ -239,6 +239,8 @@ class Config(Section):
     """A named set of settings, which any other setting overrides."""
     lr: Rate | None = None
     """Replaces the learning rate of whichever algorithm runs."""
+    lr_decay_steps: Count | None = None
+    """Lower the rate in a straight line to a twentieth over this many steps. `set-lr` ends that."""
     seed: Whole | None = None
     """By default one is drawn, and recorded in the run directory."""
 
@@ -348,7 +350,7 @@ class Config(Section):
 LIMITS = ("steps", "max_time", "target_return", "return_window")
 TRAINING_SETTINGS = (
     *("env", "env_args", "wrappers", "algo", "algo_args", "policies", "init_from", "clip_rewards", "preset"),
-    *("lr", "seed", "a2c", "ppo", "sac", "observations", "self_play", "window"),
+    *("lr", "lr_decay_steps", "seed", "a2c", "ppo", "sac", "observations", "self_play", "window"),
 )
 SHARED_SETTINGS = (*TRAINING_SETTINGS, *LIMITS, "evaluation", "info_keys")  # a group takes its leader's
 # What a run did, if its config lacks one of these keys.

@@ -4,8 +4,8 @@ import dataclasses
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from thrust_rl_learner.view import PolicyView
 logger = logging.getLogger(__name__)
 
 MAX_FAILED_UPDATES = 100
+LAST_SHARE_OF_RATE = 0.05
 
 
 class PolicyTraining:
@@ -48,6 +49,7 @@ class PolicyTraining:
         counts: dict[str, Any] = saved.counts if saved else {"env_steps": 0, "updates": 0, "returns": ()}
         self._env_steps, self._updates = (int(number(counts[key], key)) for key in ("env_steps", "updates"))
         self._returns = WindowMean(run.config.return_window, counts["returns"])
+        self._rate_is_fixed = bool(counts.get("rate_is_fixed"))
         self._masked = bool(saved and saved.snapshot.masked)
         self._opponents = saved.opponents if saved else ()
         actor = self._actor()
@@ -61,6 +63,16 @@ class PolicyTraining:
                 raise ThrustError(
                     f"the actor of {algo} cannot be used: {error}. Check its `actor`."
                 ) from error
+
+    def fix_rate(self, rate: float) -> None:
+        """Replace the learning rate, and any decay."""
+        self.algorithm.learning_rate, self._rate_is_fixed = rate, True
+
+    def rate_at(self, run_steps: int) -> float:
+        """Return the learning rate once the run has taken so many steps."""
+        span = None if self._rate_is_fixed else self._run.config.lr_decay_steps
+        fallen = min(run_steps / span, 1) * (1 - LAST_SHARE_OF_RATE) if span else 0
+        return self.algorithm.learning_rate * (1 - fallen)
 
     def steps_wanted(self) -> int:
         with self._guard():
@@ -90,13 +102,13 @@ class PolicyTraining:
             self.algorithm.receive(fragment, sender)
             return self.algorithm.drop_stale(self.snapshot.version)
 
-    def update(self) -> Counter[str] | None:
+    def update(self, run_steps: int) -> Counter[str] | None:
         """Run one update, give its result a new version, and return the steps that are now too old.
 
         Return None if it was abandoned.
         """
         start = time.perf_counter()
-        with self._guard():
+        with self._guard(), self._decayed(run_steps):
             losses = self.algorithm.update()
         if losses is None:
             self._note_failure()
@@ -118,23 +130,35 @@ class PolicyTraining:
             "env_steps": self._env_steps,
             "updates": self._updates,
             "returns": list(self._returns.values),
+            "rate_is_fixed": self._rate_is_fixed,
         }
         with self._guard():
             return SavedPolicy(self.algo, self.algorithm.state(), self.snapshot, counts, self._opponents)
 
-    def view(self) -> PolicyView:
+    def view(self, run_steps: int) -> PolicyView:
         return PolicyView(
             self.algo,
             self.snapshot,
             self._opponents,
             self._losses,
-            self.algorithm.learning_rate,
+            self.rate_at(run_steps),
             self._env_steps,
             self._updates,
             self._returns.mean,
             self.paused,
             (self._losses.extras if self._losses else {}).get("policy_lag", self._lag_on_arrival.mean),
         )
+
+    @contextmanager
+    def _decayed(self, run_steps: int) -> Iterator[None]:
+        """Between updates the algorithm has the first rate, which is what a checkpoint holds."""
+        first, now = self.algorithm.learning_rate, self.rate_at(run_steps)
+        self.algorithm.learning_rate = now
+        try:
+            yield
+        finally:
+            if now != first:
+                self.algorithm.learning_rate = first
 
     def _guard(self) -> AbstractContextManager[None]:
         return user_code(self._users_code) if ":" in self._users_code else nullcontext()

@@ -122,7 +122,7 @@ class Steering:
     def _set_rate(self, rate: float, name: str) -> None:
         self.first_rate = rate
         for policy in self._policies(name):
-            policy.algorithm.learning_rate = rate
+            policy.fix_rate(rate)
 
     def _load(self, name: str) -> Path:
         """Go back to a checkpoint, in a new generation."""

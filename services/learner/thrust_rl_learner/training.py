@@ -108,7 +108,9 @@ class Training:
     def update(self) -> None:
         """Run one update of each policy that has the steps for it."""
         for policy in self.policies.values():
-            if not policy.paused and not policy.steps_wanted() and (dropped := policy.update()) is not None:
+            if policy.paused or policy.steps_wanted():
+                continue
+            if (dropped := policy.update(self.tally.env_steps)) is not None:
                 self.tally.updates += 1
                 self._drop(dropped)
                 if alarm := policy.algorithm.alarm():
@@ -125,8 +127,8 @@ class Training:
             self.tally.totals(time.monotonic()),
             max(policy.snapshot.version for policy in policies),
             self.generation,
-            {name: policy.view() for name, policy in self.policies.items()},
-            next(iter(policies)).algorithm.learning_rate,
+            {name: policy.view(self.tally.env_steps) for name, policy in self.policies.items()},
+            next(iter(policies)).rate_at(self.tally.env_steps),
             self._received,
             sum(policy.backlog() for policy in policies),
             self.generation.flow.batch / seconds if seconds else math.inf,
