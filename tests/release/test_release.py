@@ -84,5 +84,7 @@ def variables(from_wheel, wheel):
 @pytest.mark.parametrize("name", BLOCKS)
 def test_the_commands_in_the_docs_run(name, clone, variables):
     language, text = BLOCKS[name]
-    command = ["python", "-c", text] if language == "python" else ["bash", "-ec", f"{text}\nwait"]
+    # A bare `wait` would not tell whether a command in the background failed.
+    script = text.replace(" &\n", " & started+=($!)\n") + 'for id in "${started[@]}"; do wait "$id"; done'
+    command = ["python", "-c", text] if language == "python" else ["bash", "-ec", script]
     run(*command, cwd=clone, variables=variables)
