@@ -1,17 +1,18 @@
 """Messages as plain dictionaries."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from google.protobuf.message import Message
+if TYPE_CHECKING:  # the CLI starts sooner without protobuf
+    from google.protobuf.message import Message
 
 Json = dict[str, Any]
 
 
-def as_json(message: Message) -> Json:
+def as_json(message: "Message") -> Json:
     """Convert a message with numbers as numbers, and `None` for what is absent."""
 
     def convert(value: Any) -> Any:
-        if isinstance(value, Message):
+        if hasattr(value, "DESCRIPTOR"):
             return as_json(value)
         if isinstance(value, str | int | float):
             return value

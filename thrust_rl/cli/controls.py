@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from thrust_rl.cli import options
-from thrust_rl.cli.output import Json, Output
+from thrust_rl.cli.output import Output
 from thrust_rl.cli.status_text import status_text
+from thrust_rl.messages import Json
 from thrust_rl_core.errors import printable
 
 if TYPE_CHECKING:

@@ -8,8 +8,6 @@ from typing import Any
 
 from thrust_rl_core.errors import printable
 
-Json = dict[str, Any]  # as `thrust_rl.messages` has it, which is slower to import
-
 
 class Output:
     """With `as_json`, whatever else is printed from now on goes to standard error, even from C code."""

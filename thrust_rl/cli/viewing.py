@@ -9,8 +9,9 @@ from typing import Any
 import click
 
 from thrust_rl.cli import options
-from thrust_rl.cli.output import Json, Output, number
+from thrust_rl.cli.output import Output, number
 from thrust_rl.cli.status_text import plain_line
+from thrust_rl.messages import Json
 
 Statuses = Iterator[tuple[Json, float | None]]
 
