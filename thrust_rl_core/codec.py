@@ -1,6 +1,7 @@
 """Fragments to and from their compressed wire form."""
 
 import threading
+from operator import attrgetter
 
 import numpy as np
 import zstandard
@@ -8,11 +9,12 @@ import zstandard
 from thrust_rl_core import DEFAULT_POLICY
 from thrust_rl_core.arrays import Array, byte_size, dtype_code, from_bytes, little_endian, numpy_dtype
 from thrust_rl_core.errors import FormatError, printable
-from thrust_rl_core.fragment import Episode, Fragment, InfoSums, Segment
+from thrust_rl_core.fragment import SCALAR_COLUMNS, Episode, Fragment, InfoSums, Segment
 from thrust_rl_core.limits import MAX_FRAGMENT_BYTES, MAX_LEAVES
 from thrust_rl_core.v1 import experience_pb2
 
-REQUIRED_COLUMNS = ("action", "reward", "terminated", "truncated", "log_prob", "policy_version")
+REQUIRED_COLUMNS = ("action", *SCALAR_COLUMNS)
+_segment_fields = attrgetter(*Segment._fields)
 
 
 class _Contexts(threading.local):
@@ -29,7 +31,8 @@ _contexts = _Contexts()
 def encode_fragment(fragment: Fragment) -> experience_pb2.Fragment:
     message = experience_pb2.Fragment(policy_id=fragment.policy_id)
     for segment in fragment.segments:
-        message.segments.add(**segment._asdict())
+        part = message.segments.add()  # keywords would take twice as long
+        part.copy, part.episode, part.first_step, part.length, part.overlap, part.agent_id = segment
     observations = {f"observation/{index}": leaf for index, leaf in enumerate(fragment.observations)}
     parts = []
     for name, array in (observations | fragment.columns).items():
@@ -50,9 +53,7 @@ def decode_fragment(message: experience_pb2.Fragment) -> Fragment:
     if missing or not observations:
         raise FormatError(f"the fragment lacks the column {(missing or ['observation/0'])[0]}")
 
-    segments = [
-        Segment(s.copy, s.episode, s.first_step, s.length, s.overlap, s.agent_id) for s in message.segments
-    ]
+    segments = list(map(Segment._make, map(_segment_fields, message.segments)))
     steps = sum(segment.length for segment in segments)
     if any(not segment.length or segment.overlap > segment.length for segment in segments):
         raise FormatError("a segment needs at least one step, and no more overlap than steps")

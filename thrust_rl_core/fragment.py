@@ -11,6 +11,15 @@ import numpy as np
 from thrust_rl_core import DEFAULT_POLICY
 from thrust_rl_core.arrays import Array
 
+# The columns with one number for each step, which every fragment has.
+SCALAR_COLUMNS: dict[str, type] = {
+    "reward": np.float32,
+    "terminated": np.bool_,
+    "truncated": np.bool_,
+    "log_prob": np.float32,
+    "policy_version": np.int64,
+}
+
 InfoSums = Mapping[str, tuple[float, int]]  # by key of the environment's `info`: a total, and a count
 
 

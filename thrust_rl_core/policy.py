@@ -75,10 +75,11 @@ class Policy:
             if x.shape[1:] != self._layers[0][0].shape[:1]:
                 raise FormatError("the snapshot's encoder does not fit its first layer")
         for weight, bias in self._layers[:-1]:
-            x = x @ weight + bias
-            x = np.tanh(x) if actor.activation == "tanh" else np.maximum(x, 0)
+            x = x.dot(weight)
+            x += bias
+            x = np.tanh(x, out=x) if actor.activation == "tanh" else np.maximum(x, 0, out=x)
         weight, bias = self._layers[-1]
-        outputs: Array = x @ weight + bias
+        outputs: Array = x.dot(weight) + bias
         return outputs
 
     def _gaussian(self, outputs: Array, sample: bool) -> tuple[Array, Array]:

@@ -8,16 +8,8 @@ import numpy as np
 from thrust_rl_core import DEFAULT_POLICY
 from thrust_rl_core.arrays import Array, decode_array, encode_array
 from thrust_rl_core.errors import FormatError
-from thrust_rl_core.fragment import Fragment, Segment
+from thrust_rl_core.fragment import SCALAR_COLUMNS, Fragment, Segment
 from thrust_rl_core.v1.experience_pb2 import Action, Experience, ExperienceRows, Floats, Integers, Observation
-
-_SCALARS: dict[str, type] = {
-    "reward": np.float32,
-    "terminated": np.bool_,
-    "truncated": np.bool_,
-    "log_prob": np.float32,
-    "policy_version": np.int64,
-}
 
 
 def to_rows(fragment: Fragment) -> ExperienceRows:
@@ -36,7 +28,7 @@ def to_rows(fragment: Fragment) -> ExperienceRows:
             action=_action_message(fragment.columns["action"][index]),
             value=None if values is None or math.isnan(values[index]) else values[index].item(),
             action_mask=None if masks is None else masks[index].tolist(),
-            **{name: fragment.columns[name][index].item() for name in _SCALARS},
+            **{name: fragment.columns[name][index].item() for name in SCALAR_COLUMNS},
         )
     return message
 
@@ -60,7 +52,8 @@ def from_rows(message: ExperienceRows) -> Fragment:
     ]
     try:
         columns: dict[str, Array] = {
-            name: np.array([getattr(row, name) for row in rows], dtype) for name, dtype in _SCALARS.items()
+            name: np.array([getattr(row, name) for row in rows], dtype)
+            for name, dtype in SCALAR_COLUMNS.items()
         }
     except OverflowError:
         raise FormatError("a row has an impossible policy version") from None

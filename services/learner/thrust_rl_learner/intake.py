@@ -12,7 +12,7 @@ from thrust_rl_core.arrays import Array
 from thrust_rl_core.codec import decode_episode, decode_fragment
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, UsageError, printable
-from thrust_rl_core.fragment import Episode, Fragment, Haul, InfoSums
+from thrust_rl_core.fragment import SCALAR_COLUMNS, Episode, Fragment, Haul, InfoSums
 from thrust_rl_core.leaves import Leaf
 from thrust_rl_core.limits import MAX_AGENTS, MAX_COPIES
 from thrust_rl_core.rows import from_rows
@@ -22,14 +22,7 @@ from thrust_rl_learner.casting import Agents, Cast
 
 MAX_NAME = 200
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
-_DTYPES = {
-    "reward": np.float32,
-    "terminated": np.bool_,
-    "truncated": np.bool_,
-    "log_prob": np.float32,
-    "policy_version": np.int64,
-    "value": np.float32,
-}
+_DTYPES = SCALAR_COLUMNS | {"value": np.float32}
 
 
 @dataclass(frozen=True)

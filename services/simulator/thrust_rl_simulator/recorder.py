@@ -1,6 +1,6 @@
 """From vector steps to fragments."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -58,31 +58,34 @@ class Recorder:
         if not len(times):
             return None
 
-        exact_rewards = np.array(rewards)[times, copies]
+        places = times * len(self._episodes) + copies
+
+        def gather(steps: Sequence[Array]) -> Array:
+            return np.concatenate(steps).take(places, axis=0)
+
+        exact_rewards = gather(rewards)
         columns = {
-            "action": np.array(actions)[times, copies],
+            "action": gather(actions),
             "reward": exact_rewards.astype(np.float32),
-            "terminated": np.array(terminated)[times, copies],
-            "truncated": np.array(truncated)[times, copies],
-            "log_prob": np.array(log_probs, np.float32)[times, copies],
+            "terminated": gather(terminated),
+            "truncated": gather(truncated),
+            "log_prob": gather(log_probs).astype(np.float32, copy=False),
             "policy_version": np.array(versions, np.int64)[times],
         }
         if masks[-1] is not None:  # once a vector has had masks, it always has
             opened = np.ones_like(masks[-1])
-            columns["action_mask"] = np.array([opened if each is None else each for each in masks])[
-                times, copies
-            ]
+            columns["action_mask"] = gather([opened if each is None else each for each in masks])
         done = columns["terminated"] | columns["truncated"]
-        ends = np.flatnonzero(done | np.append(copies[1:] != copies[:-1], True))
+        last = done | np.append(copies[1:] != copies[:-1], True)
+        ends = np.flatnonzero(last)
         starts = np.append(0, ends[:-1] + 1)
 
-        leaves = []
-        for index in range(len(observations[0])):
-            acted_on = np.array([step[index] for step in observations])[times, copies]
-            finals = [
-                following[time][index][copy] for time, copy in zip(times[ends], copies[ends], strict=True)
-            ]
-            leaves.append(np.insert(acted_on, ends + 1, np.array(finals), axis=0))
+        # A segment's last step gives a second row, from among the observations that followed.
+        rows = np.repeat(places, 1 + last)
+        rows[ends + np.arange(1, len(ends) + 1)] += len(observations) * len(self._episodes)
+        leaves = [
+            np.concatenate(leaf).take(rows, axis=0) for leaf in zip(*observations, *following, strict=True)
+        ]
 
         segments, episodes = [], []
         facts = (
