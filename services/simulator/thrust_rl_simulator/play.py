@@ -60,7 +60,7 @@ class SoloPlay(Play):
         start = time.perf_counter()
         actions, log_probs = self._policy.decide(observations, masks=masks)
         outcome = vector.step(self._spaces.action.for_environment(actions))
-        if (ended := outcome.terminated | outcome.truncated).any():
+        if np.count_nonzero(ended := outcome.terminated | outcome.truncated):  # faster than `any`
             self._episodes += ended
             self.most_episodes = int(self._episodes.max())
         self._recorder.record(Step(observations, masks, actions, log_probs, snapshot.version, outcome))
