@@ -32,7 +32,7 @@ def main() -> None:
                 megabytes.append(sum(each.rss for each in both) / 1e6)
                 private.append(sum(each.uss for each in both) / 1e6)
     print(f"joins after {statistics.median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})")
-    print(f"resident memory, with its supervisor, after 3 s of stepping: at most {max(megabytes):.0f} MB")
+    print(f"resident memory, with its supervisor, after 3 s of stepping: at most {max(megabytes):.1f} MB")
     print(f"of which private: at most {max(private):.0f} MB")
     if statistics.median(seconds) >= 1 or max(megabytes) >= 100:
         raise SystemExit("missed: under 100 MB, and joined within a second")

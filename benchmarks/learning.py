@@ -23,6 +23,11 @@ CASES: dict[str, tuple[Callable[..., dict[str, Any]], int, int]] = {
     "cartpole-episodes": (partial(harness.train, *CARTPOLE, "--set", "window.mode=episodes"), 10, 9),
     "acrobot": (partial(harness.train, "Acrobot-v1", "--target-return", -100, "--steps", 200_000), 5, 5),
     "pendulum": (partial(harness.train, *PENDULUM), 5, 5),
+    "pendulum-bfloat16": (
+        partial(harness.train, *PENDULUM, "--preset", "classic", "--set", "bfloat16=true", "--steps", 20_000),
+        3,
+        3,
+    ),
     "ppo-cartpole": (partial(harness.train, *CARTPOLE, *PPO, "--steps", 100_000), 5, 4),
     "ppo-lunar-lander": (
         partial(harness.train, "LunarLander-v3", *PPO, "--target-return", 200, "--steps", 10**6),

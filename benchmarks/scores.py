@@ -6,8 +6,11 @@ import harness
 TASKS = {
     "acrobot": ("Acrobot-v1 --steps 2e5", 3),
     "lunar-lander-a2c": ("LunarLander-v3 --preset lunar-lander --steps 1.5e5", 3),
-    "lunar-lander-ppo": ("LunarLander-v3 --algo ppo --steps 5e5", 3),
-    "lunar-lander-continuous": ("LunarLanderContinuous-v3 --preset lunar-lander --steps 2.5e4", 3),
+    "lunar-lander-ppo": ("LunarLander-v3 --algo ppo --steps 1e6 --set lr_decay_steps=1e6", 3),
+    "lunar-lander-continuous": (
+        "LunarLanderContinuous-v3 --preset lunar-lander --steps 8e4 --set lr_decay_steps=8e4",
+        3,
+    ),
     "pendulum-a2c": ("Pendulum-v1 --algo a2c --preset pendulum --steps 1e6", 3),
     "mountain-car": ("MountainCarContinuous-v0 --preset mountain-car --steps 5000", 3),
     "inverted-pendulum": ("InvertedPendulum-v5 --steps 1.5e4", 3),

@@ -3,9 +3,12 @@
 import json
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import partial
+
+import psutil
 
 import harness
 from thrust_rl_core.config import load_config
@@ -19,10 +22,18 @@ SAC_UPDATES, SAC_WARM_UP = 500, 1000
 
 
 def in_turn(entrants: Mapping[str, Callable[[], float]], rounds: int, unit: str) -> dict[str, float]:
-    rates = [{label: measure() for label, measure in entrants.items()} for _ in range(rounds)]
+    rates, stolen = defaultdict[str, list[float]](list), defaultdict[str, list[float]](list)
+    for _ in range(rounds):
+        for label, measure in entrants.items():
+            psutil.cpu_times_percent()
+            rates[label].append(measure())
+            stolen[label].append(getattr(psutil.cpu_times_percent(), "steal", 0))
     for label in entrants:
-        print(f"{label}: {harness.spread([each[label] for each in rates])} {unit}/s")
-    return {label: statistics.median(each[label] for each in rates) for label in entrants}
+        share = statistics.median(stolen[label])
+        print(
+            f"{label}: {harness.spread(rates[label])} {unit}/s, with {share:.0f}% of the time stolen by the host"
+        )
+    return {label: statistics.median(rates[label]) for label in entrants}
 
 
 def our_steps(*arguments: object) -> float:
@@ -93,6 +104,7 @@ def sac() -> None:
 
     entrants = {
         **{f"thrust-rl, {n} threads": partial(our_updates, "--set", f"threads={n}") for n in (1, 2)},
+        "thrust-rl in bfloat16": partial(our_updates, "--set", "bfloat16=true"),
         "thrust-rl in torch": partial(our_updates, "--set", "fast_paths=false"),
         **{f"SB3, {n} threads": partial(theirs, "stable_baselines3", n) for n in (1, 2)},
         "SBX": partial(theirs, "sbx", 2),
@@ -104,6 +116,7 @@ def sac() -> None:
             rates[f"thrust-rl, {n} threads"] / rates[f"SB3, {n} threads"],
             1.8,
         )
+    harness.judge("over SB3, in bfloat16", rates["thrust-rl in bfloat16"] / rates["SB3, 1 threads"], 1.8)
     harness.judge("over SBX, with both cores each", rates["thrust-rl, 2 threads"] / rates["SBX"], 1)
 
 

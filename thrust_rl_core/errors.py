@@ -1,6 +1,5 @@
 """Failures that are shown to the user as a line or two, with the cause and the remedy."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -46,6 +45,8 @@ class EntropyCollapse(ThrustError):
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Return " Did you mean …?" with the nearest known word, or nothing if none is near."""
+    import difflib  # only here, to keep simulators small
+
     nearest = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean {nearest[0]}?" if nearest else ""
 

@@ -39,6 +39,7 @@ def make_algorithm(
     group=None,
     fast=True,
     threads=1,
+    bfloat16=False,
     **settings,
 ):
     common = {
@@ -47,6 +48,7 @@ def make_algorithm(
         "observations": observations,
         "fast_paths": fast,
         "threads": threads,
+        "bfloat16": bfloat16,
     }
     config = load_config({name: settings} | common, environ={})
     return AlgorithmFactory(config, seed, group).build(name, spaces)

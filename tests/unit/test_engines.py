@@ -13,6 +13,7 @@ from support.data import assert_same_arrays, make_fragment, weights_of
 from support.small import SETTINGS, SPACES, build, train
 from thrust_rl_learner.autograd import sac as autograd_sac
 from thrust_rl_learner.autograd.batches import ResidentBatches
+from thrust_rl_learner.by_hand import products
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 each_algorithm = pytest.mark.parametrize("name", SETTINGS)
@@ -41,6 +42,30 @@ def test_autograd_computes_what_numpy_does_and_their_states_are_interchangeable(
 def test_sac_on_two_threads_computes_the_same_bits():
     one, two = (train(build("sac", threads=threads), range(3)) for threads in (1, 2))
     assert_same_arrays(one.state().tensors, two.state().tensors)
+
+
+WIDE = {"hidden": [256, 256], "batch_size": 256}
+
+
+def test_in_bfloat16_gradients_are_within_three_percent(monkeypatch):
+    monkeypatch.setattr(products, "has_bfloat16", lambda: True)  # torch imitates it where there is none
+    states = []
+    for bfloat16 in (False, True):
+        sac = build("sac", bfloat16=bfloat16, warmup_steps=0, replay_size=1000, **WIDE)
+        sac.receive(make_fragment(SPACES, [500]), "one")
+        assert sac.update()
+        states.append(sac.state().tensors)
+    for network in ("actor", "critics"):  # after one step, Adam's mean is a tenth of the gradient
+        names = [name for name in states[0] if name.startswith(f"adam/{network}") and name.endswith("/mean")]
+        exact, rounded = (np.concatenate([state[name].ravel() for name in names]) for state in states)
+        assert 0 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.03
+
+
+def test_a_cpu_without_bfloat16_warns_and_trains_in_float32(monkeypatch, caplog):
+    monkeypatch.setattr(products, "has_bfloat16", lambda: False)
+    plain, asked = (train(build("sac", bfloat16=each, **WIDE), range(2)) for each in (False, True))
+    assert_same_arrays(asked.state().tensors, plain.state().tensors)
+    assert caplog.messages == ["found no bfloat16 in this CPU, so training is in float32."]
 
 
 class Waits(TorchDispatchMode):

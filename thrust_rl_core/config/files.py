@@ -1,10 +1,12 @@
-"""Reading a TOML, YAML or .env file as people save it."""
+"""Reading a TOML, YAML or .env file as people save it.
+
+Each parser is imported when it is needed, since most simulators start without any.
+"""
 
 import codecs
 import io
 import re
-import tomllib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +21,8 @@ def holds_variables(path: Path) -> bool:
 
 def read_settings(path: Path) -> dict[str, Any]:
     """Return a file's keys and values. Those of a .env file are environment variables."""
-    parsers = {".toml": tomllib.loads, ".yaml": _parse_yaml, ".yml": _parse_yaml, ".json": _parse_yaml}
-    parse: Callable[[str], Any] | None = parsers.get(path.suffix.lower())  # type: ignore[assignment]
+    parsers = {".toml": _parse_toml, ".yaml": _parse_yaml, ".yml": _parse_yaml, ".json": _parse_yaml}
+    parse = parsers.get(path.suffix.lower())
     if parse is None and not holds_variables(path):
         raise UsageError(f"cannot tell the format of {path}. Name it .toml, .yaml or .env.")
     try:
@@ -74,8 +76,14 @@ def _parse_variables(text: str) -> dict[str, str]:
     return variables
 
 
+def _parse_toml(text: str) -> Any:
+    import tomllib
+
+    return tomllib.loads(text)
+
+
 def _parse_yaml(text: str) -> Any:
-    import yaml  # only here, since most simulators start without it
+    import yaml
 
     class Loader(yaml.SafeLoader):
         def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:

@@ -267,6 +267,8 @@ class Config(Section):
     """The learner's threads for arithmetic. More pay only for large networks on spare cores."""
     fast_paths: bool = True
     """Use hand-written gradients on a CPU and CUDA graphs on a GPU. Off, updates are plain autograd."""
+    bfloat16: bool = False
+    """Speed SAC's wide layers up with rounded products, on a CPU with bfloat16. It needs `fast_paths`."""
     listen: str = DEFAULT_ADDRESS
     """The learner's address. Port 0 takes a free one."""
     prometheus: str | None = None

@@ -7,6 +7,7 @@ import numpy as np
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.snapshot import Activation
 from thrust_rl_learner.by_hand.adam import Arrays
+from thrust_rl_learner.by_hand.products import Product
 
 
 def prefixed(prefix: str, weights: Arrays) -> Arrays:
@@ -22,18 +23,20 @@ def _zeros(shape: tuple[int, ...]) -> Array:
 class Perceptron:
     """It works on views of the weights `<name>.layers.*`, and of their gradients if it is to be trained."""
 
-    def __init__(self, name: str, weights: Arrays, gradients: Arrays, activation: Activation) -> None:
+    def __init__(
+        self, name: str, weights: Arrays, gradients: Arrays, activation: Activation, product: Product = np.dot
+    ) -> None:
         count = sum(key.startswith(f"{name}.") and key.endswith(".bias") for key in weights)
         keys = [(f"{name}.layers.{i}.weight", f"{name}.layers.{i}.bias") for i in range(count)]
         self._layers = [(weights[weight], weights[bias][:, None]) for weight, bias in keys]
         self._gradients = [(gradients[weight], gradients[bias]) for weight, bias in keys] if gradients else []
-        self._tanh = activation == "tanh"
+        self._tanh, self._product = activation == "tanh", product
 
     def forward(self, x: Array) -> list[Array]:
         """Return each layer's input, and then the output."""
         trail = [x]
         for weight, bias in self._layers:
-            x = np.dot(weight, x)
+            x = self._product(weight, x)
             x += bias
             if len(trail) < len(self._layers):
                 x = np.tanh(x, out=x) if self._tanh else np.maximum(x, _zeros(x.shape), out=x)
@@ -45,7 +48,7 @@ class Perceptron:
         ones = np.ones(slope.shape[1], np.float32)
         for index in reversed(range(len(self._layers))):
             of_weight, of_bias = self._gradients[index]
-            np.dot(slope, trail[index].T, out=of_weight)
+            self._product(slope, trail[index].T, out=of_weight)
             np.dot(slope, ones, out=of_bias)  # faster than `sum`
             if index:
                 slope, into_trunk = self._slope_before(index, trail, slope, into_trunk), None
@@ -61,7 +64,7 @@ class Perceptron:
         self, index: int, trail: list[Array], slope: Array, extra: Array | None = None
     ) -> Array:
         x = trail[index]
-        before: Array = np.dot(self._layers[index][0].T, slope)
+        before = self._product(self._layers[index][0].T, slope)
         if extra is not None:
             before += extra
         before *= 1 - x * x if self._tanh else x > 0

@@ -1,6 +1,7 @@
 """SAC's update."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from thrust_rl_learner.by_hand.adam import Adam, Arrays, descend
 from thrust_rl_learner.by_hand.distributions import SquashedGaussian
 from thrust_rl_learner.by_hand.lanes import Lanes
 from thrust_rl_learner.by_hand.perceptron import Perceptron, prefixed
+from thrust_rl_learner.by_hand.products import choose_product
 from thrust_rl_learner.networks.initial import child_seed, mlp_weights
 from thrust_rl_learner.replay import Replay
 
@@ -45,12 +47,13 @@ class HandSAC(SACEngine):
             name.replace("critics", "targets"): view for name, view in critics.views(self._trailing).items()
         }
         self.weights = temperature.weights | actor.weights | critics.weights | targets
-        self._actor = Perceptron("actor", actor.weights, actor.gradients, config.activation)
+        product = choose_product(setup.config.bfloat16, max(1, setup.config.threads // 2))
+        network = partial(Perceptron, activation=config.activation, product=product)
+        self._actor = network("actor", actor.weights, actor.gradients)
         self._critics = [
-            Perceptron(f"critics.{twin}.mlp", critics.weights, critics.gradients, config.activation)
-            for twin in (0, 1)
+            network(f"critics.{twin}.mlp", critics.weights, critics.gradients) for twin in (0, 1)
         ]
-        self._targets = [Perceptron(f"targets.{twin}.mlp", targets, {}, config.activation) for twin in (0, 1)]
+        self._targets = [network(f"targets.{twin}.mlp", targets, {}) for twin in (0, 1)]
 
     @np.errstate(all="ignore")  # whatever is not finite is caught before the step
     def update(self, places: Array, noise: Array, reward_scale: float, rate: float) -> Losses | None:

@@ -1,0 +1,47 @@
+"""Products of matrices: NumPy's, or on request oneDNN's in bfloat16, which torch has."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from thrust_rl_core.arrays import Array
+
+logger = logging.getLogger(__name__)
+
+Product = Callable[..., Array]  # as `np.dot`, with its `out`
+
+SMALLEST = 256 * 256 * 128  # multiplications; with fewer, rounding the factors takes longer than it saves
+
+
+def has_bfloat16() -> bool:
+    """Whether the CPU has instructions for it. Without them it is slower than float32."""
+    with suppress(OSError):
+        return bool({"avx512_bf16", "amx_bf16"} & set(Path("/proc/cpuinfo").read_text().split()))
+    return False
+
+
+def choose_product(bfloat16: bool, threads: int) -> Product:
+    if not bfloat16:
+        return np.dot
+    if not has_bfloat16():
+        logger.warning("found no bfloat16 in this CPU, so training is in float32.")
+        return np.dot
+    import torch
+
+    torch.set_num_threads(threads)
+
+    def product(left: Array, right: Array, out: Array | None = None) -> Array:
+        if out is None:
+            out = np.empty((len(left), right.shape[1]), np.float32)
+        if left.size * right.shape[1] < SMALLEST:
+            np.dot(left, right, out=out)
+        else:
+            torch.from_numpy(out).copy_(
+                torch.from_numpy(left).bfloat16() @ torch.from_numpy(right).bfloat16()
+            )
+        return out
+
+    return product
