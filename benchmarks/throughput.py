@@ -30,9 +30,7 @@ def in_turn(entrants: Mapping[str, Callable[[], float]], rounds: int, unit: str)
             stolen[label].append(getattr(psutil.cpu_times_percent(), "steal", 0))
     for label in entrants:
         share = statistics.median(stolen[label])
-        print(
-            f"{label}: {harness.spread(rates[label])} {unit}/s, with {share:.0f}% of the time stolen by the host"
-        )
+        print(f"{label}: {harness.spread(rates[label])} {unit}/s ({share:.0f}% steal time)")
     return {label: statistics.median(rates[label]) for label in entrants}
 
 
