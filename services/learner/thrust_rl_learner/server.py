@@ -5,7 +5,7 @@ import errno
 import os
 import socket
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -52,6 +52,7 @@ class Server:
         self._learner = LearnerService(run, fleet)
         self._admin = AdminService(trainer, fleet, self.reporter, ended)
         self._stopping = threading.Event()
+        self._news = deque[tuple[View, Counter[str]]]()
         self._thread: threading.Thread
         self._loop: asyncio.AbstractEventLoop
         trainer.on_change = self._advance
@@ -78,8 +79,15 @@ class Server:
         self._stopping.set()
         self._thread.join()
 
-    def _advance(self, view: View, dropped: Counter[str]) -> None:
-        self._loop.call_soon_threadsafe(self._fleet.advance, view, dropped)
+    def _advance(self, view: View, dropped: Counter[str], can_wait: bool) -> None:
+        """Waking this thread holds up the next update, so news that can wait is left for the next tick."""
+        self._news.append((view, dropped))
+        if not can_wait:
+            self._loop.call_soon_threadsafe(self._catch_up)
+
+    def _catch_up(self) -> None:
+        while self._news:
+            self._fleet.advance(*self._news.popleft())
 
     def _bind(self, server: grpc.aio.Server, address: str) -> int:
         try:
@@ -119,6 +127,7 @@ class Server:
         while not self._stopping.is_set():
             alive.touch()
             await asyncio.sleep(TICK_SECONDS)
+            self._catch_up()
             self._fleet.tick()
             self.reporter.tick()
         await checks.enter_graceful_shutdown()

@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 IDLE_SECONDS = 0.1
 START_SECONDS = 10.0  # that simulators get to start in, before waiting for them counts against `max_time`
+AMPLE_SECONDS = 0.2  # with this much training in hand, news for the network thread is not urgent
 # In a group, a learner with nothing to do holds up the others for as long as it waits.
 SHORTEST_GROUP_WAIT, LONGEST_GROUP_WAIT = 0.001, 0.02
 
@@ -34,7 +35,7 @@ class Trainer:
 
     def __init__(self, run: Run, group: Group) -> None:
         self.inbox, self.exchange, self.group = Inbox(), Exchange(group), group
-        self.on_change: Callable[[View, Counter[str]], None] = lambda view, dropped: None
+        self.on_change: Callable[[View, Counter[str], bool], None] = lambda view, dropped, can_wait: None
         self.last_checkpoint: Path | None = None
         self._run, self._config = run, run.config
         self._source: LocalSource | None = None
@@ -90,7 +91,7 @@ class Trainer:
             if self.group.leads:
                 self._watch_the_clock(now, ready_at)
             self._consider_exam(now)
-            self._publish()
+            self._publish(busy)
             if steering.training and not steering.reason:
                 self._keeper.note(steering.training, self.view)
 
@@ -179,7 +180,7 @@ class Trainer:
         if self._source and (outcome := self._source.evaluate(steering.examiner.exam, now)):
             self.inbox.order(evaluated=outcome)
 
-    def _publish(self) -> None:
+    def _publish(self, busy: bool = False) -> None:
         steering, dropped = self._steering, Counter[str]()
         training = steering.training
         common: dict[str, Any] = {
@@ -198,7 +199,7 @@ class Trainer:
         else:
             rate = steering.first_rate or self._config.lr
             self.view = replace(self.view, learning_rate=rate, paused=steering.paused, **common)
-        self.on_change(self.view, dropped)
+        self.on_change(self.view, dropped, busy and self.view.backlog > AMPLE_SECONDS * self.view.speed)
 
     def _wind_up(self, together: bool) -> None:
         arrivals, training = self.inbox.close(), self._steering.training
