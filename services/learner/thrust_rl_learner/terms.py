@@ -13,7 +13,7 @@ from thrust_rl_learner.view import Generation
 
 # More copies make each vector step cheaper, but shorten segments and delay the first finished episodes.
 # For each algorithm: the copies of a whole fleet, and the fewest and the most for one simulator.
-COPIES = {"a2c": (128, 8, 32), "ppo": (8, 4, 8)}
+COPIES = {"a2c": (64, 8, 32), "ppo": (8, 4, 8)}
 TOTAL_COPIES_FOR_EPISODES = 4  # all of their episodes may end at once, and no lag limit applies
 
 
