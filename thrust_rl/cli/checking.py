@@ -54,13 +54,7 @@ def _text(report: dict[str, Any]) -> str:
             if report["steps_per_second"] >= 10
             else f"{report['steps_per_second']:.2g}"
         )
-        facts += [
-            (
-                "speed",
-                f"{step} a step, {reset} a reset: {speed} steps/s",
-            ),
-            ("episodes", ended),
-        ]
+        facts += [("speed", f"{step} a step, {reset} a reset: {speed} steps/s"), ("episodes", ended)]
     if report["info_keys"]:
         facts.append(("info", ", ".join(report["info_keys"]) + " (see info_keys)"))
     if report["simulators_that_pay"]:

@@ -1,13 +1,13 @@
 """A status as plain text."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from thrust_rl.cli.output import facts_text, number
+from thrust_rl.messages import Json
 from thrust_rl_core.errors import printable
 
 
-def status_text(status: dict[str, Any]) -> str:
+def status_text(status: Json) -> str:
     rate = status["learning_rate"]
     facts = {
         "state": status["state"] + (" for a simulator" if status["state"] == "waiting" else ""),
@@ -36,23 +36,23 @@ def status_text(status: dict[str, Any]) -> str:
     return "\n".join(printable(line, 2000) for line in lines)
 
 
-def busy_text(status: dict[str, Any]) -> str:
+def busy_text(status: Json) -> str:
     return f"learner {status['learner_busy']:.0%}, simulators {status['simulators_busy']:.0%}"
 
 
-def losses_of(status: dict[str, Any]) -> list[str]:
+def losses_of(status: Json) -> list[str]:
     return [
         f"lost {each['id']} on {each['host']}, last heard from {each['last_seen_seconds']:,.0f} s ago"
         for each in status["lost_simulators"][-5:]
     ]
 
 
-def _evaluation(result: dict[str, Any]) -> str:
+def _evaluation(result: Json) -> str:
     spread = f"{number(result['mean_return'])} ± {number(result['std_return'])}"
     return f"{spread} over {result['episodes']} episodes, at version {result['policy_version']}"
 
 
-def _policy_table(policies: list[dict[str, Any]]) -> list[str]:
+def _policy_table(policies: list[Json]) -> list[str]:
     rows = [
         (
             each["policy_id"],
@@ -67,7 +67,7 @@ def _policy_table(policies: list[dict[str, Any]]) -> list[str]:
     return _aligned([("policy", "algo", "steps", "return", "rate", "version"), *rows])
 
 
-def _simulator_table(simulators: list[dict[str, Any]]) -> list[str]:
+def _simulator_table(simulators: list[Json]) -> list[str]:
     rows = [("simulator", "host", "copies", "steps/s", "steps", "dropped", "version")] + [
         (
             each["id"],
@@ -90,7 +90,7 @@ def _aligned(rows: Sequence[tuple[str, ...]]) -> list[str]:
     ]
 
 
-def plain_line(status: dict[str, Any]) -> str:
+def plain_line(status: Json) -> str:
     stats = status["stats"][0] if status["stats"] else {}
     figures = {
         "state": status["state"],
