@@ -48,7 +48,7 @@ class Watch(BaseCallback):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("library", "algo", "env"):
+    for name in ("peer", "algo", "env"):
         parser.add_argument(name)
     for name, default in {"seed": 0, "threads": 1, "steps": 1000, "warm-up": 0, "return-window": 20}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
@@ -58,10 +58,10 @@ def main() -> None:
     torch.set_num_threads(given.threads)
     copies, settings = ZOO[given.algo, given.env]
     settings = settings | given.settings
-    if given.library == "sbx" and given.algo == "PPO":
+    if given.peer == "sbx" and given.algo == "PPO":
         settings |= {"learning_rate": 1e-3, "clip_range": 0.2}  # held constant for SBX
     envs = make_vec_env(given.env, settings.pop("copies", copies), seed=given.seed)
-    kind = getattr(importlib.import_module(given.library), given.algo)
+    kind = getattr(importlib.import_module(given.peer), given.algo)
     model = kind("MlpPolicy", envs, seed=given.seed, device="cpu", **settings)
     if given.warm_up:
         model.learn(given.warm_up)

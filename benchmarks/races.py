@@ -73,11 +73,12 @@ def start() -> None:
 CASES = {"start": start, "cartpole": cartpole, "pendulum": pendulum}
 
 if __name__ == "__main__":
+    cases = harness.choose(__doc__, CASES)
     for warm_up in (
         partial(harness.train, "CartPole-v1"),
         partial(SBX, "PPO", "CartPole-v1"),
         partial(SB3, "A2C", "CartPole-v1"),
     ):
         warm_up("--steps", 256)  # so that nobody's first run fills the caches
-    for case in harness.choose(__doc__, CASES):
+    for case in cases:
         CASES[case]()
