@@ -1,14 +1,12 @@
 """Several learners, started by the real torchrun."""
 
 import os
-import socket
-from contextlib import ExitStack, suppress
 
 import numpy as np
 import psutil
 import pytest
 
-from support.commands import SUPPORT, Served, free_address, until
+from support.commands import SUPPORT, Served, free_address, free_ports, until
 from support.in_group import CASES
 from thrust_rl import ThrustError, load_policy
 
@@ -28,16 +26,6 @@ def torchrun(shell, *arguments, restarts=0):
     )
 
 
-def neighbouring_addresses():
-    """Find two free ports in a row, below those that the system hands out in the meantime."""
-    for port in range(10_000 + os.getpid() % 4000 * 2, 20_000, 2):
-        with suppress(OSError), ExitStack() as stack:
-            for each in (port, port + 1):
-                stack.enter_context(socket.socket()).bind(("127.0.0.1", each))
-            return [f"127.0.0.1:{each}" for each in (port, port + 1)]
-    pytest.fail("no ports are free")
-
-
 def test_two_learners_have_the_gradient_of_one_on_the_joined_batch_and_identical_weights(shell):
     torchrun(shell, SUPPORT / "in_group.py", "rank").wait()
     first, second = (np.load(shell.cwd / f"rank-{rank}.npz") for rank in (0, 1))
@@ -53,7 +41,7 @@ def test_two_learners_have_the_gradient_of_one_on_the_joined_batch_and_identical
 
 
 def test_a_group_trains_answers_through_any_learner_and_restarts_from_its_checkpoint(shell):
-    addresses = neighbouring_addresses()
+    addresses = [f"127.0.0.1:{port}" for port in free_ports(2)]
     arguments = (
         "learner",
         "CartPole-v1",

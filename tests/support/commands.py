@@ -1,5 +1,6 @@
 """Running the real commands as real processes."""
 
+import itertools
 import json
 import os
 import signal
@@ -8,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -19,6 +20,8 @@ SUPPORT = Path(__file__).parent
 EXAMPLES = SUPPORT.parents[1] / "examples"
 ENVS, TASKS, GAMES = (str(SUPPORT / name) for name in ("envs.py", "tasks.py", "games.py"))
 DEADLINE = 120
+PORTS, BLOCK, MOST_CLAIMS = range(10_000, 20_000), 4, 64
+_next_ports, _claims = itertools.cycle(PORTS[::BLOCK]), []
 
 
 def until(condition, what="the condition", seconds=DEADLINE, pause=0.02):
@@ -41,10 +44,27 @@ def all_fall_silent():
     return condition
 
 
+def free_ports(count):
+    """Reserve ports in a row, which stay free until a test listens on them, and through its restarts.
+
+    They lie below those that the system hands out. Tests in other processes pass them over, since each
+    is claimed by a UDP socket of the same number, which leaves it open to TCP.
+    """
+    for first in itertools.islice(_next_ports, len(PORTS) // BLOCK):
+        with suppress(OSError), ExitStack() as claims:
+            for port in range(first, first + count):
+                claims.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind(("127.0.0.1", port))
+                with socket.socket() as probe:
+                    probe.bind(("127.0.0.1", port))
+            _claims.append(claims.pop_all())
+            if len(_claims) > MOST_CLAIMS:
+                _claims.pop(0).close()
+            return list(range(first, first + count))
+    raise AssertionError("no ports are free")
+
+
 def free_address():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+    return f"127.0.0.1:{free_ports(1)[0]}"
 
 
 def is_gone(process):

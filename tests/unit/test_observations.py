@@ -10,7 +10,7 @@ import torch
 from gymnasium import spaces as gym_spaces
 
 from support import tasks
-from support.commands import SUPPORT
+from support.commands import SUPPORT, free_ports
 from support.data import assert_same_arrays, make_algorithm, make_fragment, make_spaces, shake, snapshot_of
 from thrust_rl.onnx_export import to_onnx
 from thrust_rl_core.errors import UsageError
@@ -203,7 +203,8 @@ def test_placeholders_are_filled_in_and_other_text_stays(tmp_path, monkeypatch):
         "d": 3,
         "e": "{workdir}",
     }
-    with socket.create_server(("127.0.0.1", 0)) as busy, Place(taken := busy.getsockname()[1]) as second:
+    taken, *following = free_ports(3)
+    with socket.create_server(("127.0.0.1", taken)), Place(taken) as second:
         with Place(taken) as first:
             assert first.expand(arguments) == {
                 "a": [0, {"b": f"n0:{first.port}"}],
@@ -211,7 +212,7 @@ def test_placeholders_are_filled_in_and_other_text_stays(tmp_path, monkeypatch):
                 "d": 3,
                 "e": first.workdir,
             }
-            assert (second.index, taken < first.port < second.port) == (1, True)
+            assert (second.index, [first.port, second.port]) == (1, following)
             (tmp_path / first.workdir / "old").touch()
         with Place(taken) as third:
             assert (third.workdir, list((tmp_path / third.workdir).iterdir())) == (first.workdir, [])
