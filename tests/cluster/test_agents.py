@@ -4,7 +4,7 @@ import grpc
 import pytest
 
 import thrust_rl
-from support.commands import GAMES
+from support.commands import GAMES, SUPPORT
 from thrust_rl import ThrustError, UsageError
 from thrust_rl_core import run_files
 from thrust_rl_core.v1.learner_pb2 import WatchRequest
@@ -32,6 +32,8 @@ def test_policies_with_unlike_spaces_learn_together_and_each_has_its_own_version
         "run",
     )
     learner = shell.serve(*command, "--set", "evaluation.interval=1")
+    # An untrained policy's greedy choices may be right by chance, so its sampled ones must be right too.
+    learner.until(lambda status: status["episodes"] > 200 and status["mean_return"] > 0.9)
     status = learner.until(lambda status: (status["evaluation"] or {}).get("mean_return") == 1)
     assert [each["policy_id"] for each in status["stats"]] == ["doer", "seer"]
     with grpc.insecure_channel(learner.address) as channel:
@@ -114,22 +116,26 @@ def test_continuous_agents_train_with_sac_by_a_mapping(train):
     ]
 
 
-def test_self_play_keeps_a_pool_and_beats_random_play_in_both_seats(train, shell):
+def test_self_play_keeps_a_pool_and_beats_random_play_in_both_seats(train, shell, monkeypatch):
     def is_good(run):
         if (run.status["evaluation"] or {}).get("mean_return", 0) > 0.45 and run.status["updates"] > 12:
             run.stop()
 
-    result = train(
+    monkeypatch.chdir(shell.cwd)
+    train(
         TIC_TAC_TOE,
         algo="ppo",
         envs=16,
         self_play={"enabled": True, "interval": 2, "pool": 4},
         evaluation={"episodes": 100, "interval": 2},
+        hook=f"{SUPPORT}/extensions.py:NotesRewards",
         callback=is_good,
     )
     pool = Checkpoint.read(run_files.file_of(shell.cwd / "run")).policies["default"].opponents
     assert len({each.version for each in pool}) == 4
-    assert result.mean_return != 0, "only games against the latest policy were played, which add up to 0"
+    # Against the latest policy, a win and its loss leave in one fragment, and add up to 0.
+    sums = map(float, (shell.cwd / "rewards").read_text().split())
+    assert any(sums), "no game was played against a past snapshot"
     report = shell(
         "eval", "run/best.policy", "--opponent", "random", "--episodes", 100, "--baseline", "--json"
     ).json()

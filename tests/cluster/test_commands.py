@@ -90,8 +90,10 @@ def test_an_interrupt_saves_leaves_no_process_and_the_same_command_resumes(shell
     assert load_policy(result["run_dir"]).version == result["policy_version"]
 
     resumed = shell(*arguments, "--steps", result["env_steps"] + 600, "--json", *ANY_PORT).json()
-    assert resumed["episodes"] - result["episodes"] < 200
-    assert resumed["updates"] == result["updates"] + 2
+    new = {key: resumed[key] - result[key] for key in ("env_steps", "dropped_steps", "episodes", "updates")}
+    assert new["env_steps"] >= 600  # and more if a simulator stalls, since another is then given its credit
+    assert new["env_steps"] // 5 - 1 <= new["episodes"] <= new["env_steps"] // 5
+    assert new["updates"] == (new["env_steps"] - new["dropped_steps"]) // 256
     assert resumed["policy_version"] > result["policy_version"]
 
 
@@ -251,11 +253,13 @@ def test_a_run_moves_from_the_gpu_to_the_cpu(shell, env):
 
 def test_a_simulator_does_not_bring_its_old_environment_into_a_new_run(shell):
     first = shell.serve("learner", f"{ENVS}:Counter", "--fail-if-interrupted")
-    simulator = first("simulator", "--env", f"{ENVS}:Counter", "--reconnect-timeout", "10s")
+    simulator = first("simulator", "--env", f"{ENVS}:Counter", "--reconnect-timeout", "2s")
     first.trains_on()
+    simulator.signal_all(signal.SIGSTOP)  # so that its patience outlasts the second learner's start
     first.command.process.terminate()
     assert '"interrupted"' in first.command.wait(1).stdout
     second = shell.serve("learner", f"{ENVS}:StayOrQuit", address=first.address)
+    simulator.signal_all(signal.SIGCONT)
     assert "a run of another environment" in simulator.wait(1).stderr.splitlines()[-1]
     assert second.admin.status()["algo"] == ""
 

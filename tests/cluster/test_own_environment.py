@@ -50,7 +50,7 @@ def test_each_copy_on_a_host_gets_its_own_index_port_and_folder_and_so_does_the_
     arguments = {"index": "{index}", "port": "{port}", "files": "{workdir}/out", "log": str(tmp_path / "log")}
     train(
         f"{TASKS}:Building",
-        env_args=arguments,
+        env_args=arguments | {"together": 2},
         simulators=2,
         evaluation={"interval": 0.1, "last_wait": 0},
         callback=stop_when(lambda status: status["evaluation"] and len(status["simulators"]) == 2),
@@ -62,12 +62,13 @@ def test_each_copy_on_a_host_gets_its_own_index_port_and_folder_and_so_does_the_
 def test_wrappers_and_info_and_the_reward_per_step_reach_the_metrics_and_eval(train):
     wrappers = ["RecordEpisodeStatistics", {"name": f"{TASKS}:Doubled", "args": {"times": 10}}]
     keys = ["is_success", "room.heat", "episode.r", "name", "absent"]
-    result = train(f"{TASKS}:Sides", wrappers=wrappers, info_keys=keys, target_return=9.9, **QUICK)
+    solved = stop_when(lambda status: status["env_steps"] >= 2000 and status["mean_return"] >= 9.9)
+    result = train(f"{TASKS}:Sides", wrappers=wrappers, info_keys=keys, callback=solved, **QUICK)
     row = result.history[-1]
     assert {key for key in row if "/" in key} == {
         f"{kind}/{key}" for kind in ("info", "final") for key in keys[:3]
     }
-    assert row["final/is_success"] > 0.95
+    assert row["final/is_success"] == row["final/episode.r"] == pytest.approx(row["mean_return"] / 10)
     assert row["info/room.heat"] == pytest.approx(20.5, abs=0.1)
     assert row["reward_per_step"] == pytest.approx(10 * row["info/episode.r"])
     assert thrust_rl.evaluate(result.run_dir)["mean_return"] == 10
@@ -119,8 +120,12 @@ def test_evaluation_picks_the_best_policy_and_the_last_one_is_evaluated_too(trai
     settings["env_args"] = settings["env_args"] | {"reward_scale": -1}
     evaluated = threading.Event()
     settings["callback"] = lambda run: run.status["evaluation"] and evaluated.set()
-    second = train(f"{TASKS}:Sides", allow_changes=True, max_time=first.seconds + 8, **settings)
-    assert evaluated.is_set()
+    # Only a run that has been evaluated waits for a last evaluation, so its time grows until it has been.
+    second, seconds = first, 4
+    while not evaluated.is_set():
+        assert seconds < DEADLINE, "the resumed run was never evaluated"
+        second = train(f"{TASKS}:Sides", allow_changes=True, max_time=second.seconds + seconds, **settings)
+        seconds *= 2
     assert second.history[-1]["eval/policy_version"] == second.policy_version
     file = Path(second.run_dir, "best.policy")
     assert thrust_rl.load_policy(file).version == best["policy_version"] <= first.policy_version

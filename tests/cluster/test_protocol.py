@@ -1,6 +1,7 @@
 """The stream's promises, to a client that knows only the .proto files."""
 
 import itertools
+from pathlib import Path
 
 import grpc
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from support.client import Client, observation
 from thrust_rl import ThrustError
 from thrust_rl_core.policy import Policy
+from thrust_rl_core.run_files import read_metrics
 from thrust_rl_core.snapshot import Snapshot
 from thrust_rl_core.v1 import experience_pb2, spaces_pb2
 from thrust_rl_core.v1 import learner_pb2 as pb
@@ -110,8 +112,7 @@ def test_stale_steps_are_accepted_but_dropped_and_counted(learner, client):
 
 def test_a_silent_simulator_does_not_hold_the_others_up(learner, client):
     with Client(learner.address, next(NAMES), copies=96) as silent:  # one step of it is the whole budget
-        while not any(each["copies"] == 96 for each in learner.admin.status()["simulators"]):
-            pass
+        learner.until(lambda status: any(each["copies"] == 96 for each in status["simulators"]))
         client.deliver([client.row()] * client.credit)
         assert silent.ready().credit == 96
         start = client.ready().version
@@ -168,6 +169,8 @@ def test_experience_rows_train_a_policy_to_its_target(shell):
 
     random, step = np.random.default_rng(0), 0
     with Client(learner.address, "rows") as client:
+        client.ready()
+        assert learner.admin.status()["learning_rate"] == 0.003
         while not client.ready().finished:
             sides = random.choice([-1.0, 1.0], (client.credit, 1))
             actions, log_probs = Policy(Snapshot.parse(client.snapshot), seed=random).decide([sides])
@@ -179,7 +182,7 @@ def test_experience_rows_train_a_policy_to_its_target(shell):
                 rows.append(row)
             client.deliver(rows, wait=False)
     assert client.finished == "target"
-    assert learner.admin.status()["learning_rate"] == 0.003
     result = learner.command.json()
+    assert {row["learning_rate"] for row in read_metrics(Path(result["run_dir"]))} == {0.003}
     assert result["episodes"] == result["env_steps"] // 2
     assert 1.9 <= result["mean_return"] <= 2

@@ -11,7 +11,8 @@ from support.commands import ENVS, is_gone, until
 
 @pytest.fixture(scope="module")
 def learner(module_shell):
-    return module_shell.serve("learner", "--set", "a2c.batch_size=32")
+    """It never evaluates, which after a minute would build one more environment in some test's folder."""
+    return module_shell.serve("learner", "--set", "a2c.batch_size=32", "--set", "evaluation.episodes=0")
 
 
 @pytest.fixture
@@ -23,6 +24,12 @@ def simulator(learner, shell):
     yield start
     shell.__exit__()
     learner.until(lambda status: not status["simulators"])
+
+
+def stepping(learner):
+    """Wait for training on a new simulator's steps, and not on what an earlier one left. Return the rows."""
+    learner.until(lambda status: any(row["env_steps"] for row in status["simulators"]))
+    return learner.trains_on()["simulators"]
 
 
 def programs(shell):
@@ -92,7 +99,7 @@ def test_a_leaky_environment_gets_a_new_process_and_loses_no_step(learner, simul
 
 def test_a_frozen_simulator_is_dropped_and_named_and_carries_on_when_it_thaws(learner, simulator):
     command = simulator("Counter")
-    (row,) = learner.trains_on()["simulators"]
+    (row,) = stepping(learner)
     command.signal_all(signal.SIGSTOP)
     until(lambda: f"lost simulator {row['id']}" in learner.command.stderr, "the learner to name it", 30)
     status = learner.admin.status()
@@ -135,7 +142,7 @@ def test_one_whose_every_episode_is_refused_is_not_rebuilt_for_ever(simulator):
 
 def test_a_process_that_freezes_while_it_waits_is_replaced(learner, simulator):
     command = simulator("Counter")
-    learner.trains_on()
+    stepping(learner)
     learner.admin.pause()
     learner.until(lambda status: status["simulators"][0]["last_seen_seconds"] > 1)
     command.descendants()[0].suspend()

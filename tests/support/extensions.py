@@ -43,6 +43,15 @@ def __getattr__(name):
     raise AttributeError(name)
 
 
+class NotesRewards(Hook):
+    """Writes the sum of each fragment's rewards to the file `rewards`, and keeps nothing back."""
+
+    def keep_back(self, fragment):
+        with Path("rewards").open("a") as file:
+            print(fragment.columns["reward"].sum(), file=file)
+        return False
+
+
 class KeepsOddEpisodes(Hook):
     def __init__(self, file="kept"):
         self.file = Path(file).resolve()

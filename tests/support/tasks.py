@@ -1,6 +1,7 @@
 """Toy tasks for each kind of space. Most show one of two sides, and pay up to 1 for its answer."""
 
 import socket
+import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -140,11 +141,14 @@ class Doors(gym.Env):
 
 
 class Building(Sides):
-    """Like an outside program, it allows one instance in a process, and needs its own port and folder."""
+    """Like an outside program, it allows one instance in a process, and needs its own port and folder.
+
+    Its constructor returns once the log names `together` instances, so those are all alive at once.
+    """
 
     built = False
 
-    def __init__(self, index, port, files, log):
+    def __init__(self, index, port, files, log, together=1):
         assert not Building.built, "a second instance in one process"
         Building.built = True
         super().__init__()
@@ -152,6 +156,8 @@ class Building(Sides):
         Path(files).touch(exist_ok=False)
         with Path(log).open("a") as file:
             print(index, port, files, file=file)
+        while len(Path(log).read_text().splitlines()) < together:
+            time.sleep(0.02)
 
 
 class Doubled(gym.RewardWrapper):

@@ -80,6 +80,7 @@ def trained(request, tmp_path_factory):
     small = {"hidden": [4, 4], "batch_size": 8}
     flags = {
         "algo": request.param,
+        "seed": 0,
         "a2c": small,
         "ppo": small | {"epochs": 1},
         "sac": small | {"warmup_steps": 8, "replay_size": 20},
@@ -103,7 +104,7 @@ def test_a_snapshot_is_refused_or_can_act(trained, data):
     whole = archive.unpack(run_files.read_snapshots(trained[2])["default"].data, "snapshot")
     with suppress(FormatError):
         snapshot = Snapshot.parse(archive.pack("snapshot", *damage(data, *whole)))
-        policy = Policy(snapshot)
+        policy = Policy(snapshot, seed=0)
         assert isinstance(snapshot.environment_spec.name, str)
         observation = np.zeros(policy.spaces.observation.leaves[0].shape)
         assert np.isfinite(policy.act(observation, stochastic=True)).all()
