@@ -82,6 +82,7 @@ services:
       - ${THRUST_RL_FOLDER:-./envs}:/envs:ro
     init: true
     restart: on-failure
+    stop_grace_period: 30s # long enough to end a step and send it
 
   admin:
     <<: *simulator-image

@@ -33,7 +33,7 @@ def module_shell(tmp_path_factory):
 
 @pytest.fixture
 def train(tmp_path):
-    def train(env, **settings):
+    def train(env=None, **settings):
         fixed = {"seed": 0, "run_dir": tmp_path / "run", "listen": "127.0.0.1:0", "progress": False}
         return thrust_rl.train(env, **fixed | settings)
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any, Self
 
 import grpc
@@ -12,6 +12,7 @@ from thrust_rl_core import DEFAULT_ADDRESS
 from thrust_rl_core.channels import ADMIN_TOKEN, SIMULATOR_TOKEN, Endpoint, read_token, split_addresses
 from thrust_rl_core.errors import NotFoundError, ThrustError, Unreachable, UsageError, printable
 from thrust_rl_core.files import write_for_user
+from thrust_rl_core.keepalive import KeepAlive
 from thrust_rl_core.limits import check_learning_rate
 from thrust_rl_core.run_files import policy_file
 from thrust_rl_core.snapshot import Snapshot, SnapshotAssembler
@@ -22,7 +23,7 @@ from thrust_rl_core.v1.learner_pb2 import SnapshotRequest, WatchRequest
 from thrust_rl_core.v1.learner_pb2_grpc import LearnerStub
 
 STATUS_SECONDS = 10.0
-_UNREACHED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNIMPLEMENTED)
+_UNREACHED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNIMPLEMENTED, grpc.StatusCode.CANCELLED)
 _ERRORS = {
     grpc.StatusCode.UNAVAILABLE: Unreachable,
     grpc.StatusCode.DEADLINE_EXCEEDED: Unreachable,
@@ -128,9 +129,12 @@ class Admin:
             None,
             SnapshotRequest(policy_id=policy, version=version),
         )
-        with self._explained():
-            for piece in LearnerStub(self._channel).GetSnapshot(request, self._timeout, self._metadata):
-                data = assembler.add(piece)
+        with self._explained(), self._endpoint.open_channel(for_transfers=True) as channel:
+            pieces = LearnerStub(channel).GetSnapshot(request, None, self._metadata)
+            with closing(KeepAlive(self._endpoint, pieces.cancel)) as keep_alive:
+                for piece in pieces:
+                    keep_alive.note_progress()
+                    data = assembler.add(piece)
         if data is None:
             raise ThrustError("the learner sent only part of the snapshot. Try again.")
         return Snapshot.parse(data)

@@ -83,7 +83,7 @@ def train(
 
 
 def run_cluster(config: Config, progress: bool, callback: Callback | None = None) -> Result:
-    with _learner(config, config.simulators) as learner, ExitStack() as stack:
+    with _learner(config, with_simulators=True) as learner, ExitStack() as stack:
         config = learner.run.config
         if learner.ended:
             return Result(**learner.outcome())
@@ -108,19 +108,19 @@ def run_cluster(config: Config, progress: bool, callback: Callback | None = None
 
 def run_learner(config: Config, progress: bool) -> Result:
     _check_environment(config)
-    with _learner(config, None) as learner:
+    with _learner(config, with_simulators=False) as learner:
         if not learner.ended:
             learner.start()
         result = _see_through(learner, progress)
         if result.reason != "interrupted":
             with suppress(KeyboardInterrupt):
-                time.sleep(config.linger)
+                time.sleep(learner.run.config.linger)
         return result
 
 
 @contextmanager
-def _learner(config: Config, fleet_size: int | None) -> Iterator[Learner]:
-    learner, failed = Learner(config, fleet_size), True
+def _learner(config: Config, with_simulators: bool) -> Iterator[Learner]:
+    learner, failed = Learner(config, with_simulators), True
     try:
         with ExitStack() as stack:
             if config.prometheus and learner.group.leads:
@@ -139,7 +139,7 @@ def _see_through(
     callback: Callback | None = None,
     check: Callable[[], object] = lambda: None,
 ) -> Result:
-    """Wait for the end. A Ctrl-C saves and stops."""
+    """Wait for the end. A Ctrl-C saves and stops, and a second one abandons the save."""
     with Progress(learner.run.config, enabled=progress and learner.group.leads) as display:
         try:
             announced = False
@@ -158,7 +158,11 @@ def _see_through(
         except KeyboardInterrupt:
             logger.info("saving and stopping")
             learner.stop()
-        return Result(**learner.outcome())
+        try:
+            return Result(**learner.outcome())
+        except KeyboardInterrupt:
+            learner.abandon()
+            raise
 
 
 def _check_environment(config: Config) -> None:

@@ -15,6 +15,7 @@ from thrust_rl_core.config import Config, load_config
 @contextmanager
 def configured(settings: Mapping[str, Any], file: str | os.PathLike[str] | None) -> Iterator[Config]:
     """Load a config whose `env`, `wrappers`, `algo`, `hook` and encoder may be objects."""
+    importing.forget_edited_files()
     objects: dict[str, Any] = {}
 
     def name(thing: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import suppress
 from typing import Self
 
 from rich.console import Console
@@ -27,7 +28,7 @@ class Progress:
         self._first_return: float | None = None
 
     def __enter__(self) -> Self:
-        if self._enabled and sys.stderr.isatty():
+        if self._enabled and sys.stderr and sys.stderr.isatty():
             console = Console(stderr=True, soft_wrap=True)
             self._live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
             self._live.start()
@@ -52,7 +53,8 @@ class Progress:
             )
             self._live.update(row, refresh=True)
         elif line != self._line:
-            print(line, file=sys.stderr, flush=True)
+            with suppress(OSError, ValueError):  # lost output is no reason to stop training
+                print(line, file=sys.stderr, flush=True)
         self._shown_at, self._line = now, line
 
     def _describe(self, status: Status) -> str:

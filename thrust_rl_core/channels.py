@@ -14,16 +14,22 @@ from thrust_rl_core.tls import ClientTls
 SIMULATOR_TOKEN = "THRUST_RL_TOKEN"
 ADMIN_TOKEN = "THRUST_RL_ADMIN_TOKEN"
 
-# A frozen or cut-off peer is noticed within the sum of the first two.
 _SHARED_OPTIONS = [
     ("grpc.keepalive_time_ms", 3000),
-    ("grpc.keepalive_timeout_ms", 7000),
-    ("grpc.http2.ping_timeout_ms", 7000),
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
 ]
+# Where only small messages travel, a frozen or cut-off peer is noticed within ten seconds.
+_SHORT_TIMEOUTS = [("grpc.keepalive_timeout_ms", 7000), ("grpc.http2.ping_timeout_ms", 7000)]
+# Pings and settings wait behind the data in a connection's buffers, which on a slow link takes minutes.
+_TRANSFER_TIMEOUTS = [
+    ("grpc.keepalive_timeout_ms", 120_000),  # also how long TCP may get nothing through
+    ("grpc.http2.ping_timeout_ms", 900_000),
+    ("grpc.http2.settings_timeout", 900_000),
+]
 SERVER_OPTIONS = [
     *_SHARED_OPTIONS,
+    *_TRANSFER_TIMEOUTS,
     ("grpc.http2.min_ping_interval_without_data_ms", 1000),
     ("grpc.http2.max_ping_strikes", 0),
     ("grpc.so_reuseport", 0),  # or a second learner would silently share the port
@@ -69,12 +75,16 @@ class Endpoint:
         name = [("grpc.ssl_target_name_override", tls.server_name)] if tls.server_name else []
         self._options = [*_CLIENT_OPTIONS, *name]
 
-    def open_channel(self) -> grpc.Channel:
-        """Open a fresh channel. An old one is slow to notice that the learner is back or has moved."""
+    def open_channel(self, for_transfers: bool = False) -> grpc.Channel:
+        """Open a fresh channel. An old one is slow to notice that the learner is back or has moved.
+
+        One `for_transfers` outlasts a slow link, and needs a `KeepAlive` to notice a frozen learner soon.
+        """
         target = f"dns:///{self.address}"
+        options = [*self._options, *(_TRANSFER_TIMEOUTS if for_transfers else _SHORT_TIMEOUTS)]
         if self._credentials:
-            return grpc.secure_channel(target, self._credentials, self._options)
-        return grpc.insecure_channel(target, self._options)
+            return grpc.secure_channel(target, self._credentials, options)
+        return grpc.insecure_channel(target, options)
 
     def explain(self, error: grpc.RpcError | None) -> str:
         """Say why a call did not get through, and what to do."""

@@ -14,6 +14,7 @@ from thrust_rl_core.errors import EnvironmentFailure, ThrustError, UsageError, s
 
 # Objects that were handed to the Python API and cannot be imported, by the names that stand for them.
 provided: dict[str, Any] = {}
+_imported: dict[str, tuple[Path, bytes]] = {}  # the files that were imported by path, as they were then
 
 
 @contextmanager
@@ -24,6 +25,14 @@ def providing(objects: Mapping[str, Any]) -> Iterator[None]:
     finally:
         for name in objects:
             provided.pop(name, None)
+
+
+def forget_edited_files() -> None:
+    """Have files that were edited since their import imported anew, as a new process would see them."""
+    for name, (path, source) in list(_imported.items()):
+        if not path.is_file() or path.read_bytes() != source:
+            del _imported[name]
+            sys.modules.pop(name, None)
 
 
 @contextmanager
@@ -106,11 +115,13 @@ def _import_file(path: Path) -> ModuleType:
     name = f"{path.stem}_from_file" if path.stem in sys.modules else path.stem
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec
-    assert spec.loader
     sys.path.insert(0, str(path.parent))  # so that it can import its neighbours, as a script can
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
-        spec.loader.exec_module(module)
+        source = path.read_bytes()
+        # Cached bytecode goes by size and whole seconds, and so can hide an edit.
+        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+        _imported[name] = (path, source)
     except BaseException:
         del sys.modules[name]
         raise

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,7 @@ class RunRecord:
     automatic: list[str] = field(default_factory=list)  # those that may be removed, newest first
     best: dict[str, Any] | None = None  # the version and the score of the best policy
     finished: dict[str, Any] | None = None  # the result, and the limits under which it was reached
+    changes: list[dict[str, Any]] = field(default_factory=list)  # of the environment, oldest first
 
 
 def read_record(directory: Path) -> RunRecord:
@@ -48,11 +49,36 @@ def read_record(directory: Path) -> RunRecord:
     try:
         if values["format"] > RunRecord.format:
             raise FormatError(f"{directory} has format {values['format']}, which needs a newer thrust-rl.")
+        values = {"changes": []} | values
         return RunRecord(**{each.name: values[each.name] for each in fields(RunRecord)})
     except (KeyError, TypeError) as error:
         raise FormatError(
             f"{directory / RECORD} is damaged ({error!r}). Restore it, or start a new run."
         ) from error
+
+
+def with_unlisted_checkpoints(directory: Path, record: RunRecord) -> RunRecord:
+    """Add the run's checkpoints that a stale record lacks, as after a backup that copied it first."""
+    files = [*directory.glob("*.ckpt"), *directory.glob(f"{CHECKPOINTS}/*.ckpt")]
+    unlisted = {file.relative_to(directory).as_posix() for file in files} - set(record.resume_from)
+    if not unlisted:
+        return record
+    versions: dict[str, int] = {}
+    for name in (*record.resume_from, *unlisted):
+        with suppress(FormatError, OSError), archive.malformed_as_error():
+            header, tensors = archive.peek(directory / name, SNAPSHOT_ENDING)
+            # Another run's checkpoint may have been put here for `load`.
+            if name not in unlisted or header["config"]["seed"] == record.seed:
+                versions[name] = max(each.version for each in take_snapshots(tensors).values())
+    newest = max((versions[name] for name in versions.keys() - unlisted), default=-1)
+    newer = sorted((name for name in versions if versions[name] > newest), key=lambda name: -versions[name])
+    automatic = [name for name in newer if name.startswith(f"{CHECKPOINTS}/version-")]
+    return replace(
+        record,
+        resume_from=newer + record.resume_from,
+        automatic=automatic + record.automatic,
+        next_version=max([record.next_version, *(versions[name] + 1 for name in newer)]),
+    )
 
 
 def read_json(path: Path) -> Any:
@@ -64,12 +90,16 @@ def read_json(path: Path) -> Any:
 
 def read_metrics(directory: Path) -> list[dict[str, Any]]:
     """Return the rows of a run's metrics, without any that is damaged, as by a crash."""
-    path, rows = directory / METRICS, []
-    for line in path.read_bytes().splitlines() if path.exists() else []:
-        with suppress(ValueError):
-            if isinstance(row := json.loads(line), dict) and isinstance(row.get("env_steps"), int):
-                rows.append(row)
-    return rows
+    path = directory / METRICS
+    return list(filter(None, map(parse_metrics_row, path.read_bytes().splitlines() if path.exists() else [])))
+
+
+def parse_metrics_row(line: bytes) -> dict[str, Any] | None:
+    """Return a row, or None if it is damaged."""
+    with suppress(ValueError):
+        if isinstance(row := json.loads(line), dict) and isinstance(row.get("env_steps"), int):
+            return row
+    return None
 
 
 def read_snapshots(source: Path) -> dict[str, Snapshot]:
@@ -139,7 +169,7 @@ def _latest_checkpoint(directory: Path) -> Path:
         raise NotFoundError(
             f"{directory} is not a run directory. Name one with a {RECORD}, such as those in runs/."
         )
-    for name in read_record(directory).resume_from:
+    for name in with_unlisted_checkpoints(directory, read_record(directory)).resume_from:
         if (directory / name).is_file():
             return directory / name
     raise NotFoundError(f"{directory} has no checkpoint yet. Make one with: thrust-rl save NAME")

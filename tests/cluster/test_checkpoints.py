@@ -98,11 +98,12 @@ def test_state_is_bit_identical_after_a_save_and_a_load(shell, task):
 
 
 def test_the_best_policy_outlives_a_collapse_and_a_resume(shell):
-    arguments = ("train", "CartPole-v1", "--run-dir", "run", "--return-window", 20, "--json", *ANY_PORT)
+    env = f"{ENVS}:sinking_cartpole"
+    arguments = ("train", env, "--run-dir", "run", "--return-window", 20, "--json", *ANY_PORT)
     good = shell(*arguments, "--target-return", 100).json()
     kept = (shell.cwd / "run/best.policy").read_bytes()
-    collapse = ("--env-arg", "max_episode_steps=4", "--allow-changes")  # after which no policy scores over 4
-    bad = shell(*arguments, *collapse, "--steps", good["env_steps"] + 2000).json()
+    (shell.cwd / "sunk").touch()
+    bad = shell(*arguments, "--steps", good["env_steps"] + 2000).json()
     best = json.loads((shell.cwd / "run/run.json").read_text())["best"]
     assert bad["mean_return"] == 4
     assert best["mean_return"] == good["mean_return"] >= 100

@@ -90,10 +90,10 @@ def test_an_interrupt_saves_leaves_no_process_and_the_same_command_resumes(shell
     assert load_policy(result["run_dir"]).version == result["policy_version"]
 
     resumed = shell(*arguments, "--steps", result["env_steps"] + 600, "--json", *ANY_PORT).json()
-    new = {key: resumed[key] - result[key] for key in ("env_steps", "dropped_steps", "episodes", "updates")}
+    new = {key: resumed[key] - result[key] for key in ("env_steps", "episodes")}
     assert new["env_steps"] >= 600  # and more if a simulator stalls, since another is then given its credit
     assert new["env_steps"] // 5 - 1 <= new["episodes"] <= new["env_steps"] // 5
-    assert new["updates"] == (new["env_steps"] - new["dropped_steps"]) // 256
+    assert resumed["updates"] == (resumed["env_steps"] - resumed["dropped_steps"]) // 256
     assert resumed["policy_version"] > result["policy_version"]
 
 
@@ -304,6 +304,8 @@ def test_a_time_limit_that_passes_before_any_step_does_not_finish_the_run(shell)
         "--json",
         *ANY_PORT,
     )
-    empty = shell("learner", *arguments).json()
+    command = shell("learner", *arguments, "--set", "build_timeout=0.1")
+    empty = command.json()
     assert (empty["reason"], empty["env_steps"]) == ("time", 0)
-    assert shell("train", *arguments).json()["env_steps"] > 0
+    assert "no step has come" in command.stderr
+    assert shell("train", *arguments, "--set", "build_timeout=10m").json()["env_steps"] > 0

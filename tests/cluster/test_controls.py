@@ -55,9 +55,11 @@ def test_pause_stops_credit_and_updates_until_resume(learner):
     paused = learner("pause", "--json").json()
     # With no credit left, the simulators send nothing but heartbeats.
     idle = learner.until(all_fall_silent())
-    later = learner.until(lambda status: status["seconds"] > idle["seconds"] + 0.5)
-    assert (later["state"], later["updates"], later["env_steps"]) == (
+    learner.until(lambda status: any(row["last_seen_seconds"] < 1.2 for row in status["simulators"]))
+    later = learner.until(all_fall_silent())
+    assert (later["state"], later["seconds"], later["updates"], later["env_steps"]) == (
         "paused",
+        idle["seconds"],
         paused["updates"],
         idle["env_steps"],
     )

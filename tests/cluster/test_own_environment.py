@@ -100,16 +100,17 @@ def test_a_learners_wrappers_are_taken_only_with_permission_and_never_if_they_ar
 
 
 @pytest.mark.parametrize("simulators", [0, 1])
-def test_evaluation_picks_the_best_policy_and_the_last_one_is_evaluated_too(train, simulators):
+def test_evaluation_picks_the_best_policy_and_the_last_one_is_evaluated_too(train, tmp_path, simulators):
+    turned = tmp_path / "turned"
     terms = {"episodes": 40, "interval": 0.1, "seed": 5, "last_wait": DEADLINE}
     settings = {
         "simulators": simulators,
         "evaluation": terms,
-        "env_args": {"observation": "around 1e4"},
+        "env_args": {"observation": "around 1e4", "file": str(turned)},
         **QUICK,
     }
     first = train(
-        f"{TASKS}:Sides",
+        f"{TASKS}:TurnsRound",
         callback=stop_when(lambda status: (status["evaluation"] or {}).get("mean_return") == 1),
         **settings,
     )
@@ -117,19 +118,20 @@ def test_evaluation_picks_the_best_policy_and_the_last_one_is_evaluated_too(trai
     assert (best["mean_return"], best["episodes"]) == (1, 40)
 
     # With the rewards turned round, every later evaluation scores 0 at most.
-    settings["env_args"] = settings["env_args"] | {"reward_scale": -1}
+    turned.touch()
     evaluated = threading.Event()
     settings["callback"] = lambda run: run.status["evaluation"] and evaluated.set()
     # Only a run that has been evaluated waits for a last evaluation, so its time grows until it has been.
     second, seconds = first, 4
     while not evaluated.is_set():
         assert seconds < DEADLINE, "the resumed run was never evaluated"
-        second = train(f"{TASKS}:Sides", allow_changes=True, max_time=second.seconds + seconds, **settings)
+        second = train(f"{TASKS}:TurnsRound", max_time=second.seconds + seconds, **settings)
         seconds *= 2
     assert second.history[-1]["eval/policy_version"] == second.policy_version
     file = Path(second.run_dir, "best.policy")
     assert thrust_rl.load_policy(file).version == best["policy_version"] <= first.policy_version
-    assert thrust_rl.evaluate(file, env_args={"reward_scale": 1}, episodes=40, seed=5)["mean_return"] == 1
+    turned.unlink()
+    assert thrust_rl.evaluate(file, episodes=40, seed=5)["mean_return"] == 1
 
 
 def test_an_evaluation_is_cut_off_at_its_cap(train):

@@ -208,3 +208,8 @@ class DrawsGlobally(Counter):
     def step(self, action):
         observation, _, *rest = super().step(action)
         return observation, random.random() + np.random.random(), *rest
+
+
+def sinking_cartpole():
+    """Once the file `sunk` exists no policy scores over 4, although no code or setting has changed."""
+    return gym.make("CartPole-v1", max_episode_steps=4 if Path("sunk").exists() else 500)

@@ -1,4 +1,4 @@
-"""A loopback link that a test can break."""
+"""A loopback link that a test can throttle and break."""
 
 import socket
 import threading
@@ -9,9 +9,12 @@ from contextlib import suppress
 class Relay:
     """Forwards connections to `target`. While it is down, nothing passes and nothing is closed."""
 
-    def __init__(self, target, delay=0.0):
-        """`delay` holds back each read, in both directions."""
+    def __init__(self, target, delay=0.0, bits_per_second=None, slow_ways=("up", "down")):
+        """`delay` holds back each read. Connections share `bits_per_second` in each of the `slow_ways`."""
         self._delay = delay
+        self._bits_per_second = dict.fromkeys(slow_ways, bits_per_second)
+        self._free_at, self._turn = {"up": 0.0, "down": 0.0}, threading.Lock()
+        self.bytes = {"up": 0, "down": 0}
         host, _, port = target.rpartition(":")
         self._target, self._listener = (host, int(port)), socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
@@ -19,6 +22,12 @@ class Relay:
         self._flowing = {"up": threading.Event(), "down": threading.Event()}
         self.heal()
         threading.Thread(target=self._accept, daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.close()
 
     def block(self, *directions):
         for direction in directions:
@@ -53,11 +62,22 @@ class Relay:
     def _pump(self, source, sink, direction):
         with source, suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while (data := source.recv(1 << 16)) and self._flowing[direction].wait():
-                time.sleep(self._delay)
+            while (
+                data := source.recv(4096 if self._bits_per_second.get(direction) else 1 << 16)
+            ) and self._flowing[direction].wait():
+                time.sleep(self._delay + self._wait_for_turn(len(data), direction))
                 sink.sendall(data)
         self._flowing[direction].wait()
         self._hang_up([sink])
+
+    def _wait_for_turn(self, size, direction):
+        """Count the bytes, and return how long they take to pass, after those that came before."""
+        with self._turn:
+            now, rate = time.monotonic(), self._bits_per_second.get(direction)
+            seconds = 8 * size / rate if rate else 0
+            self.bytes[direction] += size
+            self._free_at[direction] = max(self._free_at[direction], now - 0.02) + seconds
+            return max(0, self._free_at[direction] - now)
 
     @staticmethod
     def _hang_up(sockets):

@@ -167,3 +167,10 @@ class Doubled(gym.RewardWrapper):
 
     def reward(self, reward):
         return self.times * reward
+
+
+class TurnsRound(Sides):
+    """Its rewards change their sign once a file exists, although no code or setting has changed."""
+
+    def __init__(self, file, **arguments):
+        super().__init__(reward_scale=-1.0 if Path(file).exists() else 1.0, **arguments)

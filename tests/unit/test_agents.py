@@ -138,3 +138,16 @@ def test_in_a_match_the_agents_of_one_policy_are_one_side():
 def test_random_play_has_no_policy_to_pick():
     with pytest.raises(UsageError, match="random play has no policies"):
         thrust_rl.evaluate("random", f"{GAMES}:Teams", policy="red")
+
+
+def test_self_play_follows_the_welcome_of_each_generation():
+    rollout, roles = Rollout(EnvironmentSpec(TIC_TAC_TOE)), [Role(pattern="*", policy_id="default")]
+    spaces = rollout.agents["player_1"]
+    snapshot = Snapshot(9, make_algorithm("a2c", spaces).actor(), spaces.to_json())
+    rollout.opponents = {"default": [Snapshot(1, snapshot.actor, snapshot.spaces)]}
+    for share in (0, 1, 0):
+        rollout.begin(Welcome(copies=1, roles=roles, past_opponent_share=share))
+        _, (haul,) = (rollout.collect({"default": snapshot}, 200, lambda: False) for _ in range(2))
+        # A game in which both seats are recorded is won by one of them, and lost by the other.
+        totals = np.cumsum([each.total_reward for each in haul.episodes])
+        assert (np.ptp(totals) <= 2) == (share == 0)

@@ -19,7 +19,6 @@ from support.reference import plain_layers, plain_policy, plain_vtrace, transiti
 from thrust_rl_core.config import EntropyGuardConfig
 from thrust_rl_core.errors import EntropyCollapse
 from thrust_rl_learner.algorithms.entropy_guard import EntropyGuard
-from thrust_rl_learner.step_queue import StepQueue
 
 VARIANTS = {
     "default": {},
@@ -202,21 +201,6 @@ def test_steps_older_than_the_lag_limit_are_dropped_and_counted_by_sender():
     assert a2c.drop_stale(9) == {}
     assert a2c.drop_stale(10) == {"slow": 16, "mixed": 3}
     assert a2c.backlog() == 29
-
-
-def test_a_batch_marks_an_end_wherever_the_next_row_is_not_the_next_step():
-    spaces = make_spaces()
-    queue, fragment = (
-        StepQueue(spaces),
-        make_fragment(spaces, (4, 4), version=np.array([1, 0, 1, 1, 1, 1, 1, 1])),
-    )
-    queue.add(fragment, "one")
-    queue.add(make_fragment(spaces, (4,), version=1), "two")
-    queue.drop_before(1)
-    first, second = queue.take(5), queue.take(4)
-    assert first.last.tolist() == [True, False, True, False, True]
-    assert second.last.tolist() == [False, True, False, True]
-    np.testing.assert_array_equal(first.end_features, fragment.observations[0][[1, 4, 7]])
 
 
 @pytest.mark.parametrize("fast", [False, True])

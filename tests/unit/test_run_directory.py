@@ -173,7 +173,16 @@ def test_time_runs_from_the_first_step_and_goes_on_after_a_resume():
     tally.count(1, [], now=100)
     resumed = Tally.from_state(config, tally.state(now=106))
     resumed.count(1, [], now=500)
-    assert (resumed.is_out_of_time(503, 499), resumed.is_out_of_time(504, 499)) == (False, True)
+    assert (resumed.seconds(503), resumed.seconds(504)) == (9, 10)
+
+
+def test_time_stands_still_while_the_clock_is_stopped():
+    tally = Tally(load_config(environ={}))
+    tally.run_clock(False, now=50)
+    tally.count(1, [], now=100)
+    for runs, now in [(True, 110), (True, 111), (False, 113), (False, 150), (True, 200)]:
+        tally.run_clock(runs, now)
+    assert tally.seconds(201) == 4
 
 
 def test_under_a_root_the_same_settings_find_their_run_and_others_start_one(open_run, tmp_path):

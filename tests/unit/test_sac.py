@@ -1,5 +1,6 @@
 import copy
 import math
+import re
 
 import numpy as np
 import pytest
@@ -9,9 +10,18 @@ from numpy.random import SeedSequence
 
 from support.data import assert_same_arrays, make_algorithm, make_fragment, make_spaces, shake, weights_of
 from support.reference import plain_layers, plain_squashed, transitions
+from thrust_rl_core.config import load_config
+from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import UsageError
+from thrust_rl_core.roles import SHARED
+from thrust_rl_core.run_files import RunRecord
+from thrust_rl_learner import memory
+from thrust_rl_learner.algorithms.factory import AlgorithmFactory
+from thrust_rl_learner.casting import Cast
 from thrust_rl_learner.networks.q_network import QNetwork, soft_update
 from thrust_rl_learner.replay import Replay
+from thrust_rl_learner.run import Run
+from thrust_rl_learner.training import Training
 
 SPACES = make_spaces("box")
 
@@ -237,3 +247,16 @@ def test_the_classic_preset_is_the_textbook():
         1,
         -2,
     )
+
+
+def test_the_replays_of_all_policies_must_fit_in_memory_together(tmp_path, monkeypatch):
+    def build(replay_size):
+        config = load_config({"sac": {"replay_size": replay_size, "hidden": [4, 4]}}, environ={})
+        cast = Cast({f"policy_{index}": make_spaces("box") for index in range(20)}, SHARED)
+        run = Run(tmp_path, config, RunRecord("run", 0))
+        return Training(run, AlgorithmFactory(config, 0), 1, cast, EnvironmentSpec(""))
+
+    monkeypatch.setattr(memory, "memory_limit", lambda: 1 << 26)
+    with pytest.raises(UsageError, match="for each of 20 policies") as refusal:
+        build(100_000)
+    assert len(build(int(re.search(r"replay_size=(\d+)", str(refusal.value))[1])).policies) == 20

@@ -12,6 +12,7 @@ from click.shell_completion import get_completion_class
 
 from thrust_rl.cli import checking, controls, evaluating, running, viewing
 from thrust_rl.cli.options import is_verbose
+from thrust_rl_core import logs
 from thrust_rl_core.errors import EnvironmentFailure, ThrustError, suggestion
 
 # Set before the libraries load. Our matrices are too small to gain from a pool of threads, and
@@ -55,6 +56,7 @@ def completion(shell: str) -> None:
 
 
 def main() -> None:
+    logs.open_closed_streams()
     for name, value in _DEFAULT_VARIABLES.items():
         os.environ.setdefault(name, value)
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
@@ -64,7 +66,7 @@ def main() -> None:
 
 
 def _handle_signals() -> None:
-    """Make SIGTERM act as Ctrl-C does. Repeats are ignored, unless they are a deliberate second Ctrl-C."""
+    """Make SIGTERM and SIGHUP act as Ctrl-C does. Of repeats, only a deliberate second Ctrl-C counts."""
     first: float | None = None
 
     def interrupt(number: int, frame: object) -> None:
@@ -75,6 +77,8 @@ def _handle_signals() -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, interrupt)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as nohup sets it
+        signal.signal(signal.SIGHUP, interrupt)
 
 
 def _run() -> int:
@@ -87,7 +91,7 @@ def _run() -> int:
         context = getattr(error, "ctx", None)
         return _fail(error.format_message() + (f" See: {context.command_path} --help" if context else ""), 2)
     except click.Abort:
-        return _fail("interrupted.", 1)
+        os._exit(_fail("interrupted.", 1))  # an ordinary exit would wait for a save that was abandoned
     except Exception as error:
         if is_verbose():
             traceback.print_exc()

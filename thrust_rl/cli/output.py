@@ -1,11 +1,14 @@
 """Standard output, which carries a command's result and nothing else."""
 
+import errno
 import json
 import os
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
+from thrust_rl_core import logs
 from thrust_rl_core.errors import printable
 
 
@@ -21,6 +24,23 @@ class Output:
 
     def result(self, values: Mapping[str, Any], text: str) -> None:
         print(json.dumps(values) if self._as_json else text, file=self._stream, flush=True)
+
+
+class RunOutput(Output):
+    """The output of a command that trains or steps, which goes on when nobody reads it any more."""
+
+    def __init__(self, as_json: bool) -> None:
+        super().__init__(as_json)
+        logs.ignore_lost_output()
+
+    def result(self, values: Mapping[str, Any], text: str) -> None:
+        try:
+            super().result(values, text)
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.EIO):
+                raise
+            with suppress(OSError):
+                self._stream.close()  # or the exit would try to write it again
 
 
 def facts_text(facts: Iterable[tuple[str, str]]) -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from thrust_rl.cli import options
-from thrust_rl.cli.output import Output, number
+from thrust_rl.cli.output import Output, RunOutput, number
 
 if TYPE_CHECKING:
     from thrust_rl.cluster import Result
@@ -67,7 +67,7 @@ _training = options.together(
 @_envs
 def train(as_json: bool, quiet: bool, fail_if_interrupted: bool, **flags: Any) -> int:
     """Run a learner and simulators on this machine."""
-    output, config = Output(as_json), options.config_from(**flags)
+    output, config = RunOutput(as_json), options.config_from(**flags)
     from thrust_rl.cluster import run_cluster
 
     return _report(output, run_cluster(config, progress=not quiet), fail_if_interrupted)
@@ -77,7 +77,7 @@ def train(as_json: bool, quiet: bool, fail_if_interrupted: bool, **flags: Any) -
 @_training
 def learner(as_json: bool, quiet: bool, fail_if_interrupted: bool, **flags: Any) -> int:
     """Run the learner alone, for simulators to join."""
-    output, config = Output(as_json), options.config_from(**flags)
+    output, config = RunOutput(as_json), options.config_from(**flags)
     from thrust_rl.cluster import run_learner
 
     return _report(output, run_learner(config, progress=not quiet), fail_if_interrupted)
@@ -101,7 +101,7 @@ def learner(as_json: bool, quiet: bool, fail_if_interrupted: bool, **flags: Any)
 @options.reporting
 def simulator(as_json: bool, fail_if_interrupted: bool, **flags: Any) -> int:
     """Step an environment for a learner, until its run is finished."""
-    output, config = Output(as_json), options.config_from(**flags)
+    output, config = RunOutput(as_json), options.config_from(**flags)
     from thrust_rl.simulators import run_simulators
 
     try:

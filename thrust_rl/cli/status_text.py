@@ -13,7 +13,8 @@ def status_text(status: Json) -> str:
         "state": status["state"] + (" for a simulator" if status["state"] == "waiting" else ""),
         "run": "  ".join(filter(None, (status["env"], status["algo"], status["device"], status["run_dir"]))),
         "steps": f"{status['env_steps']:,} ({status['steps_per_second']:,.0f}/s), "
-        f"{status['dropped_steps']:,} dropped, {status['refused_steps']:,} refused",
+        f"{status['queued_steps']:,} queued, {status['dropped_steps']:,} dropped, "
+        f"{status['refused_steps']:,} refused",
         "mean return": f"{number(status['mean_return'])}, after {status['episodes']:,} episodes",
         "step reward": number(status["reward_per_step"]),
         **{name: number(value) for name, value in status["info"].items()},

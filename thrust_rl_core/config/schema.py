@@ -31,6 +31,15 @@ from thrust_rl_core.limits import MAX_COPIES, MAX_INFO_KEYS
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _null_unsets(cls, values: Any) -> Any:
+        """Read the text `null` as no value, so that a flag can undo a setting that a resumed run has."""
+        if not isinstance(values, dict):
+            return values
+        optional = {name for name, field in cls.model_fields.items() if field.default is None}
+        return values | {name: None for name in optional if values.get(name) == "null"}
+
 
 class EntropyGuardConfig(Section):
     threshold: NonNegative = 0.05
@@ -49,7 +58,9 @@ class OnPolicyConfig(Section):
     gamma: Fraction = 0.99
     """The discount."""
     gae_lambda: Fraction = 0.98
-    """λ: 1 uses all of a segment's rewards, and 0 trusts the critic after one step."""
+    """λ: 1 uses all of a trace's rewards, and 0 trusts the critic after one step."""
+    trace_length: Count = 32
+    """A copy's steps wait for this many in a row, or their episode's end, as far as the lag limit allows."""
     value_coef: NonNegative = 0.5
     """The weight of the value loss."""
     entropy_coef: NonNegative = 0.01
@@ -94,6 +105,7 @@ class A2CConfig(OnPolicyConfig):
 class PPOConfig(OnPolicyConfig):
     lr: Rate = 5e-4
     gamma: Fraction = 0.995
+    trace_length: Count = 128
     batch_size: Count = 1024
     max_policy_lag: Whole = 3
     adam_beta1: Decay = 0.9
@@ -247,7 +259,7 @@ class Config(Section):
     steps: Count | None = None
     """Stop after this many environment steps, those before a resume included."""
     max_time: Duration | None = None
-    """Stop this long after the first step, over all resumes, or if none comes in this time plus 10 s."""
+    """Stop after this much training, over all resumes. Pauses and the wait for a first step do not count."""
     target_return: Real | None = None
     """Stop when the mean return of a full window reaches this."""
     return_window: Count = 100
@@ -259,6 +271,8 @@ class Config(Section):
     """In place of `run_dir`: a folder in which the same settings resume their run, and others start one."""
     allow_changes: bool = False
     """Resume even though training settings differ from the run's."""
+    old_steps: Literal["keep", "drop"] = "keep"
+    """Whether to go on training on the stored steps from before the environment last changed."""
     reopen: bool = False
     """Continue a run that was shut down."""
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
@@ -304,6 +318,8 @@ class Config(Section):
     """How long a simulator waits for a learner that it has never reached."""
     reconnect_timeout: Duration = 600.0
     """How long a simulator waits for a learner that it has lost."""
+    delivery_interval: Seconds = 1.0
+    """The longest that a simulator collects steps before it sends them. 0 sends each step alone."""
     build_timeout: Duration = 600.0
     """How long an environment's import or constructor may take before it counts as hung."""
     reset_timeout: Duration = 300.0
@@ -354,6 +370,13 @@ TRAINING_SETTINGS = (
     *("env", "env_args", "wrappers", "algo", "algo_args", "policies", "init_from", "clip_rewards", "preset"),
     *("lr", "lr_decay_steps", "seed", "a2c", "ppo", "sac", "observations", "self_play", "window"),
 )
-SHARED_SETTINGS = (*TRAINING_SETTINGS, *LIMITS, "evaluation", "info_keys")  # a group takes its leader's
+# A group takes these from its leader.
+SHARED_SETTINGS = (*TRAINING_SETTINGS, *LIMITS, "evaluation", "info_keys", "hook", "old_steps")
+# These belong to one command or one host. A resume takes every other setting from the run, limits aside.
+COMMAND_SETTINGS = (
+    *("run_dir", "run_root", "allow_changes", "old_steps", "reopen", "device", "alive_file"),
+    *("listen", "learner", "prometheus", "insecure"),
+    *(name for name in Config.model_fields if name.startswith("tls_")),
+)
 # What a run did, if its config lacks one of these keys.
 WHEN_ABSENT = {"observations": {"scale": False, "encoder": "none"}, "sac": {"scale_rewards": False}}

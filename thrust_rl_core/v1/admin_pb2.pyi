@@ -76,7 +76,7 @@ class StatusRequest(_message.Message):
     def __init__(self, with_curve: bool = ...) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("state", "env_steps", "dropped_steps", "episodes", "updates", "mean_return", "policy_version", "learning_rate", "steps_per_second", "bottleneck", "simulators", "run_id", "run_dir", "generation", "env", "algo", "device", "seconds", "refused_steps", "advice", "stats", "lost_simulators", "reward_per_step", "info", "evaluation", "policies", "learners", "policy_lag", "bytes_per_second", "compression", "learner_busy", "simulators_busy", "verdict", "curve", "finished")
+    __slots__ = ("state", "env_steps", "dropped_steps", "episodes", "updates", "mean_return", "policy_version", "learning_rate", "steps_per_second", "bottleneck", "simulators", "run_id", "run_dir", "generation", "env", "algo", "device", "seconds", "refused_steps", "advice", "stats", "lost_simulators", "reward_per_step", "info", "evaluation", "policies", "learners", "policy_lag", "bytes_per_second", "compression", "learner_busy", "simulators_busy", "verdict", "curve", "finished", "queued_steps", "link_busy")
     class InfoEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -119,6 +119,8 @@ class Status(_message.Message):
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     CURVE_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_STEPS_FIELD_NUMBER: _ClassVar[int]
+    LINK_BUSY_FIELD_NUMBER: _ClassVar[int]
     state: str
     env_steps: int
     dropped_steps: int
@@ -154,7 +156,9 @@ class Status(_message.Message):
     verdict: str
     curve: _containers.RepeatedCompositeFieldContainer[CurvePoint]
     finished: str
-    def __init__(self, state: _Optional[str] = ..., env_steps: _Optional[int] = ..., dropped_steps: _Optional[int] = ..., episodes: _Optional[int] = ..., updates: _Optional[int] = ..., mean_return: _Optional[float] = ..., policy_version: _Optional[int] = ..., learning_rate: _Optional[float] = ..., steps_per_second: _Optional[float] = ..., bottleneck: _Optional[str] = ..., simulators: _Optional[_Iterable[_Union[SimulatorStatus, _Mapping]]] = ..., run_id: _Optional[str] = ..., run_dir: _Optional[str] = ..., generation: _Optional[int] = ..., env: _Optional[str] = ..., algo: _Optional[str] = ..., device: _Optional[str] = ..., seconds: _Optional[float] = ..., refused_steps: _Optional[int] = ..., advice: _Optional[_Iterable[str]] = ..., stats: _Optional[_Iterable[_Union[_policy_pb2.TrainingStats, _Mapping]]] = ..., lost_simulators: _Optional[_Iterable[_Union[SimulatorStatus, _Mapping]]] = ..., reward_per_step: _Optional[float] = ..., info: _Optional[_Mapping[str, float]] = ..., evaluation: _Optional[_Union[_policy_pb2.EvaluationResult, _Mapping]] = ..., policies: _Optional[_Iterable[_Union[PolicyStatus, _Mapping]]] = ..., learners: _Optional[int] = ..., policy_lag: _Optional[float] = ..., bytes_per_second: _Optional[float] = ..., compression: _Optional[float] = ..., learner_busy: _Optional[float] = ..., simulators_busy: _Optional[float] = ..., verdict: _Optional[str] = ..., curve: _Optional[_Iterable[_Union[CurvePoint, _Mapping]]] = ..., finished: _Optional[str] = ...) -> None: ...
+    queued_steps: int
+    link_busy: float
+    def __init__(self, state: _Optional[str] = ..., env_steps: _Optional[int] = ..., dropped_steps: _Optional[int] = ..., episodes: _Optional[int] = ..., updates: _Optional[int] = ..., mean_return: _Optional[float] = ..., policy_version: _Optional[int] = ..., learning_rate: _Optional[float] = ..., steps_per_second: _Optional[float] = ..., bottleneck: _Optional[str] = ..., simulators: _Optional[_Iterable[_Union[SimulatorStatus, _Mapping]]] = ..., run_id: _Optional[str] = ..., run_dir: _Optional[str] = ..., generation: _Optional[int] = ..., env: _Optional[str] = ..., algo: _Optional[str] = ..., device: _Optional[str] = ..., seconds: _Optional[float] = ..., refused_steps: _Optional[int] = ..., advice: _Optional[_Iterable[str]] = ..., stats: _Optional[_Iterable[_Union[_policy_pb2.TrainingStats, _Mapping]]] = ..., lost_simulators: _Optional[_Iterable[_Union[SimulatorStatus, _Mapping]]] = ..., reward_per_step: _Optional[float] = ..., info: _Optional[_Mapping[str, float]] = ..., evaluation: _Optional[_Union[_policy_pb2.EvaluationResult, _Mapping]] = ..., policies: _Optional[_Iterable[_Union[PolicyStatus, _Mapping]]] = ..., learners: _Optional[int] = ..., policy_lag: _Optional[float] = ..., bytes_per_second: _Optional[float] = ..., compression: _Optional[float] = ..., learner_busy: _Optional[float] = ..., simulators_busy: _Optional[float] = ..., verdict: _Optional[str] = ..., curve: _Optional[_Iterable[_Union[CurvePoint, _Mapping]]] = ..., finished: _Optional[str] = ..., queued_steps: _Optional[int] = ..., link_busy: _Optional[float] = ...) -> None: ...
 
 class CurvePoint(_message.Message):
     __slots__ = ("env_steps", "mean_return")

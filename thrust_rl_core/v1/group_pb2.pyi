@@ -29,27 +29,31 @@ class Accepted(_message.Message):
     def __init__(self, sender: _Optional[str] = ..., delivery: _Optional[_Union[_learner_pb2.Delivery, _Mapping]] = ...) -> None: ...
 
 class Order(_message.Message):
-    __slots__ = ("control", "admit", "stop", "finish", "evaluated")
+    __slots__ = ("control", "admit", "stop", "finish", "evaluated", "handed_over")
     CONTROL_FIELD_NUMBER: _ClassVar[int]
     ADMIT_FIELD_NUMBER: _ClassVar[int]
     STOP_FIELD_NUMBER: _ClassVar[int]
     FINISH_FIELD_NUMBER: _ClassVar[int]
     EVALUATED_FIELD_NUMBER: _ClassVar[int]
+    HANDED_OVER_FIELD_NUMBER: _ClassVar[int]
     control: _admin_pb2.ControlMessage
     admit: _learner_pb2.Join
     stop: str
     finish: str
     evaluated: Evaluated
-    def __init__(self, control: _Optional[_Union[_admin_pb2.ControlMessage, _Mapping]] = ..., admit: _Optional[_Union[_learner_pb2.Join, _Mapping]] = ..., stop: _Optional[str] = ..., finish: _Optional[str] = ..., evaluated: _Optional[_Union[Evaluated, _Mapping]] = ...) -> None: ...
+    handed_over: _learner_pb2.HandedOver
+    def __init__(self, control: _Optional[_Union[_admin_pb2.ControlMessage, _Mapping]] = ..., admit: _Optional[_Union[_learner_pb2.Join, _Mapping]] = ..., stop: _Optional[str] = ..., finish: _Optional[str] = ..., evaluated: _Optional[_Union[Evaluated, _Mapping]] = ..., handed_over: _Optional[_Union[_learner_pb2.HandedOver, _Mapping]] = ...) -> None: ...
 
 class Evaluated(_message.Message):
-    __slots__ = ("generation", "result", "snapshots", "seconds")
+    __slots__ = ("generation", "result", "snapshots", "seconds", "code_digest")
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOTS_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CODE_DIGEST_FIELD_NUMBER: _ClassVar[int]
     generation: int
     result: _policy_pb2.EvaluationResult
     snapshots: _containers.RepeatedScalarFieldContainer[bytes]
     seconds: float
-    def __init__(self, generation: _Optional[int] = ..., result: _Optional[_Union[_policy_pb2.EvaluationResult, _Mapping]] = ..., snapshots: _Optional[_Iterable[bytes]] = ..., seconds: _Optional[float] = ...) -> None: ...
+    code_digest: str
+    def __init__(self, generation: _Optional[int] = ..., result: _Optional[_Union[_policy_pb2.EvaluationResult, _Mapping]] = ..., snapshots: _Optional[_Iterable[bytes]] = ..., seconds: _Optional[float] = ..., code_digest: _Optional[str] = ...) -> None: ...

@@ -59,6 +59,20 @@ class RunDescription(_message.Message):
     turn: int
     def __init__(self, protocol_version: _Optional[int] = ..., run_id: _Optional[str] = ..., environment: _Optional[_Union[Environment, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., generation: _Optional[int] = ..., turn: _Optional[int] = ...) -> None: ...
 
+class KeepAliveRequest(_message.Message):
+    __slots__ = ("simulator_id", "sending_seconds")
+    SIMULATOR_ID_FIELD_NUMBER: _ClassVar[int]
+    SENDING_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    simulator_id: str
+    sending_seconds: float
+    def __init__(self, simulator_id: _Optional[str] = ..., sending_seconds: _Optional[float] = ...) -> None: ...
+
+class KeepAliveReply(_message.Message):
+    __slots__ = ("finished",)
+    FINISHED_FIELD_NUMBER: _ClassVar[int]
+    finished: Finished
+    def __init__(self, finished: _Optional[_Union[Finished, _Mapping]] = ...) -> None: ...
+
 class SnapshotRequest(_message.Message):
     __slots__ = ("policy_id", "version")
     POLICY_ID_FIELD_NUMBER: _ClassVar[int]
@@ -76,37 +90,43 @@ class WatchRequest(_message.Message):
     def __init__(self, policy_id: _Optional[str] = ..., interval_seconds: _Optional[float] = ...) -> None: ...
 
 class SimulatorMessage(_message.Message):
-    __slots__ = ("join", "delivery", "heartbeat", "error", "goodbye", "evaluation")
+    __slots__ = ("join", "delivery", "heartbeat", "error", "goodbye", "evaluation", "handed_over", "receipt")
     JOIN_FIELD_NUMBER: _ClassVar[int]
     DELIVERY_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     GOODBYE_FIELD_NUMBER: _ClassVar[int]
     EVALUATION_FIELD_NUMBER: _ClassVar[int]
+    HANDED_OVER_FIELD_NUMBER: _ClassVar[int]
+    RECEIPT_FIELD_NUMBER: _ClassVar[int]
     join: Join
     delivery: Delivery
     heartbeat: Heartbeat
     error: SimulatorError
     goodbye: Goodbye
     evaluation: EvaluationReport
-    def __init__(self, join: _Optional[_Union[Join, _Mapping]] = ..., delivery: _Optional[_Union[Delivery, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., error: _Optional[_Union[SimulatorError, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., evaluation: _Optional[_Union[EvaluationReport, _Mapping]] = ...) -> None: ...
+    handed_over: HandedOver
+    receipt: Receipt
+    def __init__(self, join: _Optional[_Union[Join, _Mapping]] = ..., delivery: _Optional[_Union[Delivery, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., error: _Optional[_Union[SimulatorError, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., evaluation: _Optional[_Union[EvaluationReport, _Mapping]] = ..., handed_over: _Optional[_Union[HandedOver, _Mapping]] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ...) -> None: ...
 
 class LearnerMessage(_message.Message):
-    __slots__ = ("welcome", "reply", "finished", "evaluation", "opponents")
+    __slots__ = ("welcome", "reply", "finished", "evaluation", "opponents", "hand_over")
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     REPLY_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     EVALUATION_FIELD_NUMBER: _ClassVar[int]
     OPPONENTS_FIELD_NUMBER: _ClassVar[int]
+    HAND_OVER_FIELD_NUMBER: _ClassVar[int]
     welcome: Welcome
     reply: Reply
     finished: Finished
     evaluation: EvaluationRequest
     opponents: Opponents
-    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., reply: _Optional[_Union[Reply, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., evaluation: _Optional[_Union[EvaluationRequest, _Mapping]] = ..., opponents: _Optional[_Union[Opponents, _Mapping]] = ...) -> None: ...
+    hand_over: HandOver
+    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., reply: _Optional[_Union[Reply, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., evaluation: _Optional[_Union[EvaluationRequest, _Mapping]] = ..., opponents: _Optional[_Union[Opponents, _Mapping]] = ..., hand_over: _Optional[_Union[HandOver, _Mapping]] = ...) -> None: ...
 
 class Join(_message.Message):
-    __slots__ = ("protocol_version", "simulator_id", "host", "spaces", "environment", "copies", "copies_are_cheap", "wants_snapshots", "agents", "can_evaluate")
+    __slots__ = ("protocol_version", "simulator_id", "host", "spaces", "environment", "copies", "copies_are_cheap", "wants_snapshots", "agents", "can_evaluate", "can_hand_over", "sends_receipts", "code_digest")
     class SpacesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -131,6 +151,9 @@ class Join(_message.Message):
     WANTS_SNAPSHOTS_FIELD_NUMBER: _ClassVar[int]
     AGENTS_FIELD_NUMBER: _ClassVar[int]
     CAN_EVALUATE_FIELD_NUMBER: _ClassVar[int]
+    CAN_HAND_OVER_FIELD_NUMBER: _ClassVar[int]
+    SENDS_RECEIPTS_FIELD_NUMBER: _ClassVar[int]
+    CODE_DIGEST_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     simulator_id: str
     host: str
@@ -141,7 +164,10 @@ class Join(_message.Message):
     wants_snapshots: bool
     agents: _containers.MessageMap[str, _spaces_pb2.PolicySpaces]
     can_evaluate: bool
-    def __init__(self, protocol_version: _Optional[int] = ..., simulator_id: _Optional[str] = ..., host: _Optional[str] = ..., spaces: _Optional[_Mapping[str, _spaces_pb2.PolicySpaces]] = ..., environment: _Optional[_Union[Environment, _Mapping]] = ..., copies: _Optional[int] = ..., copies_are_cheap: bool = ..., wants_snapshots: bool = ..., agents: _Optional[_Mapping[str, _spaces_pb2.PolicySpaces]] = ..., can_evaluate: bool = ...) -> None: ...
+    can_hand_over: bool
+    sends_receipts: bool
+    code_digest: str
+    def __init__(self, protocol_version: _Optional[int] = ..., simulator_id: _Optional[str] = ..., host: _Optional[str] = ..., spaces: _Optional[_Mapping[str, _spaces_pb2.PolicySpaces]] = ..., environment: _Optional[_Union[Environment, _Mapping]] = ..., copies: _Optional[int] = ..., copies_are_cheap: bool = ..., wants_snapshots: bool = ..., agents: _Optional[_Mapping[str, _spaces_pb2.PolicySpaces]] = ..., can_evaluate: bool = ..., can_hand_over: bool = ..., sends_receipts: bool = ..., code_digest: _Optional[str] = ...) -> None: ...
 
 class Window(_message.Message):
     __slots__ = ("mode", "length", "interval")
@@ -184,7 +210,7 @@ class Welcome(_message.Message):
     def __init__(self, run_id: _Optional[str] = ..., generation: _Optional[int] = ..., seed: _Optional[int] = ..., window: _Optional[_Union[Window, _Mapping]] = ..., copies: _Optional[int] = ..., lock_step: bool = ..., roles: _Optional[_Iterable[_Union[Role, _Mapping]]] = ..., info_keys: _Optional[_Iterable[str]] = ..., past_opponent_share: _Optional[float] = ...) -> None: ...
 
 class Delivery(_message.Message):
-    __slots__ = ("generation", "sequence", "fragment", "rows", "episodes", "credit_spent", "steps_per_second", "busy_seconds", "info")
+    __slots__ = ("generation", "sequence", "fragment", "rows", "episodes", "credit_spent", "steps_per_second", "busy_seconds", "info", "cut_short")
     class InfoEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -201,6 +227,7 @@ class Delivery(_message.Message):
     STEPS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
     BUSY_SECONDS_FIELD_NUMBER: _ClassVar[int]
     INFO_FIELD_NUMBER: _ClassVar[int]
+    CUT_SHORT_FIELD_NUMBER: _ClassVar[int]
     generation: int
     sequence: int
     fragment: _experience_pb2.Fragment
@@ -210,7 +237,20 @@ class Delivery(_message.Message):
     steps_per_second: float
     busy_seconds: float
     info: _containers.MessageMap[str, _experience_pb2.InfoSum]
-    def __init__(self, generation: _Optional[int] = ..., sequence: _Optional[int] = ..., fragment: _Optional[_Union[_experience_pb2.Fragment, _Mapping]] = ..., rows: _Optional[_Union[_experience_pb2.ExperienceRows, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[_experience_pb2.EpisodeResult, _Mapping]]] = ..., credit_spent: _Optional[int] = ..., steps_per_second: _Optional[float] = ..., busy_seconds: _Optional[float] = ..., info: _Optional[_Mapping[str, _experience_pb2.InfoSum]] = ...) -> None: ...
+    cut_short: bool
+    def __init__(self, generation: _Optional[int] = ..., sequence: _Optional[int] = ..., fragment: _Optional[_Union[_experience_pb2.Fragment, _Mapping]] = ..., rows: _Optional[_Union[_experience_pb2.ExperienceRows, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[_experience_pb2.EpisodeResult, _Mapping]]] = ..., credit_spent: _Optional[int] = ..., steps_per_second: _Optional[float] = ..., busy_seconds: _Optional[float] = ..., info: _Optional[_Mapping[str, _experience_pb2.InfoSum]] = ..., cut_short: bool = ...) -> None: ...
+
+class HandOver(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class HandedOver(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Receipt(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
 
 class EvaluationRequest(_message.Message):
     __slots__ = ("piece", "ticket", "episodes", "seed", "max_steps", "against_random")
@@ -229,14 +269,16 @@ class EvaluationRequest(_message.Message):
     def __init__(self, piece: _Optional[_Union[_policy_pb2.PolicySnapshot, _Mapping]] = ..., ticket: _Optional[int] = ..., episodes: _Optional[int] = ..., seed: _Optional[int] = ..., max_steps: _Optional[int] = ..., against_random: bool = ...) -> None: ...
 
 class EvaluationReport(_message.Message):
-    __slots__ = ("ticket", "result", "error")
+    __slots__ = ("ticket", "result", "error", "code_digest")
     TICKET_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    CODE_DIGEST_FIELD_NUMBER: _ClassVar[int]
     ticket: int
     result: _policy_pb2.EvaluationResult
     error: str
-    def __init__(self, ticket: _Optional[int] = ..., result: _Optional[_Union[_policy_pb2.EvaluationResult, _Mapping]] = ..., error: _Optional[str] = ...) -> None: ...
+    code_digest: str
+    def __init__(self, ticket: _Optional[int] = ..., result: _Optional[_Union[_policy_pb2.EvaluationResult, _Mapping]] = ..., error: _Optional[str] = ..., code_digest: _Optional[str] = ...) -> None: ...
 
 class Opponents(_message.Message):
     __slots__ = ("piece", "versions")
@@ -261,18 +303,20 @@ class SimulatorError(_message.Message):
     def __init__(self, message: _Optional[str] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("ack", "refusals", "grants", "snapshots", "latest_version")
+    __slots__ = ("ack", "refusals", "grants", "snapshots", "latest_version", "wants_receipt")
     ACK_FIELD_NUMBER: _ClassVar[int]
     REFUSALS_FIELD_NUMBER: _ClassVar[int]
     GRANTS_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOTS_FIELD_NUMBER: _ClassVar[int]
     LATEST_VERSION_FIELD_NUMBER: _ClassVar[int]
+    WANTS_RECEIPT_FIELD_NUMBER: _ClassVar[int]
     ack: int
     refusals: _containers.RepeatedCompositeFieldContainer[Refusal]
     grants: _containers.RepeatedScalarFieldContainer[int]
     snapshots: _containers.RepeatedCompositeFieldContainer[_policy_pb2.PolicySnapshot]
     latest_version: int
-    def __init__(self, ack: _Optional[int] = ..., refusals: _Optional[_Iterable[_Union[Refusal, _Mapping]]] = ..., grants: _Optional[_Iterable[int]] = ..., snapshots: _Optional[_Iterable[_Union[_policy_pb2.PolicySnapshot, _Mapping]]] = ..., latest_version: _Optional[int] = ...) -> None: ...
+    wants_receipt: bool
+    def __init__(self, ack: _Optional[int] = ..., refusals: _Optional[_Iterable[_Union[Refusal, _Mapping]]] = ..., grants: _Optional[_Iterable[int]] = ..., snapshots: _Optional[_Iterable[_Union[_policy_pb2.PolicySnapshot, _Mapping]]] = ..., latest_version: _Optional[int] = ..., wants_receipt: bool = ...) -> None: ...
 
 class Refusal(_message.Message):
     __slots__ = ("sequence", "reason", "detail")

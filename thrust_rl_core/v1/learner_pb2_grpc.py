@@ -47,6 +47,11 @@ class LearnerStub(object):
                 request_serializer=thrust__rl__core_dot_v1_dot_learner__pb2.SimulatorMessage.SerializeToString,
                 response_deserializer=thrust__rl__core_dot_v1_dot_learner__pb2.LearnerMessage.FromString,
                 _registered_method=True)
+        self.KeepAlive = channel.unary_unary(
+                '/thrust_rl.v1.Learner/KeepAlive',
+                request_serializer=thrust__rl__core_dot_v1_dot_learner__pb2.KeepAliveRequest.SerializeToString,
+                response_deserializer=thrust__rl__core_dot_v1_dot_learner__pb2.KeepAliveReply.FromString,
+                _registered_method=True)
         self.GetSnapshot = channel.unary_stream(
                 '/thrust_rl.v1.Learner/GetSnapshot',
                 request_serializer=thrust__rl__core_dot_v1_dot_learner__pb2.SnapshotRequest.SerializeToString,
@@ -85,6 +90,15 @@ class LearnerServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def KeepAlive(self, request, context):
+        """Shows each side that the other is alive. Call it every two seconds, on a
+        connection of its own: on a slow link, pings and heartbeats wait behind the
+        stream's data. Optional.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetSnapshot(self, request, context):
         """One snapshot, in pieces. NOT_FOUND if there is no policy yet, or if the
         version is not in the learner's bounded history.
@@ -113,6 +127,11 @@ def add_LearnerServicer_to_server(servicer, server):
                     servicer.Stream,
                     request_deserializer=thrust__rl__core_dot_v1_dot_learner__pb2.SimulatorMessage.FromString,
                     response_serializer=thrust__rl__core_dot_v1_dot_learner__pb2.LearnerMessage.SerializeToString,
+            ),
+            'KeepAlive': grpc.unary_unary_rpc_method_handler(
+                    servicer.KeepAlive,
+                    request_deserializer=thrust__rl__core_dot_v1_dot_learner__pb2.KeepAliveRequest.FromString,
+                    response_serializer=thrust__rl__core_dot_v1_dot_learner__pb2.KeepAliveReply.SerializeToString,
             ),
             'GetSnapshot': grpc.unary_stream_rpc_method_handler(
                     servicer.GetSnapshot,
@@ -181,6 +200,33 @@ class Learner(object):
             '/thrust_rl.v1.Learner/Stream',
             thrust__rl__core_dot_v1_dot_learner__pb2.SimulatorMessage.SerializeToString,
             thrust__rl__core_dot_v1_dot_learner__pb2.LearnerMessage.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def KeepAlive(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/thrust_rl.v1.Learner/KeepAlive',
+            thrust__rl__core_dot_v1_dot_learner__pb2.KeepAliveRequest.SerializeToString,
+            thrust__rl__core_dot_v1_dot_learner__pb2.KeepAliveReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -46,6 +46,7 @@ class Checkpoint:
     policies: dict[str, SavedPolicy]
     tally: dict[str, Any]
     config: dict[str, Any]  # as it was; a resumed run takes its settings from its directory
+    code_digest: str = ""  # of the environment that its latest steps came from
 
     @property
     def snapshots(self) -> dict[str, Snapshot]:
@@ -73,7 +74,8 @@ class Checkpoint:
             for index, opponent in enumerate(policy.opponents):
                 tensors[f"{name}/{_OPPONENT}{index}"] = np.frombuffer(opponent.data, np.uint8)
         tensors |= run_files.snapshot_tensors(self.snapshots.values())
-        return {"config": self.config, "tally": self.tally, "policies": policies}, tensors
+        header = {"config": self.config, "tally": self.tally, "policies": policies}
+        return header | {"code_digest": self.code_digest}, tensors
 
     @classmethod
     def _of(cls, header: archive.Header, tensors: archive.Tensors) -> "Checkpoint":
@@ -89,7 +91,7 @@ class Checkpoint:
                     opponents.append(Snapshot.parse(data.tobytes()))
                 state, counts = State(dict(saved["values"]), own), dict(saved.get("counts", tally))
                 policies[name] = SavedPolicy(str(saved["algo"]), state, snapshot, counts, tuple(opponents))
-            return cls(policies, tally, dict(header["config"]))
+            return cls(policies, tally, dict(header["config"]), str(header.get("code_digest", "")))
 
 
 class CheckpointStore:
@@ -100,18 +102,21 @@ class CheckpointStore:
         """Write a named checkpoint, or an automatic one, and make it where a restart resumes."""
         version = max(snapshot.version for snapshot in checkpoint.snapshots.values())
         automatic = f"{run_files.CHECKPOINTS}/version-{version:09d}.ckpt"
-        path = self._writable(automatic if name is None else name)
+        directory, path = self._run.path, self._writable(automatic if name is None else name)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path) as partial:
                 checkpoint.write(partial)
+                self._run.check_not_abandoned()
         except MemoryError as error:
             raise ThrustError(f"there is no memory for writing {path}. Free some.") from error
         except OSError as error:
+            if self._run.path != directory:  # it was moved in the meantime
+                return self.save(checkpoint, name)
             raise ThrustError(
                 f"cannot write {path}: {error.strerror or error}. Check the disk and the path."
             ) from error
-        self.remember(path, automatic=name is None)
+        self.remember(path.relative_to(directory).as_posix(), automatic=name is None)
         return path
 
     def find(self, name: str) -> Path:
@@ -144,9 +149,9 @@ class CheckpointStore:
             f"no checkpoint in {self._run.path} can be read. Restore one, or use another --run-dir."
         )
 
-    def remember(self, path: Path, automatic: bool | None = None, **changes: Any) -> None:
+    def remember(self, name: str, automatic: bool | None = None, **changes: Any) -> None:
         """Put a checkpoint first in line for a restart, and remove the automatic ones beyond those kept."""
-        record, name = self._run.record, path.relative_to(self._run.path).as_posix()
+        record = self._run.record
         others = [each for each in record.automatic if each != name]
         is_automatic = name in record.automatic if automatic is None else automatic
         removable = [name, *others] if is_automatic else others

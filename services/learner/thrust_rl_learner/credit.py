@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 MAX_HOLD_SECONDS = 1.0
 GRACE_SECONDS = 0.1
@@ -15,12 +15,13 @@ class Flow:
     batch: int  # steps that let an update run
     budget: int  # the most that credit, queued steps and the batch in training may add up to
     lock_step: bool = False
+    max_lag: int | None = None  # the age, in updates, beyond which a step is dropped
 
     @classmethod
     def on_policy(cls, batch: int, max_lag: int) -> "Flow":
         if max_lag == 0:
             return cls(batch, batch, lock_step=True)
-        return cls(batch, max(2 * batch, 3 * max_lag * batch // 4))
+        return cls(batch, max(2 * batch, 3 * max_lag * batch // 4), max_lag=max_lag)
 
     @classmethod
     def off_policy(cls, updates_per_step: float, slack: int) -> "Flow":
@@ -34,13 +35,19 @@ class Flow:
             sum(flow.batch for flow in flows),
             sum(flow.budget for flow in flows),
             all(flow.lock_step for flow in flows),
+            min((flow.max_lag for flow in flows if flow.max_lag is not None), default=None),
         )
 
     def part(self, share: float) -> "Flow":
         """Return one learner's share of its group's appetite."""
-        return Flow(
-            max(1, math.ceil(self.batch * share)), max(1, math.ceil(self.budget * share)), self.lock_step
-        )
+        batch, budget = (max(1, math.ceil(each * share)) for each in (self.batch, self.budget))
+        return replace(self, batch=batch, budget=budget)
+
+    def usable_lag(self, committed: int) -> float:
+        """Return how old a snapshot may be, if steps taken with it must wait for `committed` others."""
+        if self.lock_step:
+            return 0
+        return math.inf if self.max_lag is None else self.max_lag - math.ceil(committed / self.batch)
 
 
 @dataclass
@@ -56,8 +63,8 @@ class _Account:
 class Ledger:
     """Shares out the budget.
 
-    Credit plus queue exceeds the budget only by part of one vector step, and by what a simulator
-    held when its credit was revoked, should it turn out to be alive.
+    Credit plus queue exceeds the budget only by half of the held steps, by part of one vector step, and by
+    what a simulator held when its credit was revoked, should it turn out to be alive.
     """
 
     def __init__(self, flow: Flow) -> None:
@@ -77,6 +84,24 @@ class Ledger:
 
     def held_by(self, name: str) -> int:
         return self._accounts[name].held
+
+    def step_seconds(self, name: str) -> float:
+        """Return how long one step of all a simulator's copies takes, or 0 until it has reported."""
+        account = self._accounts[name]
+        return account.copies / account.speed if account.speed else 0.0
+
+    def withdraw(self, name: str, steps: int) -> None:
+        """Take back credit that will not be spent, and give no more until a `report` or `readmit`."""
+        account = self._accounts[name]
+        account.held -= steps
+        self.outstanding -= 0 if account.revoked else steps
+        if not account.held:
+            account.revoked, account.deadline = False, math.inf
+        self._line.pop(name, None)
+
+    def readmit(self, name: str) -> None:
+        if not self._accounts[name].revoked:
+            self._line.setdefault(name, self._accounts[name])
 
     def report(self, name: str, spent: int, speed: float, now: float) -> None:
         """Note that a simulator has used credit, and how fast it steps. A speed of 0 is estimated here."""
@@ -100,28 +125,37 @@ class Ledger:
                 self._line.pop(name, None)
 
     def grant(
-        self, now: float, queued: int, learner_speed: float = math.inf, remaining: float = math.inf
+        self,
+        now: float,
+        queued: int,
+        learner_speed: float = math.inf,
+        remaining: float = math.inf,
+        held: int = 0,
     ) -> list[tuple[str, int]]:
         """Return the grants that can be made now.
 
-        `queued` includes the batch in training. `remaining` is how many more steps the run needs.
+        `queued` includes the batch in training, and the `held` steps, which wait for their successors.
+        Those make no batch, and count half against the budget: in full they would starve fast simulators
+        of credit, and not at all would let steps pass the lag limit. `remaining` is how many more steps
+        the run needs.
         """
         flow, grants = self.flow, []
+        room = max(flow.budget - held // 2, flow.batch) if held else flow.budget
         speed = (
             min(sum(account.speed for account in self._accounts.values()), learner_speed) if self._line else 0
         )
-        horizon = min(MAX_HOLD_SECONDS, flow.budget / speed) if speed else MAX_HOLD_SECONDS
+        horizon = min(MAX_HOLD_SECONDS, room / speed) if speed else MAX_HOLD_SECONDS
         while self._line and self.outstanding < remaining:
             name, account = next(iter(self._line.items()))
             allowance, size = self._terms(account, horizon)
             if account.held + size > allowance:
                 del self._line[name]  # until it reports
                 continue
-            committed = self.outstanding + queued
-            if committed + size > flow.budget:
+            committed = self.outstanding + queued - held
+            if committed + size > room:
                 if committed >= flow.batch:
                     break  # the learner has a batch coming, after which this will fit
-                size = _whole_steps(flow.budget - committed, account.copies)
+                size = _whole_steps(room - committed, account.copies)
             size = _whole_steps(min(size, remaining - self.outstanding + account.copies - 1), account.copies)
             if not account.held:
                 account.since = now

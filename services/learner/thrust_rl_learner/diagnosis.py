@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from thrust_rl_core.config import Config
 from thrust_rl_learner.member import Member
 from thrust_rl_learner.view import View
 
-SHORT_SEGMENT = 8
+SHORT_TRACE = 8
 MOST_NAMED = 5
 
 
@@ -15,7 +16,6 @@ class Work(NamedTuple):
 
     steps: int = 0
     dropped: int = 0
-    segments: int = 0
     busy_seconds: float = 0.0
 
     def since(self, earlier: "Work") -> "Work":
@@ -29,18 +29,23 @@ def bottleneck(learner_busy: float, simulators_busy: float) -> str:
     return "simulators" if simulators_busy >= 0.5 else "network"
 
 
-def verdict(name: str, algo: str) -> str:
+def verdict(name: str, algo: str, link_busy: float = 0.0) -> str:
     if name == "learner":
         return "learner-bound: more simulators will not help"
     if name == "simulators":
         return "simulator-bound: more simulators will help, given cores for them"
+    if link_busy >= 0.5:
+        return (
+            "network-bound: simulators wait for snapshots or steps to cross a slow link. "
+            "Use a faster link, a smaller network or smaller observations"
+        )
     setting = {"a2c": "a2c.batch_size", "ppo": "ppo.batch_size", "sac": "sac.slack_steps"}.get(
         algo, "the budget"
     )
     return f"network-bound: both sides wait for messages, so raise {setting}"
 
 
-def advice(view: View, recent: Mapping[Member, Work]) -> list[str]:
+def advice(config: Config, view: View, recent: Mapping[Member, Work]) -> list[str]:
     if view.generation is None or view.paused:
         return []
     lines = [f"{member} has {member.difference}." for member in recent if member.difference][:MOST_NAMED]
@@ -53,14 +58,13 @@ def advice(view: View, recent: Mapping[Member, Work]) -> list[str]:
             for member, work in recent.items()
             if work.dropped > work.steps / 2
         ][:MOST_NAMED]
-    steps, segments = (
-        sum(each.steps for each in recent.values()),
-        sum(each.segments for each in recent.values()),
-    )
-    long_episodes = view.totals.env_steps > 2 * SHORT_SEGMENT * view.totals.episodes
-    if long_episodes and steps < SHORT_SEGMENT * segments and not view.generation.flow.lock_step:
+    extras = [policy.losses.extras for policy in view.policies.values() if policy.losses]
+    # The limit is below the setting where many copies share the lag limit. In lock-step none is applied.
+    limit = min((each.get("trace_limit", SHORT_TRACE) for each in extras), default=SHORT_TRACE)
+    cuts_episodes = view.totals.env_steps > limit * view.totals.episodes
+    if limit < min(SHORT_TRACE, getattr(config, algo).trace_length) and cuts_episodes:
         lines.append(
-            f"Segments average {steps / segments:.1f} steps, and under {SHORT_SEGMENT} learn worse. "
-            f"Lower --envs, or raise {algo}.batch_size."
+            f"With this many copies, a reward reaches back only {limit:g} steps. "
+            f"Raise {algo}.batch_size or {algo}.max_policy_lag, or run fewer copies."
         )
     return lines

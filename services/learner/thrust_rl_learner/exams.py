@@ -24,7 +24,9 @@ class Exam:
     began_at: float
 
     def outcome(self, report: EvaluationReport, now: float) -> Evaluated:
-        outcome = Evaluated(generation=self.generation, seconds=now - self.began_at)
+        outcome = Evaluated(
+            generation=self.generation, seconds=now - self.began_at, code_digest=report.code_digest
+        )
         result = report.result
         if report.HasField("result") and math.isfinite(result.mean_return + result.std_return):
             outcome.result.CopyFrom(result)
@@ -43,6 +45,14 @@ class Examiner:
         self._seconds = math.inf  # that the latest took
         self._versions: dict[str, int] = {}  # that were evaluated last
         self._tickets = 0
+
+    def forget_scores(self) -> None:
+        """Discard the exam in progress and the latest result."""
+        self.exam, self.latest, self._versions = None, None, {}
+
+    def is_behind(self, snapshots: Mapping[str, Snapshot]) -> bool:
+        """Return whether earlier versions have been evaluated, but not these."""
+        return bool(self._versions) and _versions(snapshots) != self._versions
 
     def is_worth_waiting_for(self, snapshots: Mapping[str, Snapshot]) -> bool:
         """Whether these are yet to be evaluated, and that is known to be quick enough."""

@@ -77,6 +77,7 @@ def _encoded(arrival: Arrival) -> Accepted:
         fragment=encode_fragment(arrival.fragment),
         episodes=map(encode_episode, arrival.episodes),
         info=encode_info(arrival.info),
+        cut_short=arrival.cut_short,
     )
     return Accepted(sender=arrival.sender, delivery=delivery)
 
@@ -85,8 +86,9 @@ def _decoded(message: Accepted) -> Arrival:
     delivery = message.delivery
     episodes = [decode_episode(each) for each in delivery.episodes]
     info = {key: (each.total, each.count) for key, each in delivery.info.items()}
+    fragment = decode_fragment(delivery.fragment)
     return Arrival(
-        message.sender, delivery.generation, decode_fragment(delivery.fragment), episodes, info, own=False
+        message.sender, delivery.generation, fragment, episodes, info, own=False, cut_short=delivery.cut_short
     )
 
 

@@ -11,6 +11,7 @@ from thrust_rl_core.errors import FormatError, UsageError, printable
 from thrust_rl_core.v1 import learner_pb2 as pb
 from thrust_rl_learner import terms
 from thrust_rl_learner.credit import Flow, Ledger
+from thrust_rl_learner.handover import Handover
 from thrust_rl_learner.history import SnapshotHistory
 from thrust_rl_learner.inbox import Stopping
 from thrust_rl_learner.intake import Arrival, Intake, declared_steps, read_join
@@ -26,6 +27,8 @@ logger = logging.getLogger(__name__)
 MAX_REMEMBERED = 10_000
 MAX_LISTED_AS_LOST = 20
 OVERFULL_BUDGETS = 4
+SILENT_SECONDS = 10.0  # beyond two steps, after which a simulator counts as lost
+SLOW_UPLOAD_SECONDS = 1.0
 
 
 class Fleet:
@@ -35,7 +38,9 @@ class Fleet:
         self.view = trainer.view
         self.histories: dict[str, SnapshotHistory] = {}
         self.connected: dict[str, Member] = {}
-        self.lost: dict[str, Member] = {}
+        self.lost: dict[str, Member] = {}  # gone without a goodbye, or connected but silent
+        self._silent: set[Member] = set()
+        self._handover: Handover | None = None
         self.refused_steps = 0
         self.packed_bytes = self.unpacked_bytes = 0  # of the steps that were accepted
         self.finished: pb.Finished | None = None
@@ -61,6 +66,8 @@ class Fleet:
         for name, steps in dropped.items():
             if sender := self.connected.get(name) or self._departed.get(name):
                 sender.dropped_steps += steps
+        if view.ending and not before.ending:
+            self._begin_handover()
         self._grant()
 
     async def join(self, join: pb.Join) -> Member:
@@ -68,22 +75,25 @@ class Fleet:
         if self.size == 0:
             raise UsageError("this run steps inside its learner. Start it without --simulators 0.")
         _, environment = read_join(join)
+        if join.simulator_id in self.connected or join.simulator_id in self._departed:
+            join.code_digest = ""  # its code is no newer than when it first joined
         await asyncio.wrap_future(self._trainer.inbox.order(admit=join))
         if self.stopping:
             raise Stopping
         generation = self.view.generation
         assert generation
-        outbox = Outbox(lambda: self.view, join.wants_snapshots)
+        outbox = Outbox(lambda: self.view, join)
         member = self._departed.pop(join.simulator_id, self.connected.get(join.simulator_id))
         if member:
             member.outbox.close()
-            member.outbox, member.said_goodbye = outbox, False
+            member.outbox, member.said_goodbye, member.handed_over = outbox, False, False
+            self._silent.discard(member)
             self.lost.pop(member.id, None)
         else:
             host, env = printable(join.host, 80), printable(environment.name, 200)
             intake = Intake(generation.cast, self._run.config.info_keys)
             member = Member(join.simulator_id, host, env, self._run.take_seed(), intake, outbox)
-        member.can_evaluate = join.can_evaluate
+        member.can_evaluate, member.can_hand_over = join.can_evaluate, join.can_hand_over
         member.copies = terms.choose_copies(self._run.config, generation.algo, join, self.size)
         member.last_seen = time.monotonic()
         self.connected[member.id] = member
@@ -96,6 +106,7 @@ class Fleet:
                 f"{member} has {member.difference}. Check its --env, --env-arg and wrappers.", logging.WARNING
             )
         self._welcome(member)
+        self._hand_out_exam()  # before its credit, which may be all that a short-lived process waits for
         self._grant()
         return member
 
@@ -110,8 +121,9 @@ class Fleet:
                 del self._departed[next(iter(self._departed))]
             if member.said_goodbye:
                 self._log(f"{member} left")
-            elif not self.stopping:
+            elif not self.stopping and member not in self._silent:
                 self._note_lost(member)
+            self._silent.discard(member)
             self._grant()
 
     def handle(self, member: Member, message: pb.SimulatorMessage) -> None:
@@ -123,15 +135,34 @@ class Fleet:
                 self._blame(member, message.error.message, known=self.size is not None)
             case "evaluation":
                 self._proctor.collect(member, message.evaluation)
+            case "heartbeat":
+                member.shows_life = True
+            case "receipt":
+                member.outbox.note_receipt()
+                self._ledger.readmit(member.id)
+                self._grant()
+            case "handed_over":
+                member.handed_over = True
+                self._ledger.withdraw(member.id, self._ledger.held_by(member.id))
+                self._check_handover()
             case "goodbye":
                 member.said_goodbye = True
             case "join":
                 raise FormatError("a stream has one Join")
 
+    def keep_alive(self, request: pb.KeepAliveRequest) -> None:
+        if member := self.connected.get(request.simulator_id):
+            member.last_keep_alive, member.shows_life = time.monotonic(), True
+            member.is_uploading = request.sending_seconds > SLOW_UPLOAD_SECONDS
+
     def tick(self) -> None:
         """Do what depends on time alone."""
-        self._ledger.revoke_overdue(time.monotonic())
-        self._proctor.hand_out(self.view.exam, self.connected.values())
+        now = time.monotonic()
+        self._ledger.revoke_overdue(now)
+        for member in self.connected.values():
+            self._check_silence(member, now)
+        self._hand_out_exam()
+        self._check_handover()
         self._grant()
         for member in self.connected.values():
             member.outbox.flush()
@@ -153,6 +184,11 @@ class Fleet:
         self._log(f"refused simulator {name} on {host}: {reason}", logging.WARNING)
 
     @property
+    def present(self) -> list[Member]:
+        """The simulators that are connected and not silent."""
+        return [member for member in self.connected.values() if member not in self._silent]
+
+    @property
     def environment(self) -> EnvironmentSpec | None:
         """The run's environment: the one in its config, or else its first simulator's."""
         generation = self.view.generation
@@ -167,7 +203,8 @@ class Fleet:
     @property
     def overfull(self) -> bool:
         """Whether steps that need no credit, or ignored it, have piled up so far that reading should wait."""
-        return self.queued > OVERFULL_BUDGETS * self._ledger.flow.budget and not self.stopping
+        ending = self.stopping or self.view.ending
+        return self.queued > OVERFULL_BUDGETS * self._ledger.flow.budget and not ending
 
     def _deliver(self, member: Member, delivery: pb.Delivery) -> None:
         generation = self.view.generation
@@ -198,8 +235,9 @@ class Fleet:
             self._refuse(member, delivery, pb.REFUSAL_REASON_INVALID, str(error))
             self._blame(member, f"its steps were refused: {error}")
             return
+        info = member.intake.read_info(delivery)
         arrival = Arrival(
-            member.id, delivery.generation, fragment, episodes, member.intake.read_info(delivery)
+            member.id, delivery.generation, fragment, episodes, info, cut_short=delivery.cut_short
         )
         if not self._trainer.inbox.put(arrival):
             self._refuse(member, delivery, pb.REFUSAL_REASON_STOPPING, "the learner is stopping")
@@ -209,7 +247,6 @@ class Fleet:
         self.packed_bytes += delivery.ByteSize()
         self.unpacked_bytes += fragment.byte_size
         member.env_steps += fragment.new_steps
-        member.segments += len(fragment.segments)
         member.version = int(fragment.columns["policy_version"].max())
 
     def _refuse(self, member: Member, delivery: pb.Delivery, reason: pb.RefusalReason, detail: str) -> None:
@@ -235,7 +272,7 @@ class Fleet:
 
     def _grant(self) -> None:
         view, limit = self.view, self._run.config.steps
-        if view.paused or view.finishing or self.stopping:
+        if view.paused or view.ending or self.stopping:
             return
         if view.peers and view.generation and self.connected:
             others = sum(len(peer.simulators) for peer in view.peers.values())
@@ -246,13 +283,47 @@ class Fleet:
             remaining = math.ceil((limit - view.totals.env_steps) * self._share) - (
                 self._accepted - view.received
             )
-        for name, steps in self._ledger.grant(
-            time.monotonic(), self.queued, view.speed * self._share, remaining
-        ):
-            self.connected[name].outbox.grant(steps)
+        speed, held = view.speed * self._share, int(view.held * self._share)
+        for name, steps in self._ledger.grant(time.monotonic(), self.queued, speed, remaining, held):
+            member = self.connected[name]
+            usable_lag = self._ledger.flow.usable_lag(self._ledger.outstanding + self.queued)
+            if member.handed_over or not member.outbox.grant(steps, usable_lag):
+                self._ledger.withdraw(name, steps)
+
+    def _hand_out_exam(self) -> None:
+        self._proctor.hand_out(self.view.exam, self.present if self.view.exam else ())
+
+    def _begin_handover(self) -> None:
+        """Ask the simulators that may hold steps: those with credit, or under windows all of them."""
+        windows = self._run.config.window.holds_steps
+        members = [
+            each for each in self.present if each.can_hand_over and (windows or self.holds_credit(each))
+        ]
+        self._handover = Handover(
+            {each: self._ledger.step_seconds(each.id) for each in members}, time.monotonic()
+        )
+        self._check_handover()
+
+    def _check_handover(self) -> None:
+        if self._handover and self._handover.is_complete(time.monotonic()):
+            self._handover = None
+            self._trainer.inbox.order(handed_over=pb.HandedOver())
+
+    def _check_silence(self, member: Member, now: float) -> None:
+        """List a frozen or cut-off simulator as lost. Its stream stays, since it may be in a long call."""
+        silent = now - member.last_alive > SILENT_SECONDS + 2 * self._ledger.step_seconds(member.id) and (
+            member.shows_life or member.outbox.pacing.in_transfer or self.holds_credit(member)
+        )
+        if silent and member not in self._silent:
+            self._silent.add(member)
+            self._note_lost(member)
+        elif member in self._silent and not silent:
+            self._silent.remove(member)
+            self.lost.pop(member.id, None)
+            self._log(f"{member} is back")
 
     def _note_lost(self, member: Member) -> None:
-        silence = time.monotonic() - member.last_seen
+        silence = time.monotonic() - member.last_alive
         self._log(f"lost {member}, last heard from {silence:.0f} s ago", logging.WARNING)
         self.lost[member.id] = member
         if len(self.lost) > MAX_LISTED_AS_LOST:

@@ -3,13 +3,21 @@
 import threading
 import time
 from concurrent.futures import Future
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from thrust_rl_core.errors import ThrustError
 from thrust_rl_core.v1.group_pb2 import Order
 from thrust_rl_learner.intake import Arrival
 
 Pending = tuple[Order, Future[Any]]
+
+
+class Loaded(NamedTuple):
+    """The answer to an order to load a checkpoint."""
+
+    path: Path
+    warning: str
 
 
 class Stopping(ThrustError):

@@ -35,6 +35,7 @@ class Arrival:
     episodes: Sequence[Episode]
     info: InfoSums = field(default_factory=dict)
     own: bool = True  # whether it came to this learner, and not to another of its group
+    cut_short: bool = False  # whether its window or episode was sent early, because of a stop
 
 
 def read_join(join: Join) -> tuple[Agents, EnvironmentSpec]:
@@ -122,6 +123,15 @@ def check_fragment(fragment: Fragment, cast: Cast, versions: Mapping[str, range]
     """Refuse anything that should not reach a model."""
     if (spaces := cast.spaces.get(fragment.policy_id)) is None:
         raise FormatError(f"there is no policy {printable(fragment.policy_id, 64)}")
+    check_steps(fragment, spaces)
+    acted = fragment.columns["policy_version"]
+    for version in (int(acted.min()), int(acted.max())):
+        if version not in versions[fragment.policy_id]:
+            raise FormatError(f"policy version {version} is not one of this generation's")
+
+
+def check_steps(fragment: Fragment, spaces: Spaces) -> None:
+    """Refuse steps that do not fit the spaces, or are not finite."""
     leaves, action, columns = spaces.observation.leaves, spaces.action, fragment.columns
     if len(fragment.observations) != len(leaves):
         raise FormatError(f"its observations have {len(fragment.observations)} leaves, not {len(leaves)}")
@@ -147,9 +157,6 @@ def check_fragment(fragment: Fragment, cast: Cast, versions: Mapping[str, range]
             raise FormatError(f"a {name} is NaN or infinite")
     if ((columns["terminated"] | columns["truncated"]) & ~fragment.last).any():
         raise FormatError("an episode ends in the middle of a segment")
-    for version in (int(columns["policy_version"].min()), int(columns["policy_version"].max())):
-        if version not in versions[fragment.policy_id]:
-            raise FormatError(f"policy version {version} is not one of this generation's")
 
 
 def _check_layout(name: str, values: Array, dtype: np.typing.DTypeLike, shape: tuple[int, ...]) -> None:

@@ -20,13 +20,15 @@ from thrust_rl_learner.tally import Totals
 from thrust_rl_learner.training import Training
 from thrust_rl_learner.view import View
 
+MOST_CHANGES = 100
+
 
 class Keeper:
     def __init__(self, run: Run, group: Group) -> None:
         self._run, self._group = run, group
         self._store, self._best = CheckpointStore(run), BestPolicy(run)
         self._saver = Saver(self._store, self._best, run.config.checkpoint.interval)
-        self._metrics = MetricsLog(run.path)
+        self._metrics = MetricsLog(run)
 
     def totals_to_resume(self) -> Totals:
         return self._store.totals_to_resume() if self._group.leads else Totals()
@@ -43,6 +45,25 @@ class Keeper:
             self._best.consider_evaluated(snapshots, result)
             self._saver.save_best()
 
+    def note_change(self, what: str, training: Training, forget_best: bool) -> None:
+        """Record that the environment has changed, and on request let the next score pick the best policy."""
+        if not self._group.leads:
+            return
+        change = {
+            "what": what,
+            "generation": training.generation.number,
+            "env_steps": training.tally.env_steps,
+        }
+        if forget_best:
+            self._best.forget_scores()
+
+        def write() -> None:
+            record = self._run.record
+            changes = [*record.changes, change][-MOST_CHANGES:]
+            self._run.change(changes=changes, best=None if forget_best else record.best)
+
+        self._saver.write_later(write)
+
     def save(self, training: Training, name: str, asked_by: int) -> Future[Path] | Path | None:
         """Save in the background, unless another learner than the leader waits for the answer."""
         if asked_by == 0:
@@ -54,6 +75,7 @@ class Keeper:
 
         def save() -> Path:
             self._best.consider(view)
+            self._best.consider_unevaluated()
             self._metrics.write(view)
             return self._saver.save(training).result()
 
@@ -77,7 +99,7 @@ class Keeper:
 
     def note_loaded(self, path: Path, generation: int) -> None:
         def remember() -> Path:
-            self._store.remember(path, generation=generation)
+            self._store.remember(path.relative_to(self._run.path).as_posix(), generation=generation)
             return path
 
         self._path_from_leader(remember)

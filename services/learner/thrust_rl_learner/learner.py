@@ -32,14 +32,17 @@ Outcome = dict[str, Any]
 class Learner:
     """Building one takes the run directory and the port. `start` begins to train."""
 
-    def __init__(self, config: Config, fleet_size: int | None = None) -> None:
-        """`fleet_size` is given by `train`, which also accepts another port if the default is busy."""
+    def __init__(self, config: Config, with_simulators: bool = False) -> None:
+        """`train` builds one `with_simulators`, and then accepts another port if the default is busy."""
         tokens = Tokens.for_address(config.listen, config.insecure)
-        self.group, self.fleet_size = join_group(config.group_timeout), fleet_size
-        self.run = self._open_run(config)
+        self.group = join_group(config.group_timeout)
+        self.run = self._open_run(config, with_simulators)
+        self.fleet_size = fleet_size = self.run.config.simulators if with_simulators else None
         self._ended: Future[Outcome] = Future()
         self._thread: threading.Thread | None = None
         try:
+            if self.group.size > 1 and fleet_size == 0:
+                raise UsageError("several learners need simulators of their own. Leave --simulators 0 out.")
             self._trainer = Trainer(self.run, self.group)
             self._fleet = Fleet(self.run, self._trainer, fleet_size)
             self._server = Server(self.run, self._trainer, self._fleet, tokens, self._ended)
@@ -82,25 +85,27 @@ class Learner:
         """Save and stop. Any other reason than the default finishes the run."""
         self._trainer.inbox.order(stop=reason)
 
+    def abandon(self) -> None:
+        """Give up the save in progress. The run stays as its last checkpoint has it."""
+        self.run.abandoned = True
+
     def close(self, failed: bool = False) -> None:
-        if self._thread:
+        if self._thread and not self.run.abandoned:
             self.stop()
             self._thread.join()
         self._server.stop()
         self.run.close(failed)
         self.group.close()
 
-    def _open_run(self, config: Config) -> Run:
+    def _open_run(self, config: Config, reads_code: bool) -> Run:
         if self.group.size == 1:
-            return RunDirectory(config)
-        if self.fleet_size == 0:
-            raise UsageError("several learners need simulators of their own. Leave --simulators 0 out.")
+            return RunDirectory(config, reads_code)
         if int(os.environ.get("TORCHELASTIC_MAX_RESTARTS", 0)) and not (config.run_dir or config.run_root):
             raise UsageError("after a restart, the learners must find their run again. Give --run-dir.")
         opened: list[Run] = []
 
         def open_directory() -> bytes:
-            opened.append(RunDirectory(config))
+            opened.append(RunDirectory(config, reads_code))
             return opened[0].describe()
 
         description = self.group.from_leader(open_directory)
@@ -135,7 +140,8 @@ class Learner:
                 self.run.mark_finished(outcome)
             self._server.call(lambda: self._fleet.stop(finished))
         except BaseException as error:
-            self._server.call(lambda: self._fleet.stop(None))
+            if not self.run.abandoned:  # or the server may be gone
+                self._server.call(lambda: self._fleet.stop(None))
             self._ended.set_exception(error)
         else:
             self._ended.set_result(outcome)

@@ -31,6 +31,10 @@ class LocalSimulator(Protocol):
         self, snapshots: Mapping[str, Snapshot], steps: int, interrupted: Callable[[], bool]
     ) -> list[Haul]: ...
 
+    def cut(self) -> list[Haul]: ...
+
+    def release(self) -> list[Haul]: ...
+
     def take_info(self) -> InfoSums: ...
 
     def close(self) -> None: ...
@@ -61,7 +65,20 @@ class LocalSource:
             copies = terms.choose_copies(run.config, generation.algo, self.join, fleet_size=1)
             simulator.begin(terms.welcome(run.config, run.record.run_id, generation, run.take_seed(), copies))
         simulator.opponents = {name: policy.opponents for name, policy in view.policies.items()}
-        hauls = simulator.collect(view.snapshots, steps, interrupted)
+        # The clock must not cut fragments here, or a seed would not repeat. Only an interval of 0 counts.
+        hauls = simulator.collect(view.snapshots, steps if run.config.delivery_interval else 1, interrupted)
+        return self._arrivals(view, hauls)
+
+    def hand_over(self, view: View) -> list[Arrival]:
+        """Return the steps that the simulator still holds."""
+        if not view.generation or view.generation.number != self._generation:
+            return []
+        whole = self._arrivals(view, self._simulator.cut())
+        return whole + self._arrivals(view, self._simulator.release(), cut_short=True)
+
+    def _arrivals(self, view: View, hauls: list[Haul], cut_short: bool = False) -> list[Arrival]:
+        generation, take_info = view.generation, self._simulator.take_info
+        assert generation
         for fragment, _ in hauls:
             try:
                 check_fragment(fragment, generation.cast, view.versions)
@@ -69,7 +86,7 @@ class LocalSource:
                 raise ThrustError(
                     f"the environment's steps cannot be used: {error}. Check what it returns."
                 ) from error
-        return [Arrival(SENDER, generation.number, *haul, simulator.take_info()) for haul in hauls]
+        return [Arrival(SENDER, generation.number, *haul, take_info(), cut_short=cut_short) for haul in hauls]
 
     def evaluate(self, exam: Exam | None, now: float) -> Evaluated | None:
         """Keep the exam running in a process of its own, and return its outcome once."""

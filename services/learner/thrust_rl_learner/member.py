@@ -19,16 +19,28 @@ class Member:
     copies: int = 1
     sequence: int = 0
     env_steps: int = 0
-    segments: int = 0
     dropped_steps: int = 0
     refused_steps: int = 0
     busy_seconds: float = 0.0
     version: int = 0
-    last_seen: float = 0.0
+    last_seen: float = 0.0  # on its stream
+    last_keep_alive: float = 0.0
+    shows_life: bool = False  # whether it sends heartbeats or calls KeepAlive while it has nothing to deliver
+    is_uploading: bool = False  # whether a delivery was long on its way at its last KeepAlive
     last_error: str = ""
     difference: str | None = None  # between its environment and the run's
     can_evaluate: bool = False
+    can_hand_over: bool = False
+    handed_over: bool = False
     said_goodbye: bool = False
+
+    @property
+    def last_alive(self) -> float:
+        return max(self.last_seen, self.last_keep_alive)
+
+    def link_busy(self, now: float) -> float:
+        """Return the share of recent time that it has waited for a slow transfer, in either direction."""
+        return 1.0 if self.is_uploading else self.outbox.pacing.busy_share(now)
 
     def __str__(self) -> str:
         return f"simulator {self.id} on {self.host}" if self.host else f"simulator {self.id}"

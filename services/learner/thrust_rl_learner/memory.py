@@ -28,13 +28,17 @@ def memory_limit() -> int:
     return min(limits)
 
 
-def check_replay(spaces: Spaces, capacity: int) -> None:
-    step_bytes = 2 * spaces.observation.byte_size + spaces.action.size * spaces.action.dtype.itemsize + 5
+def check_replays(replays: Sequence[Spaces], capacity: int) -> None:
+    """Refuse replays, one for each of these spaces, that are too large together."""
+    step_bytes = sum(
+        2 * each.observation.byte_size + each.action.size * each.action.dtype.itemsize + 5 for each in replays
+    )
     room = memory_limit() // 4  # a load holds three: the old replay, the checkpoint and the new replay
     if capacity * step_bytes > room:
+        each = f"for each of {len(replays)} policies " if len(replays) > 1 else ""
         raise UsageError(
-            f"a replay of {capacity:,} steps needs {capacity * step_bytes / _GIB:,.1f} GiB, but it may take "
-            f"only a quarter of the memory, {room / _GIB:,.1f} GiB. "
+            f"a replay of {capacity:,} steps {each}needs {capacity * step_bytes / _GIB:,.1f} GiB, "
+            f"but may take only a quarter of the memory, {room / _GIB:,.1f} GiB. "
             f"Use --set sac.replay_size={room // step_bytes} or less."
         )
 
@@ -42,13 +46,14 @@ def check_replay(spaces: Spaces, capacity: int) -> None:
 def check_training(
     setup: Setup, algo: str, hidden: Sequence[int], networks: int, batch: int, queue: int
 ) -> None:
-    """Refuse MLPs, a batch and a queue of steps that are too large together."""
+    """Refuse MLPs, a batch and a queue of steps that do not fit beside those of the policies before."""
     spaces, width = setup.spaces, setup.spaces.observation.width
     widths = hidden if has_encoder(setup.config.observations, spaces) else [width, *hidden]
     network = 4 * sum(inputs * outputs for inputs, outputs in pairwise(widths))
-    needed = (
+    setup.memory.training_bytes += (
         _COPIES_OF_A_WEIGHT * networks * network + 16 * batch * width + queue * spaces.observation.byte_size
     )
+    needed = setup.memory.training_bytes
     if network > MAX_SNAPSHOT_BYTES * 0.9 or needed > memory_limit():
         raise UsageError(
             f"with {width:,} features in an observation, training needs about {needed / _GIB:,.1f} GiB of "

@@ -3,15 +3,17 @@
 import json
 import math
 import os
+import shutil
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from thrust_rl_core import run_files
-from thrust_rl_core.files import replacing
 from thrust_rl_core.v1.policy_pb2 import EvaluationResult
+from thrust_rl_learner.metrics_file import find_row
+from thrust_rl_learner.run import Run
 from thrust_rl_learner.tally import Totals
 from thrust_rl_learner.tensorboard_events import EventFile
 from thrust_rl_learner.view import View
@@ -23,8 +25,8 @@ SHORTEST_INTERVAL, LONGEST_INTERVAL, SHARE_OF_AGE = 0.1, 1.0, 0.05
 class MetricsLog:
     """A full disk costs rows, and stops no run."""
 
-    def __init__(self, directory: Path) -> None:
-        self._directory = directory
+    def __init__(self, run: Run) -> None:
+        self._run = run
         self._written_at = -math.inf
         self._last = Totals()
         self._evaluation: EvaluationResult | None = None
@@ -56,33 +58,36 @@ class MetricsLog:
             "generation": generation.number,
         }
         with suppress(OSError):
-            _append(self._directory / run_files.METRICS, [row])
-            self._events.write(row)
+            with _appending(self._run.path / run_files.METRICS) as file:
+                file.write(json.dumps(row).encode() + b"\n")
+            self._events.write(self._run.path / run_files.EVENTS, row)
 
     def _begin(self, generation: int, first: Totals) -> None:
         """Move the rows beyond the checkpoint that the run goes on from to a file of their own."""
-        self._events = EventFile(self._directory / run_files.EVENTS, generation, first.env_steps)
-        with suppress(OSError):
-            kept, undone = list[dict[str, Any]](), list[dict[str, Any]]()
-            for row in run_files.read_metrics(self._directory):
-                is_beyond = row["env_steps"] > first.env_steps or row.get("updates", 0) > first.updates
-                (undone if is_beyond else kept).append(row)
-            if undone:
-                _append(self._directory / run_files.ROLLED_BACK, undone)
-                with replacing(self._directory / run_files.METRICS) as partial:
-                    _append(partial, kept)
-            for row in kept:
-                if row["env_steps"] == first.env_steps:  # TensorBoard forgets all from this step on
-                    self._events.write(row)
+        self._events, directory = EventFile(generation, first.env_steps), self._run.path
+        with suppress(OSError), (directory / run_files.METRICS).open("rb+") as file:
+            end = find_row(
+                file, lambda row: row["env_steps"] > first.env_steps or row.get("updates", 0) > first.updates
+            )
+            if end < file.seek(0, os.SEEK_END):
+                file.seek(end)
+                with _appending(directory / run_files.ROLLED_BACK) as rolled_back:
+                    shutil.copyfileobj(file, rolled_back)
+                file.truncate(end)
+            # TensorBoard forgets all from the first step on, so the rows of that step are written again.
+            file.seek(find_row(file, lambda row: row["env_steps"] >= first.env_steps))
+            for row in filter(None, map(run_files.parse_metrics_row, file)):
+                self._events.write(directory / run_files.EVENTS, row)
 
 
-def _append(path: Path, rows: Iterable[dict[str, Any]]) -> None:
+@contextmanager
+def _appending(path: Path) -> Iterator[BinaryIO]:
     with path.open("ab+") as file:
         if file.tell():
             file.seek(-1, os.SEEK_END)
             if file.read(1) != b"\n":  # a crash cut the last row short
                 file.write(b"\n")
-        file.writelines(json.dumps(row).encode() + b"\n" for row in rows)
+        yield file
 
 
 def _row(view: View, evaluation: EvaluationResult | None) -> dict[str, Any]:

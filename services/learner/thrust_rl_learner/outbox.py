@@ -1,14 +1,16 @@
 """What is waiting to be written to one simulator's stream."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 
-from thrust_rl_core.limits import MIB, SNAPSHOT_PIECE_BYTES
 from thrust_rl_core.snapshot import Snapshot
 from thrust_rl_core.v1.learner_pb2 import (
     EvaluationRequest,
     Finished,
+    HandOver,
+    Join,
     LearnerMessage,
     Opponents,
     Refusal,
@@ -17,17 +19,18 @@ from thrust_rl_core.v1.learner_pb2 import (
 )
 from thrust_rl_core.v1.policy_pb2 import PolicySnapshot
 from thrust_rl_learner.exams import Exam
+from thrust_rl_learner.pacing import Pacing
 from thrust_rl_learner.view import View
 
 MAX_REFUSALS = 64
-LARGE_SNAPSHOT_BYTES_PER_SECOND = 32 * MIB
 
 
 class Outbox:
     """News is merged rather than queued, so a simulator that does not read costs no memory."""
 
-    def __init__(self, latest: Callable[[], View], wants_snapshots: bool) -> None:
-        self._latest, self._wants_snapshots = latest, wants_snapshots
+    def __init__(self, latest: Callable[[], View], join: Join) -> None:
+        self._latest, self._wants_snapshots = latest, join.wants_snapshots
+        self.pacing = Pacing(join.sends_receipts)
         self._wake = asyncio.Event()
         self._welcome: Welcome | None = None
         self._reply = Reply()
@@ -35,23 +38,48 @@ class Outbox:
         self._ack = self._sent_ack = 0
         self._sent_versions: dict[str, int] = {}
         self._sent_opponents: dict[str, tuple[Snapshot, ...]] = {}
-        self._next_snapshot_at = 0.0
-        self._lock_step = False
+        self._sends_snapshots = self._asks_for_steps = False  # with the next messages
         self._finished: Finished | None = None
         self.closed = False
 
     def welcome(self, welcome: Welcome) -> None:
-        self._welcome, self._lock_step = welcome, welcome.lock_step
+        self._welcome, self._sent_versions = welcome, {}
         self._reply.ClearField("grants")
-        self._next_snapshot_at = 0.0
         self._wake.set()
 
-    def grant(self, steps: int) -> None:
-        self._reply.grants.append(steps)
+    def grant(self, steps: int, usable_lag: float) -> bool:
+        """Send credit, with the newest snapshots if they are due. Return False if the credit must wait.
+
+        They are due when the link has rested, or the simulator's are over `usable_lag` versions old.
+        A transfer that is timed carries no credit, which would be of no use to anybody while it lasts.
+        """
+        if self.pacing.in_transfer:
+            return False
+        now, lag = time.monotonic(), self._lag()
         self._wake.set()
+        if self.pacing.lacks_round_trip:
+            self._time_transfer(now)
+            return False
+        if lag and (lag > usable_lag or lag == math.inf or self.pacing.has_rested(now)):
+            self._sends_snapshots = True
+            if self.pacing.should_time(now):
+                self._time_transfer(now)
+                return False
+        self._reply.grants.append(steps)
+        return True
 
     def examine(self, exam: Exam) -> None:
         self._exam = exam
+        if (self.pacing.is_slow or self.pacing.lacks_round_trip) and not self.pacing.in_transfer:
+            self._time_transfer(time.monotonic())
+        self._wake.set()
+
+    def note_receipt(self) -> None:
+        self.pacing.note_receipt(time.monotonic())
+        self._wake.set()  # an exam may have waited for the first
+
+    def ask_for_steps(self) -> None:
+        self._asks_for_steps = True
         self._wake.set()
 
     def acknowledge(self, sequence: int) -> None:
@@ -86,28 +114,40 @@ class Outbox:
 
     def _take(self) -> list[LearnerMessage]:
         messages = [LearnerMessage(welcome=self._welcome)] if self._welcome else []
-        if self._exam:
+        if self._exam and not self.pacing.lacks_round_trip:
             messages += _exam_messages(self._exam)
-        reply, self._reply, self._welcome, self._exam = self._reply, Reply(), None, None
-        if not (reply.grants or reply.refusals or self._ack != self._sent_ack):
-            return messages
+            self._exam = None
+        reply, self._reply, self._welcome = self._reply, Reply(), None
         view = self._latest()
-        reply.ack = self._sent_ack = self._ack
-        reply.latest_version = view.version
-        if reply.grants and self._wants_snapshots:
+        if self._sends_snapshots:
             messages += self._new_opponents(view)
-            if pieces := self._new_pieces(view):
-                messages += [LearnerMessage(reply=Reply(snapshots=[piece])) for piece in pieces[:-1]]
-                reply.snapshots.append(pieces[-1])
-        return [*messages, LearnerMessage(reply=reply)]
+            pieces = self._new_pieces(view)
+            messages += [LearnerMessage(reply=Reply(snapshots=[piece])) for piece in pieces[:-1]]
+            reply.snapshots.extend(pieces[-1:])
+        if reply.ListFields() or self._ack != self._sent_ack:
+            reply.ack = self._sent_ack = self._ack
+            reply.latest_version = view.version
+            messages.append(LearnerMessage(reply=reply))
+        if self._asks_for_steps:
+            messages.append(LearnerMessage(hand_over=HandOver()))
+        self._sends_snapshots = self._asks_for_steps = False
+        return messages
+
+    def _time_transfer(self, now: float) -> None:
+        self.pacing.begin_transfer(now)
+        self._reply.wants_receipt = True
+
+    def _lag(self) -> float:
+        """Return how many versions the simulator's snapshots are behind, which is infinite if it has none."""
+        if not self._wants_snapshots:
+            return 0
+        snapshots = self._latest().snapshots.items()
+        return max(each.version - self._sent_versions.get(name, -math.inf) for name, each in snapshots)
 
     def _new_pieces(self, view: View) -> list[PolicySnapshot]:
-        if time.monotonic() < self._next_snapshot_at:
-            return []
         new = [each for name, each in view.snapshots.items() if each.version != self._sent_versions.get(name)]
         self._sent_versions |= {each.policy_id: each.version for each in new}
-        if (size := sum(len(each.data) for each in new)) > SNAPSHOT_PIECE_BYTES and not self._lock_step:
-            self._next_snapshot_at = time.monotonic() + size / LARGE_SNAPSHOT_BYTES_PER_SECOND
+        self.pacing.note_sent(sum(len(each.data) for each in new), time.monotonic())
         return [piece for each in new for piece in each.pieces()]
 
     def _new_opponents(self, view: View) -> Iterator[LearnerMessage]:

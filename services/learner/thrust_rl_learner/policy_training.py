@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -12,12 +12,12 @@ import numpy as np
 
 from thrust_rl_core.archive import number
 from thrust_rl_core.errors import FormatError, ThrustError, Unsound
-from thrust_rl_core.fragment import Episode, Fragment
 from thrust_rl_core.importing import user_code
 from thrust_rl_core.policy import Policy
 from thrust_rl_core.snapshot import Actor, Snapshot
 from thrust_rl_learner.algorithms.base import Algorithm, Losses
 from thrust_rl_learner.checkpoints import SavedPolicy
+from thrust_rl_learner.intake import Arrival
 from thrust_rl_learner.means import FadingMean, WindowMean
 from thrust_rl_learner.run import Run
 from thrust_rl_learner.view import PolicyView
@@ -50,6 +50,8 @@ class PolicyTraining:
         self._env_steps, self._updates = (int(number(counts[key], key)) for key in ("env_steps", "updates"))
         self._returns = WindowMean(run.config.return_window, counts["returns"])
         self._rate_is_fixed = bool(counts.get("rate_is_fixed"))
+        self._saved_backlog = int(number(counts.get("backlog", 0), "backlog"))
+        self._steps_before_change = int(number(counts.get("steps_before_change", 0), "steps_before_change"))
         self._masked = bool(saved and saved.snapshot.masked)
         self._opponents = saved.opponents if saved else ()
         actor = self._actor()
@@ -82,16 +84,49 @@ class PolicyTraining:
         with self._guard():
             return 0 if self.paused else self.algorithm.backlog()
 
-    def receive(self, fragment: Fragment, episodes: Sequence[Episode], sender: str) -> Counter[str]:
+    def steps_held(self) -> int:
+        with self._guard():
+            return 0 if self.paused else self.algorithm.steps_held()
+
+    def release_held_steps(self) -> None:
+        with self._guard():
+            self.algorithm.release_held_steps()
+
+    def drop_stale(self) -> Counter[str]:
+        """Tell the algorithm its version, and return the steps that are too old for it, by sender."""
+        with self._guard():
+            return self.algorithm.drop_stale(self.snapshot.version)
+
+    def begin(self) -> int:
+        """Return how many of the steps that were queued at the checkpoint are not any more."""
+        lost = max(0, self._saved_backlog - self.backlog())
+        return lost + self.drop_stale().total()
+
+    def note_change(self) -> None:
+        """Note that the steps and returns so far are of another environment."""
+        self._steps_before_change = self._env_steps
+        self._returns = WindowMean(self._run.config.return_window)
+
+    def drop_old_steps(self) -> int:
+        """Discard the steps from before the environment last changed. Return how many were yet to be used."""
+        if not self._steps_before_change:
+            return 0
+        with self._guard():
+            before = self.algorithm.backlog()
+            self.algorithm.forget_steps(self._env_steps - self._steps_before_change)
+            return before - self.algorithm.backlog()
+
+    def receive(self, arrival: Arrival) -> Counter[str]:
         """Pass steps to the algorithm, and return those that are dropped, by sender."""
+        fragment, sender = arrival.fragment, arrival.sender
         self._env_steps += fragment.new_steps
-        for episode in episodes:
+        for episode in arrival.episodes:
             self._returns.add(episode.total_reward)
         if not (self._losses and "policy_lag" in self._losses.extras):
             lags = self.snapshot.version - fragment.columns["policy_version"]
             self._lag_on_arrival.add(float(lags.sum()), len(lags))
         self._masked |= "action_mask" in fragment.columns
-        if self.paused:
+        if self.paused or (arrival.cut_short and self.algorithm.needs_whole_windows):
             return Counter({sender: fragment.new_steps})
         if not self.algorithm.wants_overlap:
             fragment = fragment.without_overlap()
@@ -100,19 +135,17 @@ class PolicyTraining:
             fragment = dataclasses.replace(fragment, columns=fragment.columns | {"reward": rewards})
         with self._guard():
             self.algorithm.receive(fragment, sender)
-            return self.algorithm.drop_stale(self.snapshot.version)
+        return self.drop_stale()
 
-    def update(self, run_steps: int) -> Counter[str] | None:
-        """Run one update, give its result a new version, and return the steps that are now too old.
-
-        Return None if it was abandoned.
-        """
+    def update(self, run_steps: int) -> tuple[bool, Counter[str]]:
+        """Run one update and give its result a new version. Return whether it did, and the dropped steps."""
         start = time.perf_counter()
+        queued = self.backlog()
         with self._guard(), self._decayed(run_steps):
             losses = self.algorithm.update()
         if losses is None:
             self._note_failure()
-            return None
+            return False, Counter({"": queued - self.backlog()})
         self._losses, self._failed_updates = losses, 0
         self._updates += 1
         actor = self._actor()
@@ -122,8 +155,7 @@ class PolicyTraining:
         self._keep_as_opponent()
         seconds = time.perf_counter() - start
         self.update_seconds += (seconds - self.update_seconds) * (0.1 if self.update_seconds else 1)
-        with self._guard():
-            return self.algorithm.drop_stale(self.snapshot.version)
+        return True, self.drop_stale()
 
     def saved(self) -> SavedPolicy:
         counts = {
@@ -131,8 +163,10 @@ class PolicyTraining:
             "updates": self._updates,
             "returns": list(self._returns.values),
             "rate_is_fixed": self._rate_is_fixed,
+            "steps_before_change": self._steps_before_change,
         }
         with self._guard():
+            counts["backlog"] = self.algorithm.backlog()
             return SavedPolicy(self.algo, self.algorithm.state(), self.snapshot, counts, self._opponents)
 
     def view(self, run_steps: int) -> PolicyView:

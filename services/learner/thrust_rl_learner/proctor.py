@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from thrust_rl_core.errors import printable
 from thrust_rl_core.v1.learner_pb2 import EvaluationReport
@@ -21,12 +21,16 @@ class Proctor:
         self._outbox: Outbox | None = None  # of the stream that it went out on
         self._answered = False
 
-    def hand_out(self, exam: Exam | None, members: Iterable[Member]) -> None:
-        """Give the exam to the simulator that has been connected longest, and again if that one goes."""
+    def hand_out(self, exam: Exam | None, members: Collection[Member]) -> None:
+        """Give the exam to the simulator that has been connected longest, and again if that one is lost."""
         if exam is not self._exam:
             self._exam, self._outbox, self._answered = exam, None, False
-        if exam and not self._answered and (self._outbox is None or self._outbox.closed):
-            self._outbox = next((member.outbox for member in members if member.can_evaluate), None)
+        if exam and not self._answered and all(member.outbox is not self._outbox for member in members):
+            # One that has handed over its steps is about to exit, unless the run itself is ending.
+            able = sorted(
+                (member for member in members if member.can_evaluate), key=lambda each: each.handed_over
+            )
+            self._outbox = able[0].outbox if able else None
             if self._outbox:
                 self._outbox.examine(exam)
 

@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 _COUNTERS = {
     "env_steps": "Steps that were accepted.",
-    "dropped_steps": "Those of them that were too stale to use.",
+    "dropped_steps": "Those of them that could not be used.",
     "refused_steps": "Steps that were refused.",
     "episodes": "Episodes that have ended.",
     "updates": "Updates of any policy.",
@@ -37,6 +37,8 @@ _GAUGES = {
     "learning_rate": "The first policy's learning rate.",
     "learner_busy": "The share of time that the learner trains.",
     "simulators_busy": "The share of time that the average simulator steps.",
+    "link_busy": "The share of time that the average simulator waits for a slow transfer.",
+    "queued_steps": "Steps that have yet to be trained on.",
     "generation": "Starts and loads so far.",
 }
 _OF_A_POLICY = ("total_loss", "policy_loss", "value_loss", "entropy", "kl_divergence")

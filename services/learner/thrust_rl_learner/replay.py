@@ -11,7 +11,7 @@ from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import FormatError
 from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.spaces import Spaces
-from thrust_rl_learner.memory import check_replay
+from thrust_rl_learner.memory import check_replays
 
 
 class Transitions(NamedTuple):
@@ -52,7 +52,7 @@ class Replay:
     """A ring of raw steps. Observations keep the dtype in which they came."""
 
     def __init__(self, spaces: Spaces, capacity: int) -> None:
-        check_replay(spaces, capacity)
+        check_replays([spaces], capacity)
         self._spaces, self.capacity = spaces, capacity
         self.on_write: Callable[[Array], None] = lambda places: None
         self._size = self._next = 0
@@ -75,6 +75,13 @@ class Replay:
             columns[f"observation/{index}"] = leaf[fragment.rows]
             columns[f"next_observation/{index}"] = leaf[fragment.rows + 1]
         self._append(columns)
+
+    def keep_newest(self, count: int) -> None:
+        if count < self._size:
+            places = (self._next - count + np.arange(count)) % self.capacity
+            kept = {name: column[places] for name, column in self._columns.items()}
+            self._size = self._next = 0
+            self._append(kept)
 
     def draw(self, count: int, random: np.random.Generator) -> Array:
         """Choose places uniformly, with replacement."""

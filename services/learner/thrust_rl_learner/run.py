@@ -11,7 +11,8 @@ import numpy as np
 
 from thrust_rl_core import DEFAULT_POLICY
 from thrust_rl_core.config import Config
-from thrust_rl_core.config.schema import LIMITS, SHARED_SETTINGS
+from thrust_rl_core.config.schema import COMMAND_SETTINGS, LIMITS, SHARED_SETTINGS
+from thrust_rl_core.errors import ThrustError
 from thrust_rl_core.run_files import RunRecord
 
 # Numbers are reserved in blocks, so that only one in a block waits for the disk.
@@ -26,7 +27,9 @@ class Run:
     """This one keeps nothing on disk. Its methods may be called from any thread."""
 
     def __init__(self, path: Path, config: Config, record: RunRecord, rank: int = 0) -> None:
-        self.path, self.config, self.record = path, config, record
+        self._path, self.config, self.record = path, config, record
+        self.code_digest = ""  # of the environment, where `train` has read its code on this host
+        self.abandoned = False
         self.first_version = record.next_version
         self._mutex = threading.RLock()
         self._next_versions: dict[str, int] = {}
@@ -38,15 +41,22 @@ class Run:
     def following(cls, description: bytes, given: Config, rank: int) -> "Run":
         """Take what the leader's `describe` gave. Settings such as the address stay this learner's own."""
         values = json.loads(description)
-        shared = Config.model_validate(values["config"])
-        config = given.model_copy(update={name: getattr(shared, name) for name in SHARED_SETTINGS})
-        return cls(Path(values["path"]), config, RunRecord(**values["record"]), rank)
+        own = {*given.model_fields_set, *COMMAND_SETTINGS} - set(SHARED_SETTINGS)
+        config = Config.model_validate(values["config"] | given.model_dump(mode="json", include=own))
+        run = cls(Path(values["path"]), config, RunRecord(**values["record"]), rank)
+        run.code_digest = values["code_digest"]
+        return run
+
+    @property
+    def path(self) -> Path:
+        return self._path
 
     def describe(self) -> bytes:
         self._reserve(self.first_version)
         record = dataclasses.asdict(self.record) | {"next_version": self.first_version}
         config = self.config.model_dump(mode="json")
-        return json.dumps({"path": str(self.path), "config": config, "record": record}).encode()
+        values = {"path": str(self.path), "config": config, "record": record, "code_digest": self.code_digest}
+        return json.dumps(values).encode()
 
     def change(self, *, urgent: bool = False, **changes: Any) -> None:
         """Make a change to the record durable, or fail and leave it as it was.
@@ -54,6 +64,7 @@ class Run:
         Training cannot go on without an `urgent` one, so that must get through on a full disk too.
         """
         with self._mutex:
+            self.check_not_abandoned()
             record = dataclasses.replace(self.record, **changes)
             self._keep(record, urgent)
             self.record = record
@@ -75,10 +86,15 @@ class Run:
             return (int(run_part[0]) + self._seed_offset) % 2**32 << 32 | self._next_seed
 
     def mark_finished(self, result: Mapping[str, Any]) -> None:
-        self.change(finished={"result": dict(result), "limits": limits_of(self.config)})
+        limits = limits_of(self.config)
+        self.change(finished={"result": dict(result), "limits": limits, "code_digest": self.code_digest})
+
+    def check_not_abandoned(self) -> None:
+        if self.abandoned:
+            raise ThrustError("the save was abandoned.")
 
     def save_config(self) -> None:
-        """Record the settings. A resumed run does so only once they have proved to fit its checkpoint."""
+        """Record the settings. A resumed run does so only once they have proved to fit."""
 
     def close(self, failed: bool = False) -> None:
         """Let go of the run."""

@@ -5,24 +5,26 @@ import errno
 import hashlib
 import json
 import logging
+import os
 import re
 import secrets
 import shutil
 import time
-from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import filelock
+import psutil
 
 from thrust_rl_core import run_files
+from thrust_rl_core.code_digest import code_digest
 from thrust_rl_core.config import Config
-from thrust_rl_core.config.loading import merged, validated
-from thrust_rl_core.config.schema import TRAINING_SETTINGS, WHEN_ABSENT
+from thrust_rl_core.config.schema import TRAINING_SETTINGS
 from thrust_rl_core.errors import ThrustError, UsageError
 from thrust_rl_core.files import overwrite, remove_partial_files, replacing
 from thrust_rl_core.run_files import RunRecord
+from thrust_rl_learner.resuming import refreshed_record, resumed_config
 from thrust_rl_learner.run import VERSION_MARGIN, Run, limits_of
 from thrust_rl_learner.versions import versions
 
@@ -32,13 +34,14 @@ logger = logging.getLogger(__name__)
 class RunDirectory(Run):
     """Opening one opens a generation."""
 
-    def __init__(self, config: Config) -> None:
-        self.path = _choose_path(config).expanduser().resolve()
+    def __init__(self, config: Config, reads_code: bool = False) -> None:
+        """With `reads_code`, the simulators run on this host, so the environment's code here is theirs."""
+        self._path = _choose_path(config).expanduser().resolve()
+        self._lock_stat: os.stat_result | None = None  # while the run is open
+        self._unchanged: RunRecord | None = None  # what to put back if a resume is refused
         try:
             self._created = not self.path.exists()
-            self.path.mkdir(parents=True, exist_ok=True)
-            self._lock = filelock.FileLock(self.path / run_files.LOCK, thread_local=False)
-            self._lock.acquire(blocking=False)
+            self._take_lock()
         except filelock.Timeout:
             raise ThrustError(
                 f"another learner is using {self.path}. Stop it, or use another --run-dir."
@@ -48,18 +51,60 @@ class RunDirectory(Run):
                 f"cannot write to {self.path}: {error.strerror}. Use another --run-dir."
             ) from error
         try:
-            self._open(config)
+            self._open(config, reads_code)
         except BaseException:
             self._lock.release()
             raise
         self._in_group = False
+        self._lock_stat = (self.path / run_files.LOCK).stat()
 
-    def _open(self, given: Config) -> None:
+    @property
+    def path(self) -> Path:
+        """Where the directory is now, since it may be moved while the run goes on."""
+        if self._has_moved():
+            with self._mutex:
+                if self._has_moved():
+                    self._follow_move()
+        return self._path
+
+    def _take_lock(self) -> None:
+        self._path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self._path / run_files.LOCK, thread_local=False)
+        lock.acquire(blocking=False)
+        self._lock = lock
+
+    def _has_moved(self) -> bool:
+        return self._lock_stat is not None and not _is_file(self._path / run_files.LOCK, self._lock_stat)
+
+    def _follow_move(self) -> None:
+        """Find the directory by its lock, which is open. If it has left this file system, begin it anew."""
+        lock_stat, old, self._lock_stat = self._lock_stat, self._path, None
+        assert lock_stat
+        for file in psutil.Process().open_files():
+            if _is_file(Path(file.path), lock_stat):
+                self._path, self._lock_stat = Path(file.path).parent, lock_stat
+                logger.warning("the run has moved from %s to %s, and goes on there.", old, self._path)
+                return
+        with suppress(ThrustError):
+            if run_files.read_record(old).run_id != self.record.run_id:
+                self._path = old.with_name(f"{old.name}-{self.record.run_id}")
+        logger.warning("%s was removed, or moved to another disk. The run goes on in %s.", old, self._path)
+        with suppress(OSError, ThrustError):  # each later write will say what is wrong
+            self._take_lock()
+            self._lock_stat = (self._path / run_files.LOCK).stat()
+            self.change(
+                resume_from=[each for each in self.record.resume_from if (self._path / each).exists()]
+            )
+            self.save_config()
+
+    def _open(self, given: Config, reads_code: bool) -> None:
         exists = (self.path / run_files.RECORD).exists()
-        record = run_files.read_record(self.path) if exists else RunRecord(secrets.token_hex(6), 0)
+        stored = run_files.read_record(self.path) if exists else RunRecord(secrets.token_hex(6), 0)
+        record = refreshed_record(self.path, stored) if exists else stored
         config, changed = given, False
         if record.resume_from:
-            config, changed = _resumed(given, run_files.read_json(self.path / run_files.CONFIG), self.path)
+            config, changed = resumed_config(given, self.path)
+            self._unchanged = stored
         elif not exists and (self.path / run_files.CONFIG).exists():
             raise UsageError(
                 f"{self.path} has a {run_files.CONFIG} that is not a run's. Use another --run-dir."
@@ -69,11 +114,14 @@ class RunDirectory(Run):
         if config.seed is not None:
             record = dataclasses.replace(record, seed=config.seed)
         super().__init__(self.path, config.model_copy(update={"seed": record.seed}), record)
+        if reads_code and config.environment:
+            self.code_digest = code_digest(config.environment)
 
         finished = record.finished
         if finished:
             never_began = finished["result"]["reason"] == "time" and not finished["result"]["env_steps"]
-            if given.reopen or changed or never_began or finished["limits"] != limits_of(config):
+            edited = len({finished.get("code_digest", ""), self.code_digest} - {""}) > 1
+            if given.reopen or changed or edited or never_began or finished["limits"] != limits_of(config):
                 finished = None
         remove_partial_files(self.path)  # first, since they may be what fills the disk
         self.change(generation=record.generation + 1, finished=finished)
@@ -86,13 +134,18 @@ class RunDirectory(Run):
 
     def save_config(self) -> None:
         self._write(run_files.CONFIG, self.config.model_dump(mode="json"))
+        self._unchanged = None
         self._note_versions()
 
     def close(self, failed: bool = False) -> None:
         """Give back the unused numbers and the lock. A new run that failed with nothing saved is removed."""
         used = max(self._next_versions.values(), default=self.first_version)
         with suppress(ThrustError):
-            self.change(next_version=used + VERSION_MARGIN * self._in_group, next_seed=self._next_seed)
+            if self._unchanged:
+                self._keep(self._unchanged, urgent=False)
+            else:
+                self.change(next_version=used + VERSION_MARGIN * self._in_group, next_seed=self._next_seed)
+        self._lock_stat = None
         self._lock.release()
         if failed and self._created and not self.record.resume_from:
             with suppress(OSError):
@@ -146,32 +199,11 @@ def _choose_path(config: Config) -> Path:
     return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 
 
-def _resumed(given: Config, stored: Mapping[str, Any], path: Path) -> tuple[Config, bool]:
-    """Lay the given settings over the run's own, and return whether they differ.
-
-    A setting that is not given keeps the run's value, so a new default never changes an old run.
-    """
-    # The run cannot have used an algorithm that its config has no section for.
-    stored = merged({**WHEN_ABSENT, "ppo": given.ppo.model_dump(mode="json")}, stored)
-    before = validated({name: value for name, value in stored.items() if name in TRAINING_SETTINGS})
-    old = before.model_dump(mode="json", include=set(TRAINING_SETTINGS))
-    config = validated(merged(old, given.model_dump(mode="json", exclude_unset=True)))
-    changes = list(_differences(old, config.model_dump(mode="json", include=set(TRAINING_SETTINGS))))
-    listed = "; ".join(changes)
-    if changes and not given.allow_changes:
-        raise UsageError(
-            f"the run in {path} has other settings: {listed}. "
-            "Use another --run-dir for a new run, or --allow-changes to go on with these."
-        )
-    if changes:
-        logger.warning("resuming with changed settings: %s", listed)
-    return config, bool(changes)
-
-
-def _differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    for name, value in new.items():
-        was = old.get(name)
-        if isinstance(value, Mapping) and isinstance(was, Mapping):
-            yield from _differences(was, value, f"{prefix}{name}.")
-        elif value != was:
-            yield f"{prefix}{name} was {'unset' if was is None else was}, and is now {value}"
+def _is_file(path: Path, stat: os.stat_result) -> bool:
+    """Return whether `path` leads to the file that `stat` describes."""
+    try:
+        return os.path.samestat(path.stat(), stat)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError:  # a disk that fails for a moment has moved nothing
+        return path.name == run_files.LOCK

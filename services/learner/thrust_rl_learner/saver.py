@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
@@ -39,7 +40,11 @@ class Saver:
             self.save(training).add_done_callback(self._warn_of_failure)
 
     def save_best(self) -> None:
-        self._writer.submit(self._write_best)
+        self.write_later(self._best.write)
+
+    def write_later(self, write: Callable[[], None]) -> None:
+        """Write something small after what is being written now. A failure is only logged."""
+        self._writer.submit(_warning_of_failure, write)
 
     def wait(self) -> None:
         if self._writing:
@@ -50,16 +55,17 @@ class Saver:
 
     def _write(self, checkpoint: Checkpoint, name: str | None) -> Path:
         path = self._store.save(checkpoint, name)
-        self._write_best()
+        _warning_of_failure(self._best.write)
         return path
-
-    def _write_best(self) -> None:
-        try:
-            self._best.write()
-        except ThrustError as error:
-            logger.warning("%s", error)
 
     def _warn_of_failure(self, writing: Future[Path]) -> None:
         if error := writing.exception():
             self._saved_at = None
             logger.warning("%s Training goes on.", error)
+
+
+def _warning_of_failure(write: Callable[[], None]) -> None:
+    try:
+        write()
+    except ThrustError as error:
+        logger.warning("%s", error)

@@ -6,13 +6,13 @@ from collections import deque
 from typing import NamedTuple
 
 from thrust_rl_core.errors import printable
-from thrust_rl_core.run_files import read_metrics
 from thrust_rl_core.v1.admin_pb2 import CurvePoint, PolicyStatus, SimulatorStatus, Status
 from thrust_rl_learner import diagnosis
-from thrust_rl_learner.curve import Curve
+from thrust_rl_learner.curve import MOST_POINTS, Curve
 from thrust_rl_learner.diagnosis import Work
 from thrust_rl_learner.fleet import Fleet
 from thrust_rl_learner.member import Member
+from thrust_rl_learner.metrics_file import sample_rows
 from thrust_rl_learner.run import Run
 from thrust_rl_learner.trainer import Trainer
 from thrust_rl_learner.view import PolicyView
@@ -34,7 +34,7 @@ class StatusReporter:
         self._run, self._fleet, self._trainer = run, fleet, trainer
         self._generation = fleet.view.generation
         self._samples = deque([self._sample()], maxlen=SAMPLES)
-        self._curve = Curve(read_metrics(run.path))
+        self._curve = Curve(sample_rows(run.path, MOST_POINTS))
 
     def tick(self) -> None:
         self._sample_if_due()
@@ -47,6 +47,7 @@ class StatusReporter:
         for peer in view.peers.values():
             if peer.simulators and not status.simulators:
                 status.bottleneck, status.simulators_busy = peer.bottleneck, peer.simulators_busy
+                status.link_busy = peer.link_busy
             status.simulators.extend(peer.simulators)
             status.lost_simulators.extend(peer.lost_simulators)
             status.advice.extend(line for line in peer.advice if line not in status.advice)
@@ -73,6 +74,7 @@ class StatusReporter:
                 info=view.info,
                 evaluation=view.evaluation,
                 policies=map(_policy_row, view.policies.values()),
+                queued_steps=view.backlog,
                 learners=self._trainer.group.size,
                 policy_lag=max(
                     (each.lag for each in view.policies.values() if each.lag is not None), default=None
@@ -84,7 +86,7 @@ class StatusReporter:
         if view.finishing:
             status.verdict = "finishing: the last policy is being evaluated"
         elif status.state == "training" and status.simulators:
-            status.verdict = diagnosis.verdict(status.bottleneck, status.algo)
+            status.verdict = diagnosis.verdict(status.bottleneck, status.algo, status.link_busy)
         return status
 
     def _own_status(self) -> Status:
@@ -94,9 +96,12 @@ class StatusReporter:
         seconds = max(now.time - then.time, 1e-3)
         recent = {member: work.since(then.work.get(member, Work())) for member, work in now.work.items()}
         learner_busy = max(0.0, 1 - (now.idle_seconds - then.idle_seconds) / seconds)
-        shares = [self._busy_share(member, work, now.time) for member, work in recent.items()]
+        shares = [
+            min(self._busy_share(member, work, now.time), 1 - member.link_busy(now.time))
+            for member, work in recent.items()
+        ]
         simulators_busy = statistics.fmean(shares or [0])
-        if view.paused or view.finishing or (fleet.size == 0 and view.generation):
+        if view.paused or view.ending or (fleet.size == 0 and view.generation):
             bottleneck = "learner"
         else:
             bottleneck = diagnosis.bottleneck(learner_busy, simulators_busy) if recent else "simulators"
@@ -107,12 +112,13 @@ class StatusReporter:
             bottleneck=bottleneck,
             learner_busy=learner_busy,
             simulators_busy=simulators_busy,
+            link_busy=statistics.fmean([member.link_busy(now.time) for member in recent] or [0]),
             simulators=[
                 _row(member, work.steps / seconds, now.time, rank) for member, work in recent.items()
             ],
             lost_simulators=[_row(member, 0, now.time, rank) for member in fleet.lost.values()],
             refused_steps=fleet.refused_steps,
-            advice=diagnosis.advice(view, recent),
+            advice=diagnosis.advice(self._run.config, view, recent),
         )
 
     def _busy_share(self, member: Member, work: Work, now: float) -> float:
@@ -134,8 +140,8 @@ class StatusReporter:
     def _sample(self) -> _Sample:
         fleet, now = self._fleet, time.monotonic()
         work = {
-            member: Work(member.env_steps, member.dropped_steps, member.segments, member.busy_seconds)
-            for member in fleet.connected.values()
+            member: Work(member.env_steps, member.dropped_steps, member.busy_seconds)
+            for member in fleet.present
         }
         idle = self._trainer.inbox.idle_seconds(now)
         return _Sample(now, fleet.view.totals.env_steps, idle, fleet.packed_bytes, work)

@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
+from thrust_rl_core import run_files
 from thrust_rl_core.archive import malformed_as_error
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, ThrustError, UsageError, printable
@@ -15,7 +16,9 @@ from thrust_rl_core.v1.group_pb2 import Evaluated, Order
 from thrust_rl_core.v1.learner_pb2 import Join
 from thrust_rl_learner.algorithms.factory import AlgorithmFactory
 from thrust_rl_learner.casting import Cast, named_policies
+from thrust_rl_learner.changes import EnvironmentChanges, environment_difference
 from thrust_rl_learner.exams import Examiner
+from thrust_rl_learner.inbox import Loaded
 from thrust_rl_learner.intake import read_join
 from thrust_rl_learner.keeper import Keeper, cannot_load
 from thrust_rl_learner.policy_training import PolicyTraining
@@ -23,6 +26,8 @@ from thrust_rl_learner.run import Run
 from thrust_rl_learner.training import Training
 
 logger = logging.getLogger(__name__)
+
+Outcome = Future[Path] | Path | Loaded | None
 
 
 class Steering:
@@ -33,13 +38,21 @@ class Steering:
         self.examiner = Examiner(run.config, time.monotonic())
         self.first_rate: float | None = None  # one that was set before there was an algorithm
         self.paused = False
-        self.reason: str | None = None  # to stop now
-        self.finishing: tuple[str, float] | None = None  # the reason, and when to stop waiting
+        # At the end, simulators hand over their steps, the last policy is evaluated, and the run stops.
+        self.ending: str | None = None  # the reason
+        self.awaited_ranks: set[int] = set()  # the learners whose simulators have yet to hand over
+        self.last_evaluation_until: float | None = None
+        self.stopped = False
+        self._evaluates_last = False
+        # Until a simulator has shown that a changed environment fits, nothing is trained or written.
+        self.on_trial = False
+        self._difference = ""  # between the environment's settings and those of the resumed checkpoint
+        self._changes = EnvironmentChanges(run.config, keeper, self.examiner)
         self._origin = None if run.record.resume_from else keeper.origin()
         if run.record.resume_from:
             self._resume()
 
-    def obey(self, order: Order, rank: int) -> Future[Path] | Path | None:
+    def obey(self, order: Order, rank: int) -> Outcome:
         """Carry out an order that the learner `rank` was given. Return the checkpoint that it concerns."""
         match order.WhichOneof("kind"):
             case "control":
@@ -52,6 +65,8 @@ class Steering:
                 self.finish(order.finish)
             case "evaluated":
                 self._note_evaluated(order.evaluated)
+            case "handed_over":
+                self.awaited_ranks.discard(rank)
         return None
 
     def admit(self, join: Join) -> None:
@@ -61,6 +76,10 @@ class Steering:
             generation = self.training.generation
             if misfit := generation.cast.misfit(agents):
                 raise UsageError(f"{misfit}. This run is of {printable(generation.environment.name)}.")
+            if self.on_trial:
+                self._confirm_resume(self.training, join.code_digest)
+            elif environment.task == generation.environment.task:
+                self._changes.note_steps(self.training, join.code_digest)
             return
         if environment.is_another_task_than(EnvironmentSpec(self._config.env or "")):
             raise UsageError(
@@ -70,23 +89,47 @@ class Steering:
         with self._group.alike():
             training = Training(self._run, self._factory, number, cast, environment, self._origin)
         self.training, self._origin = training, None
+        self._changes.note_steps(training, join.code_digest or self._run.code_digest)
         if self.first_rate:
             self._set_rate(self.first_rate, "")
 
     def stop(self, reason: str) -> None:
-        self.reason = self.reason or (self.finishing[0] if self.finishing else reason)
+        """End the run, without waiting for an evaluation."""
+        self.finish(reason)
+        self._evaluates_last = False
+        if self.last_evaluation_until:
+            self._stop_now()
 
     def finish(self, reason: str) -> None:
-        """Stop, but first let the last policy be evaluated if that is quick."""
-        if self.finishing:
-            return
-        if self.training and self.examiner.is_worth_waiting_for(self.training.snapshots):
-            self.training.tally.stop_clock(time.monotonic())
-            self.finishing = (reason, time.monotonic() + self._config.evaluation.last_wait)
-        else:
-            self.stop(reason)
+        """End the run, but first let the last policy be evaluated if that is quick."""
+        if not self.ending:
+            self.ending, self._evaluates_last = reason, True
+            self.awaited_ranks = set(range(self._group.size))
 
-    def _control(self, control: ControlMessage, rank: int) -> Future[Path] | Path | None:
+    def conclude(self) -> None:
+        """Wait for the last evaluation or stop, now that all steps are in."""
+        training = self.training
+        if self._evaluates_last and training and self.examiner.is_worth_waiting_for(training.snapshots):
+            self.last_evaluation_until = time.monotonic() + self._config.evaluation.last_wait
+        else:
+            self._stop_now()
+
+    def _stop_now(self) -> None:
+        reached_limit = self.ending in ("target", "steps", "time")
+        if (
+            reached_limit
+            and not self.stopped
+            and self.training
+            and self.examiner.is_behind(self.training.snapshots)
+        ):
+            logger.warning(
+                "the last policy was not evaluated, so it may be better than %s. "
+                "Compare them with eval, or raise evaluation.last_wait.",
+                run_files.BEST,
+            )
+        self.stopped = True
+
+    def _control(self, control: ControlMessage, rank: int) -> Outcome:
         kind = control.WhichOneof("kind")
         if control.policy_id and len(self._policies(control.policy_id)) < len(self._policies("")):
             if kind not in ("pause", "resume", "set_learning_rate"):
@@ -104,7 +147,7 @@ class Steering:
             case "set_learning_rate":
                 self._set_rate(control.set_learning_rate.rate, named)
             case "save_checkpoint":
-                if self.training is None:
+                if self.training is None or self.on_trial:
                     raise ThrustError(
                         "there is nothing to save until a simulator has joined. Start one first."
                     )
@@ -124,10 +167,12 @@ class Steering:
         for policy in self._policies(name):
             policy.fix_rate(rate)
 
-    def _load(self, name: str) -> Path:
+    def _load(self, name: str) -> Loaded:
         """Go back to a checkpoint, in a new generation."""
-        if self.finishing:
+        if self.ending:
             raise ThrustError("the run is finishing. Start it again with another limit first.")
+        if self.on_trial:
+            raise ThrustError("no simulator has shown that the changed environment fits. Start one first.")
         path, checkpoint = self._keeper.to_load(name)
         number = self._run.record.generation + 1
         try:
@@ -141,8 +186,10 @@ class Steering:
         self._keeper.note_loaded(path, number)
         for policy_id, policy in self.training.policies.items() if self.training else ():
             training.policies[policy_id].paused = policy.paused
+        code_digest = self.training.code_digest if self.training else self._run.code_digest
+        difference = environment_difference(checkpoint.config, self._config)
         self.training = training
-        return path
+        return Loaded(path, self._changes.note_loaded(training, code_digest, difference))
 
     def _resume(self) -> None:
         path, checkpoint = self._keeper.to_resume()
@@ -160,9 +207,19 @@ class Steering:
             raise UsageError(
                 f"cannot resume from {path}: {error}. Use another --run-dir for a new run."
             ) from error
-        self._run.save_config()
-        self.training = training
+        self.training, self._difference = training, environment_difference(checkpoint.config, self._config)
+        names = ("env", "hook")
+        edited = len({checkpoint.code_digest, self._run.code_digest} - {""}) > 1
+        renamed = any(checkpoint.config.get(name) != getattr(self._config, name) for name in names)
+        self.on_trial = bool(self._difference) or edited or renamed
         logger.info("resumed from %s, at step %s", path, f"{training.tally.env_steps:,}")
+        if not self.on_trial:
+            self._confirm_resume(training, "")
+
+    def _confirm_resume(self, training: Training, code_digest: str) -> None:
+        self._changes.note_steps(training, code_digest or self._run.code_digest, self._difference)
+        self._run.save_config()
+        self.on_trial = False
 
     def _note_evaluated(self, outcome: Evaluated) -> None:
         if not self.training or outcome.generation != self.training.generation.number:
@@ -170,9 +227,10 @@ class Steering:
         snapshots = {each.policy_id: each for each in map(Snapshot.parse, outcome.snapshots)}
         self.examiner.record(outcome, snapshots, time.monotonic())
         if snapshots:
+            self._changes.note_evaluated(self.training, outcome.code_digest)
             self._keeper.note_evaluation(list(snapshots.values()), outcome.result)
-        if self.finishing and not self.examiner.is_worth_waiting_for(self.training.snapshots):
-            self.stop(self.finishing[0])
+        if self.last_evaluation_until and not self.examiner.is_worth_waiting_for(self.training.snapshots):
+            self._stop_now()
 
 
 def _configured_rate(settings: dict[str, Any], algo: str) -> float:

@@ -1,6 +1,5 @@
 """A run's counters, and the limits that finish it."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
@@ -34,14 +33,15 @@ class Tally:
         self._returns = WindowMean(config.return_window)
         self._info: defaultdict[str, FadingMean] = defaultdict(FadingMean)
         self._final_info: defaultdict[str, WindowMean] = defaultdict(lambda: WindowMean(config.return_window))
+        self.has_stepped = False  # since the learner started, or loaded a checkpoint
         self._earlier_seconds = 0.0
-        self._first_step_at: float | None = None
-        self._last_step_at = math.inf
+        self._clock_runs = True
+        self._counted_from = 0.0
 
     def count(self, steps: int, episodes: Iterable[Episode], now: float) -> None:
         self.env_steps += steps
-        if self._first_step_at is None:
-            self._first_step_at = now
+        if not self.has_stepped:
+            self.has_stepped, self._counted_from = True, now
         for episode in episodes:
             self.episodes += 1
             # The window that reached the target is the one to report, whatever was still on its way.
@@ -54,12 +54,17 @@ class Tally:
         for key, (total, count) in sums.items():
             self._info[key].add(total, count)
 
-    def stop_clock(self, now: float) -> None:
-        self._last_step_at = now
+    def run_clock(self, runs: bool, now: float) -> None:
+        """Stop or restart the count of seconds."""
+        if runs != self._clock_runs:
+            self._earlier_seconds, self._counted_from, self._clock_runs = self.seconds(now), now, runs
 
     def seconds(self, now: float) -> float:
-        start = self._first_step_at
-        return self._earlier_seconds + (0 if start is None else max(0, min(now, self._last_step_at) - start))
+        counting = self.has_stepped and self._clock_runs
+        return self._earlier_seconds + (now - self._counted_from if counting else 0)
+
+    def forget_returns(self) -> None:
+        self._returns, self.rewards = WindowMean(self._config.return_window), FadingMean()
 
     def totals(self, now: float) -> Totals:
         return Totals(
@@ -82,11 +87,6 @@ class Tally:
         if self._on_target:
             return "target"
         return "steps" if self._config.steps is not None and self.env_steps >= self._config.steps else None
-
-    def is_out_of_time(self, now: float, ready_at: float) -> bool:
-        """Until a step comes, time runs from `ready_at`."""
-        waited = now - ready_at if self._first_step_at is None else 0
-        return self._config.max_time is not None and self.seconds(now) + waited >= self._config.max_time
 
     def state(self, now: float) -> dict[str, Any]:
         return vars(self.totals(now)) | {

@@ -21,14 +21,14 @@ _SECTION_OF = {name: section for section, names in _SECTIONS.items() for name in
 class EventFile:
     """One generation's events, by environment steps."""
 
-    def __init__(self, folder: Path, generation: int, first_step: int) -> None:
+    def __init__(self, generation: int, first_step: int) -> None:
         # TensorBoard reads files in order of name.
-        self._path = folder / f"events.out.tfevents.{generation:010d}"
+        self._name = f"events.out.tfevents.{generation:010d}"
         self._opening = [BoardEvent(wall_time=time.time(), file_version="brain.Event:2")]
         self._opening += [BoardEvent(wall_time=time.time(), step=first_step, restart=BoardRestart(status=1))]
         self._size = 0
 
-    def write(self, row: Mapping[str, Any]) -> None:
+    def write(self, folder: Path, row: Mapping[str, Any]) -> None:
         scalars = [
             BoardScalar(
                 tag=name if "/" in name else f"{_SECTION_OF.get(name, 'training')}/{name}", value=value
@@ -39,9 +39,11 @@ class EventFile:
         event = BoardEvent(
             wall_time=row["time"], step=row["env_steps"], summary=BoardSummary(scalars=scalars)
         )
+        if not (folder / self._name).exists():  # it is new, or was removed
+            self._size = 0
         data = b"".join(map(_record, [event] if self._size else [*self._opening, event]))
-        self._path.parent.mkdir(exist_ok=True)
-        with self._path.open("ab") as file:
+        folder.mkdir(exist_ok=True)
+        with (folder / self._name).open("ab") as file:
             file.truncate(self._size)  # a record that a full disk cut short would hide all after it
             file.write(data)
         self._size += len(data)

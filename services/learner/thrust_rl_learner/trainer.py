@@ -24,7 +24,6 @@ from thrust_rl_learner.view import View
 logger = logging.getLogger(__name__)
 
 IDLE_SECONDS = 0.1
-START_SECONDS = 10.0  # that simulators get to start in, before waiting for them counts against `max_time`
 AMPLE_SECONDS = 0.2  # with this much training in hand, news for the network thread is not urgent
 # In a group, a learner with nothing to do holds up the others for as long as it waits.
 SHORTEST_GROUP_WAIT, LONGEST_GROUP_WAIT = 0.001, 0.02
@@ -44,6 +43,7 @@ class Trainer:
         self.view = View(self._keeper.totals_to_resume(), run.first_version, learning_rate=run.config.lr)
         self._steering: Steering
         self._device = ""
+        self._waiting_since = 0.0  # for a first step
 
     def run(self, source: LocalSource | None = None) -> str:
         """Train until there is a reason to stop, save, and return the reason."""
@@ -67,8 +67,8 @@ class Trainer:
             self._keeper.close()
             if self._source:
                 self._source.close()
-        assert self._steering.reason
-        return self._steering.reason
+        assert self._steering.ending
+        return self._steering.ending
 
     def _start_up(self) -> None:
         # This may load torch, which takes seconds, during which the server answers and simulators start.
@@ -81,18 +81,22 @@ class Trainer:
     def _loop(self) -> None:
         steering, wait = self._steering, 0.0
         active_at = time.monotonic()
-        ready_at = active_at + START_SECONDS
-        while not steering.reason:
+        self._waiting_since = active_at
+        while not steering.stopped:
             active = self._take_in(*self.inbox.take(wait))
-            busy = bool(steering.training and not steering.reason and self._advance(steering.training))
+            self._run_clock()
+            if steering.ending:
+                busy = self._advance_ending()
+            else:
+                busy = bool(steering.training and not steering.on_trial and self._advance(steering.training))
             now = time.monotonic()
             active_at = now if active or busy else active_at
             wait = 0.0 if busy else self._patience(now - active_at)
             if self.group.leads:
-                self._watch_the_clock(now, ready_at)
+                self._watch_the_clock(now)
             self._consider_exam(now)
-            self._publish(busy)
-            if steering.training and not steering.reason:
+            self._publish(busy and not steering.ending)
+            if steering.training and not (steering.stopped or steering.on_trial):
                 self._keeper.note(steering.training, self.view)
 
     def _take_in(self, arrivals: list[Arrival], pending: list[Pending]) -> bool:
@@ -128,9 +132,9 @@ class Trainer:
     def _advance(self, training: Training) -> bool:
         """Do the next piece of work, and return whether there was any."""
         steering = self._steering
-        limit, wanted = training.tally.limit_reached(), training.steps_wanted()
-        if steering.finishing:
-            return False
+        if (limit := training.tally.limit_reached()) == "steps":
+            training.release_held_steps()
+        wanted = training.steps_wanted()
         # At a limit on steps, those that were taken are still trained on.
         if limit and (limit != "steps" or wanted != 0):
             steering.finish(limit)
@@ -145,29 +149,68 @@ class Trainer:
                 training.receive(arrival)
         return True
 
+    def _advance_ending(self) -> bool:
+        """Once the simulators have handed over, train on what a limit on steps allows, and conclude."""
+        steering, training = self._steering, self._steering.training
+        if steering.awaited_ranks or steering.last_evaluation_until:
+            return False
+        if training and not steering.on_trial:
+            for arrival in self._source.hand_over(self.view) if self._source else ():
+                training.receive(arrival)
+            if steering.ending == "steps" and not steering.paused:
+                training.release_held_steps()
+                if training.steps_wanted() == 0:
+                    training.update()
+                    return True
+        steering.conclude()
+        return True
+
+    def _run_clock(self) -> None:
+        """Count time only while the run is meant to train."""
+        steering, now = self._steering, time.monotonic()
+        if steering.training:
+            steering.training.tally.run_clock(not (self._paused or steering.ending), now)
+        if self._paused or (steering.training and steering.training.tally.has_stepped):
+            self._waiting_since = now
+
+    @property
+    def _paused(self) -> bool:
+        training = self._steering.training
+        return self._steering.paused or bool(
+            training and all(each.paused for each in training.policies.values())
+        )
+
     def _patience(self, quiet_seconds: float) -> float:
         if self.group.size == 1:
             return IDLE_SECONDS
         return min(max(quiet_seconds / 10, SHORTEST_GROUP_WAIT), LONGEST_GROUP_WAIT)
 
-    def _watch_the_clock(self, now: float, ready_at: float) -> None:
+    def _watch_the_clock(self, now: float) -> None:
         """Clocks differ, so the leader's decides, through an order that reaches all at one tick."""
         steering, limit = self._steering, self._config.max_time
-        if steering.finishing:
-            if now >= steering.finishing[1]:
-                self.inbox.order(stop=steering.finishing[0])
-        elif limit and (
-            steering.training.tally.is_out_of_time(now, ready_at)
-            if steering.training
-            else now - ready_at >= limit
-        ):
+        tally, waited = steering.training.tally if steering.training else None, now - self._waiting_since
+        if steering.ending:
+            if steering.last_evaluation_until and now >= steering.last_evaluation_until:
+                self.inbox.order(stop=steering.ending)
+        elif limit and tally and tally.seconds(now) >= limit and not steering.on_trial:
+            self.inbox.order(finish="time")
+        elif limit and waited >= limit + self._config.build_timeout:
+            logger.warning(
+                "no step has come in %.0f s. Check that simulators have joined. "
+                "If the environment needs longer to start, raise build_timeout.",
+                waited,
+            )
             self.inbox.order(finish="time")
 
     def _consider_exam(self, now: float) -> None:
         steering, training = self._steering, self._steering.training
         earlier = (peer for rank, peer in self.exchange.peers.items() if rank < self.group.rank)
         # It falls to the first learner that has a simulator which can.
-        if training is None or any(each.can_evaluate for peer in earlier for each in peer.simulators):
+        if (
+            training is None
+            or steering.on_trial
+            or any(each.can_evaluate for peer in earlier for each in peer.simulators)
+        ):
             steering.examiner.exam = None
             return
         steering.examiner.consider(
@@ -175,7 +218,7 @@ class Trainer:
             training.generation.number,
             training.tally.env_steps,
             now,
-            bool(steering.finishing),
+            bool(steering.last_evaluation_until),
         )
         if self._source and (outcome := self._source.evaluate(steering.examiner.exam, now)):
             self.inbox.order(evaluated=outcome)
@@ -186,11 +229,12 @@ class Trainer:
         common: dict[str, Any] = {
             "device": (training and training.device) or self._device,
             "peers": self.exchange.peers,
+            "paused": self._paused,
+            "ending": bool(steering.ending),
         }
         if training:
             self.view = training.view(
-                paused=steering.paused or all(policy.paused for policy in training.policies.values()),
-                finishing=bool(steering.finishing),
+                finishing=bool(steering.last_evaluation_until),
                 exam=steering.examiner.exam,
                 evaluation=steering.examiner.latest,
                 **common,
@@ -198,12 +242,12 @@ class Trainer:
             dropped, training.dropped = training.dropped, dropped
         else:
             rate = steering.first_rate or self._config.lr
-            self.view = replace(self.view, learning_rate=rate, paused=steering.paused, **common)
+            self.view = replace(self.view, learning_rate=rate, **common)
         self.on_change(self.view, dropped, busy and self.view.backlog > AMPLE_SECONDS * self.view.speed)
 
     def _wind_up(self, together: bool) -> None:
         arrivals, training = self.inbox.close(), self._steering.training
-        if training is None:
+        if training is None or self._steering.on_trial:
             return
         if together:
             self._take_in(arrivals, [])
@@ -211,5 +255,5 @@ class Trainer:
             for arrival in arrivals:
                 training.receive(arrival)
         self._publish()
-        if training.tally.env_steps or self._steering.reason not in (None, "interrupted"):
+        if training.tally.env_steps or self._steering.ending not in (None, "interrupted"):
             self.last_checkpoint = self._keeper.save_last(training, self.view, together)

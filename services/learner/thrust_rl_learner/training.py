@@ -10,12 +10,14 @@ from thrust_rl_core.archive import malformed_as_error
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, UsageError, printable
 from thrust_rl_core.snapshot import Snapshot
+from thrust_rl_learner.algorithms.base import MemoryNeeds
 from thrust_rl_learner.algorithms.choice import choose_algorithm
 from thrust_rl_learner.algorithms.factory import AlgorithmFactory
 from thrust_rl_learner.casting import Cast
 from thrust_rl_learner.checkpoints import Checkpoint
 from thrust_rl_learner.credit import Flow
 from thrust_rl_learner.intake import Arrival
+from thrust_rl_learner.memory import check_replays
 from thrust_rl_learner.origin import Origin
 from thrust_rl_learner.policy_training import PolicyTraining
 from thrust_rl_learner.run import Run
@@ -39,10 +41,12 @@ class Training:
         self.tally = (
             Tally.from_state(run.config, start.tally) if isinstance(start, Checkpoint) else Tally(run.config)
         )
+        self.code_digest = start.code_digest if isinstance(start, Checkpoint) else ""
         self.policies: dict[str, PolicyTraining] = {}
+        memory = MemoryNeeds()
         for index, (name, spaces) in enumerate(cast.spaces.items()):
             algo = choose_algorithm(run.config, spaces, printable(environment.name) or "the environment")
-            algorithm, saved = factory.build(algo, spaces, name, index), None
+            algorithm, saved = factory.build(algo, spaces, name, index, memory), None
             if isinstance(start, Checkpoint):
                 saved = start.policies[name]
                 if saved.algo.rpartition(":")[2] != algo.rpartition(":")[2]:  # a file may have moved
@@ -58,6 +62,7 @@ class Training:
                 roles=cast.roles,
             )
             self.policies[name] = PolicyTraining(run, name, algo, algorithm, describe, saved)
+        check_replays(memory.replays, run.config.sac.replay_size)
         self.generation = Generation(
             number,
             {name: snapshot.version for name, snapshot in self.snapshots.items()},
@@ -70,6 +75,7 @@ class Training:
         self.device = next(iter(self.policies.values())).algorithm.device
         self.dropped: Counter[str] = Counter()  # by sender, since it was last emptied
         self._received = 0
+        self.tally.dropped_steps += sum(policy.begin() for policy in self.policies.values())
 
     @classmethod
     def restore(cls, run: Run, factory: AlgorithmFactory, number: int, checkpoint: Checkpoint) -> "Training":
@@ -103,22 +109,36 @@ class Training:
         self.tally.count(steps, arrival.episodes, time.monotonic())
         self.tally.rewards.add(float(fragment.without_overlap().columns["reward"].sum(dtype=float)), steps)
         self.tally.count_info(arrival.info)
-        self._drop(self.policies[fragment.policy_id].receive(fragment, arrival.episodes, arrival.sender))
+        self._drop(self.policies[fragment.policy_id].receive(arrival))
 
     def update(self) -> None:
         """Run one update of each policy that has the steps for it."""
         for policy in self.policies.values():
             if policy.paused or policy.steps_wanted():
                 continue
-            if (dropped := policy.update(self.tally.env_steps)) is not None:
-                self.tally.updates += 1
-                self._drop(dropped)
-                if alarm := policy.algorithm.alarm():
-                    raise alarm
+            updated, dropped = policy.update(self.tally.env_steps)
+            self.tally.updates += updated
+            self._drop(+dropped)
+            if updated and (alarm := policy.algorithm.alarm()):
+                raise alarm
+
+    def note_change(self) -> None:
+        """Note that the steps and returns so far are of another environment."""
+        self.tally.forget_returns()
+        for policy in self.policies.values():
+            policy.note_change()
+
+    def drop_old_steps(self) -> None:
+        self.tally.dropped_steps += sum(policy.drop_old_steps() for policy in self.policies.values())
+
+    def release_held_steps(self) -> None:
+        for policy in self.policies.values():
+            policy.release_held_steps()
 
     def checkpoint(self) -> Checkpoint:
         tally, config = self.tally.state(time.monotonic()), self._run.config.model_dump(mode="json")
-        return Checkpoint({name: policy.saved() for name, policy in self.policies.items()}, tally, config)
+        policies = {name: policy.saved() for name, policy in self.policies.items()}
+        return Checkpoint(policies, tally, config, self.code_digest)
 
     def view(self, **more: Any) -> View:
         policies = self.policies.values()
@@ -131,6 +151,7 @@ class Training:
             next(iter(policies)).rate_at(self.tally.env_steps),
             self._received,
             sum(policy.backlog() for policy in policies),
+            sum(policy.steps_held() for policy in policies),
             self.generation.flow.batch / seconds if seconds else math.inf,
             self.tally.rewards.mean,
             self.tally.info(),

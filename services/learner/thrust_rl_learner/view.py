@@ -61,11 +61,13 @@ class View:
     learning_rate: float | None = None  # the first policy's
     received: int = 0  # steps taken from this learner's inbox in this generation
     backlog: int = 0  # steps that the algorithms hold and have yet to train on
+    held: int = 0  # those of them that wait for their successors
     speed: float = math.inf  # steps a second that the learner can train on
     reward_per_step: float | None = None
     info: Mapping[str, float] = field(default_factory=dict)
     device: str = ""
     paused: bool = False
+    ending: bool = False  # it gives no more credit, and collects the steps that simulators hold
     finishing: bool = False  # it waits only for a last evaluation
     exam: Exam | None = None  # what one of this learner's simulators should evaluate
     evaluation: EvaluationResult | None = None  # the latest

@@ -20,6 +20,7 @@ from thrust_rl_core import importing, logs
 from thrust_rl_core.errors import ThrustError
 from thrust_rl_simulator.pulse import Phase, Pulse
 from thrust_rl_simulator.settings import Settings
+from thrust_rl_simulator.stop_request import StopRequest, interrupt_main_thread
 
 _dismissed = threading.Event()
 
@@ -29,6 +30,7 @@ def main() -> None:
     orders, report = os.fdopen(os.dup(0), encoding="utf-8"), os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    logs.ignore_lost_output()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     atexit.register(_end_group)  # before the environment registers anything, so that it runs last
@@ -54,12 +56,9 @@ def _obey(orders: TextIO) -> str:
     threading.Thread(target=_stop_with_parent, args=[orders, settings.stop_seconds], daemon=True).start()
     threading.Thread(target=_tick, args=[pulse], daemon=True).start()
 
-    def interrupt(number: int, frame: object) -> None:
-        if pulse.read().phase != Phase.CLOSE:  # it is on its way out, and may be saving something
-            raise KeyboardInterrupt
-
+    stop = StopRequest(pulse)
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, interrupt)
+        signal.signal(number, stop.on_signal)
     sys.path += [entry for entry in order["path"] if entry not in sys.path]
     logs.configure(order["log_level"])
 
@@ -77,7 +76,7 @@ def _obey(orders: TextIO) -> str:
 
     from thrust_rl_simulator.simulator import simulate
 
-    return simulate(settings, pulse, order["predecessor"])
+    return simulate(settings, pulse, stop, order["predecessor"])
 
 
 def _tick(pulse: Pulse) -> None:
@@ -90,10 +89,7 @@ def _stop_with_parent(orders: TextIO, seconds: float) -> None:
     while os.read(orders.fileno(), 4096):
         pass
     _dismissed.set()
-    if hasattr(signal, "pthread_kill"):
-        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
-    else:
-        signal.raise_signal(signal.SIGINT)
+    interrupt_main_thread()
     time.sleep(seconds)
     _end_group()  # the environment hangs
 

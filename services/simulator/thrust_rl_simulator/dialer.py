@@ -18,7 +18,7 @@ from thrust_rl_simulator.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-ATTEMPT_SECONDS = 3.0
+ATTEMPT_SECONDS = 5.0
 FIRST_PAUSE_SECONDS = 0.05
 LONGEST_PAUSE_SECONDS = 1.0
 _FINAL: dict[grpc.StatusCode, type[ThrustError]] = {
@@ -127,7 +127,7 @@ class Dialer:
 
 
 def _describe(endpoint: Endpoint, wants_turn: bool = False) -> tuple[grpc.Channel, RunDescription]:
-    channel = endpoint.open_channel()
+    channel = endpoint.open_channel(for_transfers=True)
     try:
         request = DescribeRequest(wants_turn=wants_turn)
         return channel, LearnerStub(channel).Describe(request, ATTEMPT_SECONDS, endpoint.metadata)

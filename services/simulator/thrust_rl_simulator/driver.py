@@ -23,7 +23,6 @@ from thrust_rl_simulator.infos import InfoMeter
 from thrust_rl_simulator.link import Link, RunChanged
 from thrust_rl_simulator.outlet import Outlet
 from thrust_rl_simulator.settings import Settings
-from thrust_rl_simulator.simulator import FRAGMENT_SECONDS
 from thrust_rl_simulator.tracks import Choice, Tracks
 
 _KEY = (0, "")
@@ -43,7 +42,7 @@ class Driver:
         self._playing = self._recording = False
         self._info: Mapping[str, float] = {}
         self._credit = self._spent = 0
-        self._since = time.monotonic()
+        self._since, self._interval = time.monotonic(), settings.delivery_interval
         dialer = Dialer(settings)
         channel, description = dialer.dial()
         join = Join(
@@ -80,6 +79,10 @@ class Driver:
         space, leaves = self._spaces.action, self._spaces.observation.split(observation)
         mask = flat_mask(mask_in(observation) if action_mask is None else action_mask, space)
         masks = None if mask is None else mask[None]
+        # The step before leaves before the wait, since in lock-step the next credit depends on it.
+        self._tracks.observe(_KEY, leaves)
+        if self._is_delivery_due():
+            self._send()
         has_credit = self._wait_for_credit()
         snapshot = self._link.shelf.snapshots.get(DEFAULT_POLICY)
         if snapshot is None:  # the run was finished before we joined
@@ -92,9 +95,6 @@ class Driver:
                 _KEY, DEFAULT_POLICY, Choice(leaves, mask, actions[0], log_probs[0], snapshot.version)
             )
             self._credit, self._spent = self._credit - 1, self._spent + 1
-            full = self._spent * self._spaces.observation.byte_size >= FULL_FRAGMENT_BYTES
-            if full or not self._credit or time.monotonic() - self._since >= FRAGMENT_SECONDS:
-                self._send()
         return space.member(space.for_environment(actions), 0)
 
     def record(self, reward: float, info: Mapping[str, Any] | None = None) -> None:
@@ -123,6 +123,8 @@ class Driver:
         """Send the whole steps that are left, and hang up."""
         try:
             self._send()
+            if not self.finished:
+                self._hand_over()
         finally:
             self._link.close()
             self._outlet.close()
@@ -136,9 +138,19 @@ class Driver:
         self._flush()
         self._outlet.abandon(0)
 
+    def _hand_over(self) -> None:
+        self._link.hand_over(self._welcome, self._outlet.release())
+
+    def _is_delivery_due(self) -> bool:
+        return self._spent > 0 and (
+            not (self._credit and self._link.allows(self._welcome))
+            or self._spent * self._spaces.observation.byte_size >= FULL_FRAGMENT_BYTES
+            or time.monotonic() - self._since >= self._interval
+        )
+
     def _wait_for_credit(self) -> bool:
         """Return whether there is credit. There is none once the run is finished."""
-        while not self._credit or self._link.welcome is not self._welcome:
+        while not self._credit or not self._link.allows(self._welcome):
             self._credit = 0
             try:
                 grant = self._link.next_grant()
@@ -146,6 +158,10 @@ class Driver:
                 raise ThrustError("the learner has begun another run. Open a new Simulator.") from None
             if grant is None:
                 return False
+            if not grant.steps:
+                self._send()
+                self._hand_over()
+                continue
             self._enter(grant.welcome)
             self._credit, self._since = grant.steps, time.monotonic()
         return True
@@ -153,16 +169,16 @@ class Driver:
     def _enter(self, welcome: Welcome) -> None:
         before = self._welcome
         if before is None:
-            self._meter = InfoMeter(welcome.info_keys)
             self._random = np.random.default_rng(welcome.seed)
         elif before is not welcome and before.generation == welcome.generation:
             self._send()  # under the old stream's welcome, so that it spends none of the new one's credit
         if before is None or before.generation != welcome.generation:
             # The game cannot be restarted from here, so the rest of a broken episode goes unrecorded.
-            if welcome.window.mode == WINDOW_MODE_EPISODES and self._tracks.latest_observation(_KEY):
+            if welcome.window.mode == WINDOW_MODE_EPISODES and self._tracks.has_acted(_KEY):
                 self._tracks.abandon(0)
                 self._recording = False
             self._tracks.forget_steps()
+            self._meter.begin(welcome.info_keys)
             self._outlet.begin(welcome.window)
             self._spent = 0
         self._welcome = welcome

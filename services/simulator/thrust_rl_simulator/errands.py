@@ -20,12 +20,20 @@ class Errands:
     def __init__(self, evaluator: Evaluator) -> None:
         self._evaluator = evaluator
         self._requests: queue.SimpleQueue[_Errand | None] = queue.SimpleQueue()
+        self._wanted: EvaluationRequest | None = None
+        self._answered: EvaluationRequest | None = None
         self._thread = threading.Thread(target=self._run, name="thrust-rl-evaluation", daemon=True)
         self._thread.start()
+
+    @property
+    def busy(self) -> bool:
+        """Whether the latest request has yet to be answered."""
+        return self._wanted is not self._answered
 
     def add(
         self, request: EvaluationRequest, snapshots: list[bytes], answer: Callable[[EvaluationReport], None]
     ) -> None:
+        self._wanted = request
         self._requests.put((request, snapshots, answer))
 
     def close(self) -> None:
@@ -44,6 +52,7 @@ class Errands:
                     self._evaluator.start(request, snapshots)
                 except (OSError, ThrustError) as error:
                     answer(EvaluationReport(ticket=request.ticket, error=str(error)[:400]))
+                    answer, self._answered = None, request
             if answer and (report := self._evaluator.poll()):
                 answer(report)
-                answer = None
+                answer, self._answered = None, request

@@ -10,6 +10,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
+from thrust_rl_core.code_digest import files_digest
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import ThrustError
 from thrust_rl_core.importing import user_code
@@ -48,7 +49,7 @@ class Evaluator:
         self.close()
         if isinstance(ending, ThrustError):
             return EvaluationReport(ticket=self._ticket, error=str(ending)[:400])
-        return EvaluationReport(ticket=self._ticket, result=json.loads(ending))
+        return EvaluationReport(ticket=self._ticket, **json.loads(ending))
 
     def close(self) -> None:
         if self._process:
@@ -57,7 +58,7 @@ class Evaluator:
 
 
 def sit_exam(settings: Settings, pulse: Pulse, exam: dict[str, Any]) -> str:
-    """The child's side. Return the fields of an `EvaluationResult`, as JSON."""
+    """The child's side. Return the fields of an `EvaluationReport`, as JSON."""
     from thrust_rl_simulator.evaluation import Arena, Player
 
     assert settings.environment
@@ -65,6 +66,7 @@ def sit_exam(settings: Settings, pulse: Pulse, exam: dict[str, Any]) -> str:
     seed, name = exam["seed"], settings.environment.name
     player = Player({each.policy_id: each for each in snapshots}, seed)
     pulse.enter(Phase.BUILD)
+    code_digest = files_digest(settings.environment)
     with closing(EnvironmentFactory(settings.environment, settings.first_port)) as factory:
         env = factory.make()
         try:
@@ -79,6 +81,7 @@ def sit_exam(settings: Settings, pulse: Pulse, exam: dict[str, Any]) -> str:
                 close(env)
     if not math.isfinite(result.mean_return + result.std_return):
         raise ThrustError("a return was NaN or infinite. Check the environment's rewards.")
-    return json.dumps(
-        {key: getattr(result, key) for key in ("mean_return", "std_return", "episodes", "capped_episodes")}
-    )
+    scores = {
+        key: getattr(result, key) for key in ("mean_return", "std_return", "episodes", "capped_episodes")
+    }
+    return json.dumps({"result": scores, "code_digest": code_digest})

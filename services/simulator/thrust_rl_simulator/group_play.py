@@ -48,7 +48,7 @@ class GroupPlay(Play):
         random: np.random.Generator,
     ) -> None:
         super().__init__(outlet, meter, random)
-        self._agents, self._pulse, self._past_share = list(agents), pulse, welcome.past_opponent_share
+        self._agents, self._pulse = list(agents), pulse
         roles = tuple((role.pattern, role.policy_id) for role in welcome.roles)
         self._policy_of = lru_cache(10_000)(lambda agent: policy_of(agent, roles))
         self._spaces = {self._policy_of(agent): spaces for agent, spaces in agents.items()}
@@ -109,7 +109,8 @@ class GroupPlay(Play):
 
     def _draw_stand_ins(self, opponents: Pools) -> dict[str, Snapshot]:
         """For some episodes, pick one side to learn, and give every other seat to a past snapshot."""
-        if not (self._past_share and any(opponents.values()) and self._random.random() < self._past_share):
+        share = self.past_opponent_share
+        if not (share and any(opponents.values()) and self._random.random() < share):
             return {}
         side_of = sides(self._agents, self._policy_of)
         learning = side_of[self._agents[self._random.integers(len(self._agents))]]

@@ -11,6 +11,10 @@ from thrust_rl_core.fragment import InfoSums
 
 class InfoMeter:
     def __init__(self, keys: Iterable[str] = ()) -> None:
+        self.begin(keys)
+
+    def begin(self, keys: Iterable[str]) -> None:
+        """Report these keys from now on, and discard the sums so far."""
         self._paths = {key: key.split(".") for key in keys}
         self._sums: dict[str, tuple[float, int]] = {}
 

@@ -3,25 +3,27 @@
 import logging
 import queue
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import grpc
 
 from thrust_rl_core.codec import encode_episode, encode_fragment, encode_info
 from thrust_rl_core.errors import EnvironmentFailure, ThrustError, printable
 from thrust_rl_core.fragment import Episode, Fragment, Haul, InfoSums
+from thrust_rl_core.keepalive import KeepAlive
 from thrust_rl_core.v1 import learner_pb2 as pb
 from thrust_rl_core.v1.learner_pb2_grpc import LearnerStub
 from thrust_rl_simulator.dialer import Abandoned, Dialer
+from thrust_rl_simulator.settings import DRAIN_SECONDS
 from thrust_rl_simulator.shelf import Shelf
 
 logger = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = 2.0
-DRAIN_SECONDS = 2.0
 MAX_REFUSALS_IN_A_ROW = 20
 DELIVERIES_AS_PROOF = 60
 
@@ -31,7 +33,7 @@ class RunChanged(Exception):
 
 
 class Grant(NamedTuple):
-    steps: int
+    steps: int  # 0 asks for a hand-over, since the learner is about to stop
     welcome: pb.Welcome  # the credit is good for as long as this is the link's
 
 
@@ -46,7 +48,9 @@ class Parcel:
     steps_per_second: float = 0.0
     busy_seconds: float = 0.0
     info: InfoSums = field(default_factory=dict)
+    cut_short: bool = False
     sequence: int = 0
+    made_at: float = field(default_factory=time.monotonic)
 
     def message(self, current: pb.Welcome | None) -> pb.SimulatorMessage:
         delivery = pb.Delivery(
@@ -58,6 +62,7 @@ class Parcel:
             busy_seconds=self.busy_seconds,
             episodes=map(encode_episode, self.episodes),
             info=encode_info(self.info),
+            cut_short=self.cut_short,
         )
         return pb.SimulatorMessage(delivery=delivery)
 
@@ -88,10 +93,21 @@ class Link:
         self._outgoing: _Outgoing | None = None
         self._sequence = self._accepted = self._refusals_in_a_row = 0
         self._error: BaseException | None = None
-        self._ended = self._has_worked = False
+        self._ended = self._has_worked = self._learner_stops = False
+        self._join.can_hand_over = self._join.sends_receipts = True
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._keep_up, name="thrust-rl-link", daemon=True)
         self._thread.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        self.close(hurried=kind is KeyboardInterrupt)
+
+    def allows(self, welcome: pb.Welcome | None) -> bool:
+        """Return whether credit that was given under this welcome may still be spent."""
+        return self.welcome is welcome and not self._learner_stops
 
     def next_grant(self) -> Grant | None:
         """Wait for credit. Return None when the run is finished."""
@@ -120,6 +136,15 @@ class Link:
         for parcel in parcels:
             self.send(parcel)
 
+    def hand_over(self, welcome: pb.Welcome | None, hauls: list[Haul]) -> None:
+        """Send the steps that windows held back under this welcome, and say that no more will come."""
+        if welcome:
+            for haul in hauls:
+                self.send(Parcel(welcome, *haul, cut_short=True))
+        with self._changed:
+            if self._outgoing:
+                self._outgoing.put(pb.SimulatorMessage(handed_over=pb.HandedOver()))
+
     def send(self, parcel: Parcel) -> None:
         with self._changed:
             self._sequence = parcel.sequence = self._sequence + 1
@@ -127,8 +152,8 @@ class Link:
             if self._outgoing:
                 self._outgoing.put(parcel)
 
-    def close(self) -> None:
-        """Let what is on its way arrive, briefly, and hang up."""
+    def close(self, hurried: bool = False) -> None:
+        """Wait for the steps on their way to arrive, only briefly if `hurried`, and hang up."""
         self._closing.set()
         with self._changed:
             if outgoing := self._outgoing:
@@ -136,6 +161,8 @@ class Link:
                 outgoing.put(None)
         if outgoing:
             self._thread.join(DRAIN_SECONDS)
+            while self._unacknowledged and self._thread.is_alive() and not hurried:
+                self._thread.join(DRAIN_SECONDS)
         self._channel.close()
 
     def _keep_up(self) -> None:
@@ -158,16 +185,21 @@ class Link:
     def _stream(self) -> bool:
         """Run one stream to its end, and return whether the run is finished."""
         outgoing: _Outgoing = queue.SimpleQueue()
-        failure = None
+        failure, endpoint = None, self._dialer.endpoint
+        messages = LearnerStub(self._channel).Stream(self._requests(outgoing), metadata=endpoint.metadata)
+        keep_alive = KeepAlive(endpoint, messages.cancel, self._keep_alive_request)
         try:
-            for message in LearnerStub(self._channel).Stream(
-                self._requests(outgoing), metadata=self._dialer.endpoint.metadata
-            ):
+            for message in messages:
+                keep_alive.note_progress()
                 match message.WhichOneof("kind"):
                     case "welcome":
                         self._on_welcome(message.welcome, outgoing)
                     case "reply":
                         self._on_reply(message.reply)
+                        if message.reply.wants_receipt:
+                            outgoing.put(pb.SimulatorMessage(receipt=pb.Receipt()))
+                    case "hand_over":
+                        self._on_hand_over()
                     case "opponents":
                         self.shelf.add_opponent(message.opponents)
                     case "evaluation":
@@ -182,10 +214,18 @@ class Link:
                 self.welcome = self._outgoing = None
                 self._grants.clear()
             outgoing.put(None)
+            keep_alive.close()
             self._channel.close()
-        if not self._closing.is_set():
+        self.finished = keep_alive.finished  # on a slow link, the stream's own Finished may never arrive
+        if not (self.finished or self._closing.is_set()):
             self._dialer.failed(failure)
-        return False
+        return bool(self.finished)
+
+    def _keep_alive_request(self) -> pb.KeepAliveRequest:
+        with self._changed:
+            age = time.monotonic() - self._unacknowledged[0].made_at if self._unacknowledged else 0.0
+        self._dialer.alive.touch()
+        return pb.KeepAliveRequest(simulator_id=self._join.simulator_id, sending_seconds=age)
 
     def _requests(self, outgoing: _Outgoing) -> Iterator[pb.SimulatorMessage]:
         """Yield what is to be sent. gRPC runs this, and so the compression, in yet another thread."""
@@ -199,7 +239,6 @@ class Link:
                 item = pb.SimulatorMessage(heartbeat=pb.Heartbeat())
             if item is None:
                 return
-            self._dialer.alive.touch()
             yield item.message(self.welcome) if isinstance(item, Parcel) else item
 
     def _on_welcome(self, welcome: pb.Welcome, outgoing: _Outgoing) -> None:
@@ -208,7 +247,7 @@ class Link:
         self._dialer.succeeded(welcome.generation)
         self._join.copies = welcome.copies
         with self._changed:
-            self.welcome = welcome
+            self.welcome, self._learner_stops = welcome, False
             self._grants.clear()
             if self._outgoing is None:
                 logger.info(
@@ -217,6 +256,12 @@ class Link:
                 self._outgoing = outgoing
                 for parcel in self._unacknowledged:
                     outgoing.put(parcel)
+
+    def _on_hand_over(self) -> None:
+        with self._changed:
+            if self.welcome:
+                self._learner_stops, self._grants = True, deque([Grant(0, self.welcome)])
+                self._changed.notify_all()
 
     def _on_evaluation(self, request: pb.EvaluationRequest, outgoing: _Outgoing) -> None:
         if (snapshots := self.shelf.add_to_evaluate(request)) and self._evaluate:

@@ -28,6 +28,11 @@ class Outlet:
         ready, self._ready = self._ready, []
         return [haul for haul in ready if not self._is_kept_back(haul)]
 
+    def release(self) -> list[Haul]:
+        """Return what is to be sent, with all that the windows hold back."""
+        self._ready += self._windows.release()
+        return self.take()
+
     def close(self) -> None:
         if self._hook:
             self._hook.close()

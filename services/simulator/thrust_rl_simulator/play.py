@@ -24,6 +24,7 @@ class Play(ABC):
     def __init__(self, outlet: Outlet, meter: InfoMeter, random: np.random.Generator) -> None:
         self._outlet, self._meter, self._random = outlet, meter, random
         self.stepping_seconds = 0.0  # in all, without resets
+        self.past_opponent_share = 0.0  # of episodes, under self-play
         self.most_episodes = 0  # that any one copy has ended
 
     @abstractmethod

@@ -73,6 +73,11 @@ class SimulatorProcess:
         """Whether its environment has shown that it can work: for an episode, or for a minute of steps."""
         return self._beat.proven or self._stepping_seconds >= PROVEN_SECONDS
 
+    @property
+    def retired(self) -> bool:
+        """Whether it has stopped stepping, and waits for an evaluation to end."""
+        return self._beat.phase == Phase.RETIRED
+
     def poll(self) -> str | ThrustError | None:
         """Return None while all is well, and then how it has ended or hung."""
         code, now = self._process.poll(), time.monotonic()
@@ -91,7 +96,7 @@ class SimulatorProcess:
             self._stepping_seconds += self._call_seconds + elapsed if before.phase == Phase.STEP else 0
             self._call_seconds = 0.0
         self._still_seconds = self._still_seconds + elapsed if self._beat == before else 0.0
-        if self._beat.phase == Phase.OURS and self._still_seconds > FROZEN_SECONDS:
+        if self._beat.phase in (Phase.OURS, Phase.RETIRED) and self._still_seconds > FROZEN_SECONDS:
             return EnvironmentFailure(f"the simulator's process was frozen for {FROZEN_SECONDS:g} s.")
         setting = _LIMITS.get(self._beat.phase)
         if setting and self._call_seconds > (limit := getattr(self._settings, setting)):

@@ -19,6 +19,7 @@ class Phase(IntEnum):
     RESET = 2
     STEP = 3
     CLOSE = 4
+    RETIRED = 5  # it has closed its environment, and stays only until an evaluation has ended
 
 
 class Beat(NamedTuple):

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from thrust_rl_core import DEFAULT_POLICY, PROTOCOL_VERSION
+from thrust_rl_core.code_digest import files_digest
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import EnvironmentFailure, UsageError
 from thrust_rl_core.fragment import Haul, InfoSums
@@ -42,6 +43,7 @@ class Rollout:
         self._pulse = pulse or Pulse()
         self._pulse.enter(Phase.BUILD)
         self.spec, self.copies = spec, copies or 0
+        self._code_digest = files_digest(spec)
         self._factory = EnvironmentFactory(spec, first_port)
         self._outlet, self._meter = Outlet(load_hook(hook)), InfoMeter()
         self._first = self._make()
@@ -66,12 +68,13 @@ class Rollout:
             copies_are_cheap=self._factory.is_bundled,
             wants_snapshots=True,
             can_evaluate=True,
+            code_digest=self._code_digest,
         )
 
     def begin(self, welcome: Welcome) -> None:
         """Enter a generation, and discard the unsent steps of the one before."""
         if self._play is None:
-            self.copies, self._meter = welcome.copies, InfoMeter(welcome.info_keys)
+            self.copies = welcome.copies
             # Many environments draw from the global generators, whatever seed their reset is given.
             global_seed = int(np.random.SeedSequence(welcome.seed, spawn_key=(1,)).generate_state(1)[0])
             random.seed(global_seed)
@@ -80,6 +83,8 @@ class Rollout:
             self._pulse.enter(Phase.OURS)
         else:  # episodes go on if they can, since one may have taken hours
             self._play.forget_steps(restart=welcome.window.mode == WINDOW_MODE_EPISODES)
+        self._play.past_opponent_share = welcome.past_opponent_share
+        self._meter.begin(welcome.info_keys)
         self._outlet.begin(welcome.window)
         self.recorded = 0
 
@@ -110,10 +115,14 @@ class Rollout:
 
     def cut(self) -> list[Haul]:
         """Return the fragments that are ready to leave."""
-        assert self._play
-        self._play.flush()
+        if self._play:
+            self._play.flush()
         self.recorded = 0
         return self._outlet.take()
+
+    def release(self) -> list[Haul]:
+        """After a `cut`, return the steps that windows still hold back."""
+        return self._outlet.release()
 
     def take_info(self) -> InfoSums:
         return self._meter.take()

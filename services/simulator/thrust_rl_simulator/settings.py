@@ -6,6 +6,9 @@ from typing import Any
 
 from thrust_rl_core.environment import EnvironmentSpec
 
+LAST_STEP_SECONDS = 6.0  # that a step in progress gets when its process is told to stop
+DRAIN_SECONDS = 3.0  # that its steps then get to arrive
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -21,6 +24,7 @@ class Settings:
     accept_env_args: bool
     connect_timeout: float
     reconnect_timeout: float
+    delivery_interval: float
     build_timeout: float
     reset_timeout: float
     step_timeout: float
@@ -35,8 +39,8 @@ class Settings:
 
     @property
     def stop_seconds(self) -> float:
-        """How long a process may take to stop: for its last steps to arrive, and its environment to close."""
-        return 3.0 + self.close_timeout
+        """How long a process may take to stop: to end its step, send its steps, and close its environment."""
+        return LAST_STEP_SECONDS + DRAIN_SECONDS + self.close_timeout
 
     @property
     def environment(self) -> EnvironmentSpec | None:

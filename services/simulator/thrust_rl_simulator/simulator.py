@@ -8,37 +8,39 @@ from contextlib import ExitStack, closing
 
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import EnvironmentFailure, UsageError, printable
-from thrust_rl_core.v1.learner_pb2 import RunDescription
+from thrust_rl_core.v1.learner_pb2 import RunDescription, Welcome
 from thrust_rl_simulator.dialer import Dialer
-from thrust_rl_simulator.errands import Errands
+from thrust_rl_simulator.errands import POLL_SECONDS, Errands
 from thrust_rl_simulator.evaluator import Evaluator
 from thrust_rl_simulator.link import Grant, Link, RunChanged
 from thrust_rl_simulator.process import WORN_OUT
-from thrust_rl_simulator.pulse import Pulse
+from thrust_rl_simulator.pulse import Phase, Pulse
 from thrust_rl_simulator.rollout import Rollout
 from thrust_rl_simulator.settings import Settings
+from thrust_rl_simulator.stop_request import StopRequest
 
 logger = logging.getLogger(__name__)
 
-FRAGMENT_SECONDS = 1.0
 SPEED_DECAY = 0.8
 
 
-def simulate(settings: Settings, pulse: Pulse, predecessor: str) -> str:
+def simulate(settings: Settings, pulse: Pulse, stop: StopRequest, predecessor: str) -> str:
     """Step until the run is finished or the environment is worn out, and return the reason."""
     dialer, simulator_id = Dialer(settings), secrets.token_hex(6)
     while True:
         try:
-            return _serve_run(settings, dialer, simulator_id, pulse, predecessor)
+            return _serve_run(settings, dialer, simulator_id, pulse, stop, predecessor)
         except RunChanged:
             logger.info("the learner has begun another run. Starting afresh.")
 
 
-def _serve_run(settings: Settings, dialer: Dialer, simulator_id: str, pulse: Pulse, predecessor: str) -> str:
-    with ExitStack() as stack:
+def _serve_run(
+    settings: Settings, dialer: Dialer, simulator_id: str, pulse: Pulse, stop: StopRequest, predecessor: str
+) -> str:
+    with ExitStack() as environments, ExitStack() as stack:
 
         def build(spec: EnvironmentSpec) -> Rollout:
-            return stack.enter_context(
+            return environments.enter_context(
                 closing(Rollout(spec, settings.envs, pulse, settings.hook, settings.first_port))
             )
 
@@ -52,9 +54,15 @@ def _serve_run(settings: Settings, dialer: Dialer, simulator_id: str, pulse: Pul
         news = f"rebuilt, because {predecessor}" if predecessor else ""
         errands = stack.enter_context(closing(Errands(Evaluator(settings, rollout.spec))))
         link = stack.enter_context(
-            closing(Link(dialer, channel, description.run_id, rollout.join(simulator_id), news, errands.add))
+            Link(dialer, channel, description.run_id, rollout.join(simulator_id), news, errands.add)
         )
-        return _Stepper(rollout, link, settings.rebuild_every or math.inf).run()
+        reason = _Stepper(rollout, link, settings, stop).run()
+        if reason == WORN_OUT and errands.busy:
+            environments.close()
+            pulse.enter(Phase.RETIRED)
+            while errands.busy and link.welcome:
+                time.sleep(POLL_SECONDS)
+        return reason
 
 
 def _offered_environment(settings: Settings, description: RunDescription) -> EnvironmentSpec:
@@ -83,42 +91,58 @@ def _offered_environment(settings: Settings, description: RunDescription) -> Env
 
 
 class _Stepper:
-    def __init__(self, rollout: Rollout, link: Link, max_episodes: float) -> None:
-        self._rollout, self._link, self._max_episodes = rollout, link, max_episodes
-        self._generation: int | None = None
+    def __init__(self, rollout: Rollout, link: Link, settings: Settings, stop: StopRequest) -> None:
+        self._rollout, self._link, self._stop = rollout, link, stop
+        self._max_episodes, self._interval = settings.rebuild_every or math.inf, settings.delivery_interval
+        self._welcome: Welcome | None = None  # the latest under which it has had credit
         self._debt = 0  # a step of several agents may cost more than is left, and the next grant pays
         self._steps = self._seconds = 0.0  # decaying sums, whose ratio is the recent speed
 
     def run(self) -> str:
-        welcome = None
-        while grant := self._link.next_grant():
-            if grant.welcome.generation != self._generation:
-                self._generation = grant.welcome.generation
+        """Step until the run is finished or the environment is worn out, and hand over what is held."""
+        try:
+            while not self._worn_out and (grant := self._link.next_grant()):
+                if grant.steps:
+                    self._spend(grant)
+                else:
+                    self._hand_over()
+        except (EnvironmentFailure, KeyboardInterrupt):
+            self._hand_over()
+            raise
+        if self._link.finished or not self._worn_out:
+            return self._link.finished or "finished"
+        self._hand_over()
+        return WORN_OUT
+
+    def _hand_over(self) -> None:
+        self._link.hand_over(self._welcome, self._rollout.release())
+
+    def _spend(self, grant: Grant) -> None:
+        if grant.welcome is not self._welcome:
+            if self._welcome is None or grant.welcome.generation != self._welcome.generation:
                 self._rollout.begin(grant.welcome)
-            if grant.welcome is not welcome:
-                welcome, self._debt = grant.welcome, 0
-            left = grant.steps
-            while left > 0 and self._link.welcome is grant.welcome:
+            self._welcome, self._debt = grant.welcome, 0
+        left = grant.steps
+        while left > 0 and self._link.allows(grant.welcome) and not self._worn_out:
+            with self._stop.deferred():
                 left -= self._make_fragment(grant, left)
-                if self._worn_out:
-                    return WORN_OUT
-        return self._link.finished or "finished"
 
     @property
     def _worn_out(self) -> bool:
         return self._rollout.most_episodes >= self._max_episodes
 
     def _make_fragment(self, grant: Grant, credit: int) -> int:
-        """Step until the credit is used up or a second has passed, send the steps, and return their cost."""
+        """Step until the credit is used up or a delivery is due, send the steps, and return their cost."""
         rollout, link = self._rollout, self._link
         start, stepping_before = time.monotonic(), rollout.stepping_seconds
         try:
-            while self._debt + rollout.recorded < credit and link.welcome is grant.welcome:
+            while self._debt + rollout.recorded < credit and link.allows(grant.welcome):
                 rollout.opponents = link.shelf.opponents
                 rollout.step(link.shelf.snapshots)
-                if time.monotonic() - start >= FRAGMENT_SECONDS or rollout.is_full or self._worn_out:
+                due = time.monotonic() - start >= self._interval
+                if due or rollout.is_full or self._worn_out or self._stop.is_pending:
                     break
-        except EnvironmentFailure:  # the steps before it are sound
+        except (EnvironmentFailure, KeyboardInterrupt):  # the steps before it are sound
             self._send(grant, credit, time.monotonic() - start, rollout.stepping_seconds - stepping_before)
             raise
         return self._send(grant, credit, time.monotonic() - start, rollout.stepping_seconds - stepping_before)

@@ -28,6 +28,7 @@ class Supervisor:
     def __init__(self, settings: Settings, count: int, log_level: int) -> None:
         self._settings, self._log_level = settings, log_level
         self._slots = [_Slot() for _ in range(count)]
+        self._retired: list[SimulatorProcess] = []  # replaced, but still evaluating
         self._failure: ThrustError | None = None
         self._finished = False
         self._trace_shown = False
@@ -42,6 +43,13 @@ class Supervisor:
                 process, slot.process = slot.process, None
                 process.reap()
                 self._after(slot, ending, process.proven)
+            elif slot.process.retired:
+                self._retired.append(slot.process)
+                slot.process = None
+                self._after(slot, WORN_OUT, proven=True)
+        for process in [each for each in self._retired if each.poll() is not None]:
+            self._retired.remove(process)
+            process.reap()
         if self._finished:
             self._slots = [slot for slot in self._slots if slot.process]
         elif not self._slots and self._failure:
@@ -49,7 +57,8 @@ class Supervisor:
         return bool(self._slots)
 
     def close(self) -> None:
-        processes, self._slots = [slot.process for slot in self._slots if slot.process], []
+        processes = [slot.process for slot in self._slots if slot.process] + self._retired
+        self._slots, self._retired = [], []
         for process in processes:
             process.ask_to_stop()
         deadline = time.monotonic() + self._settings.stop_seconds

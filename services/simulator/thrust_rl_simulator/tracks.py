@@ -30,6 +30,7 @@ class _Track:
     rewards: list[float] = field(default_factory=list)  # one for each; the last may still grow
     first_step: int = 0
     total_reward: float = 0.0
+    following: list[Array] | None = None  # the observation after the last choice, if it came before the next
 
 
 class Tracks:
@@ -42,6 +43,12 @@ class Tracks:
         track = self._tracks.get(key) or self._open(key, policy)
         track.choices.append(choice)
         track.rewards.append(0.0)
+        track.following = None
+
+    def observe(self, key: Key, observation: list[Array]) -> None:
+        """Make the agent's latest step whole, before its next action is chosen."""
+        if track := self._tracks.get(key):
+            track.following = observation
 
     def reward(self, key: Key, policy: str, amount: float) -> None:
         """Add to the reward of the agent's latest action. Before its first, only the return counts it."""
@@ -50,9 +57,10 @@ class Tracks:
         if track.rewards:
             track.rewards[-1] += amount
 
-    def latest_observation(self, key: Key) -> list[Array] | None:
+    def has_acted(self, key: Key) -> bool:
+        """Return whether the agent has taken a step in its current episode."""
         track = self._tracks.get(key)
-        return track.choices[-1].observation if track and track.choices else None
+        return bool(track and (track.first_step or track.choices))
 
     def end(
         self, key: Key, observation: list[Array] | None, terminated: bool, info: Mapping[str, float]
@@ -85,12 +93,11 @@ class Tracks:
             episodes.append(episode)
         self._ended = []
         for key, track in self._tracks.items():
-            if (steps := len(track.choices) - 1) > 0:
-                parts.setdefault(track.policy, ([], []))[0].append(
-                    _fragment(key, track, steps, track.choices[-1].observation)
-                )
+            if (steps := len(track.choices) - (track.following is None)) > 0:
+                following = track.following or track.choices[-1].observation
+                parts.setdefault(track.policy, ([], []))[0].append(_fragment(key, track, steps, following))
                 track.first_step += steps
-                del track.choices[:-1], track.rewards[:-1]
+                del track.choices[:steps], track.rewards[:steps]
         return [Haul(concatenate(fragments), episodes) for fragments, episodes in parts.values()]
 
     def _open(self, key: Key, policy: str) -> _Track:

@@ -65,6 +65,10 @@ class Windows:
                 track.steps, track.unsent = track.steps - lost, max(0, track.unsent - lost)
             track.has_sent &= not self._by_episode
 
+    def release(self) -> list[Haul]:
+        """Return the unsent steps, although their windows or episodes are not whole."""
+        return [self._send(track) for track in self._tracks.values() if track.unsent]
+
     def _add(self, key: tuple[int, str], piece: Fragment, result: Episode | None) -> list[Haul]:
         track, ready, start = self._tracks.setdefault(key, _Track()), [], 0
         track.step_bytes = piece.byte_size / len(piece)

@@ -13,13 +13,21 @@ import numpy as np
 from thrust_rl_core import archive
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.config import Config
-from thrust_rl_core.errors import FormatError
+from thrust_rl_core.errors import FormatError, UsageError
 from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.limits import MAX_LEARNING_RATE
 from thrust_rl_core.snapshot import Actor
 from thrust_rl_core.spaces import Spaces
 from thrust_rl_learner.credit import Flow
 from thrust_rl_learner.group import Group
+
+
+@dataclass
+class MemoryNeeds:
+    """What the algorithms that have been built so far will need together."""
+
+    training_bytes: int = 0
+    replays: list[Spaces] = field(default_factory=list)  # the spaces of each
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,7 @@ class Setup:
     policy_id: str
     run_dir: Path
     group: Group
+    memory: MemoryNeeds = field(default_factory=MemoryNeeds)  # shared by all policies of the run
 
 
 @dataclass(frozen=True)
@@ -83,6 +92,7 @@ class Algorithm(ABC):
     learning_rate: float = 1e-3  # `--lr` and `set-lr` assign to this
     device = ""  # where it trains, if that is not the setup's device
     wants_overlap = False  # whether to receive windows whole, with the steps that were sent before
+    needs_whole_windows = True  # whether to drop a window or an episode that a stop has cut short
 
     @abstractmethod
     def receive(self, fragment: Fragment, sender: str) -> None:
@@ -119,6 +129,17 @@ class Algorithm(ABC):
     def drop_stale(self, version: int) -> Counter[str]:
         """Discard steps too old to train the policy `version`, and count them by sender."""
         return Counter()
+
+    def steps_held(self) -> int:
+        """Return how many steps of the backlog cannot be trained on until more steps follow them."""
+        return 0
+
+    def release_held_steps(self) -> None:  # noqa: B027
+        """Stop holding steps, since no more will come."""
+
+    def forget_steps(self, newest_kept: int) -> None:
+        """Discard the stored steps but for the newest, since the environment has changed."""
+        raise UsageError("this algorithm has no forget_steps. Define it, or leave old_steps=drop out.")
 
     def alarm(self) -> Exception | None:
         """Return a reason to save a checkpoint and fail, if the last update gave one."""

@@ -11,7 +11,7 @@ from thrust_rl_core.config import Config
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.spaces import Spaces
 from thrust_rl_learner.algorithms.a2c import A2C
-from thrust_rl_learner.algorithms.base import Algorithm, Setup
+from thrust_rl_learner.algorithms.base import Algorithm, MemoryNeeds, Setup
 from thrust_rl_learner.algorithms.ppo import PPO
 from thrust_rl_learner.algorithms.sac import SAC
 from thrust_rl_learner.allocator import keep_freed_memory
@@ -37,10 +37,26 @@ class AlgorithmFactory:
         threadpool_limits(config.threads, "blas")
         keep_freed_memory()
 
-    def build(self, name: str, spaces: Spaces, policy_id: str = DEFAULT_POLICY, index: int = 0) -> Algorithm:
-        """`index` counts the run's policies, which get different seeds."""
+    def build(
+        self,
+        name: str,
+        spaces: Spaces,
+        policy_id: str = DEFAULT_POLICY,
+        index: int = 0,
+        memory: MemoryNeeds | None = None,
+    ) -> Algorithm:
+        """`index` counts the run's policies, which get different seeds, and share `memory`."""
         seed = np.random.SeedSequence(self._seed, spawn_key=(2, index) if index else (0,))
-        setup = Setup(self._config, spaces, seed, self.device, policy_id, self._run_dir, self.group)
+        setup = Setup(
+            self._config,
+            spaces,
+            seed,
+            self.device,
+            policy_id,
+            self._run_dir,
+            self.group,
+            memory or MemoryNeeds(),
+        )
         algorithm = _BUILT_IN[name](setup) if name in _BUILT_IN else _users(name, setup)
         algorithm.learning_rate = self._config.lr or algorithm.learning_rate
         return algorithm

@@ -24,6 +24,8 @@ LARGEST_SCALE = 1e30
 
 
 class OnPolicy(Algorithm):
+    needs_whole_windows = False
+
     def __init__(self, setup: Setup, name: str) -> None:
         """`name` is that of the config's section."""
         self.config: OnPolicyConfig = getattr(setup.config, name)
@@ -34,11 +36,10 @@ class OnPolicy(Algorithm):
             setup, name, config.hidden, 2 - config.shared_trunk, config.batch_size, self.flow.budget
         )
         # Steps that a window holds back are as old as it is long, so no lag limit can apply.
-        self._max_lag = None if setup.config.window.holds_steps else config.max_policy_lag
-        self._queue = StepQueue(spaces)
+        max_lag = None if setup.config.window.holds_steps else config.max_policy_lag
+        self._queue = StepQueue(spaces, config.batch_size, config.trace_length, max_lag)
         self._guard = None if spaces.action.continuous else EntropyGuard(config.entropy_guard, name)
         self._alarm: Exception | None = None
-        self._version = 0
         self.return_scale, self._scale_weight = 1.0, 0.0
         self.engine = _engine(setup, config)
         self.device = self.engine.device
@@ -46,28 +47,42 @@ class OnPolicy(Algorithm):
         self._critic_head = [weight for key, weight in self.engine.weights.items() if key.startswith(head)]
 
     def receive(self, fragment: Fragment, sender: str) -> None:
-        if self._max_lag == 0 and fragment.segments[0].agent_id:
-            self._max_lag = 1  # an agent's step is whole only at its next turn, which may follow an update
+        if self._queue.max_lag == 0 and fragment.segments[0].agent_id:
+            # An agent's step is whole only at its next turn, which may follow an update.
+            self._queue.max_lag = 1
         self._queue.add(fragment, sender)
 
     def steps_wanted(self) -> int:
-        return max(0, self.config.batch_size - len(self._queue))
+        return max(0, self.config.batch_size - len(self._queue) + self.steps_held())
 
     def backlog(self) -> int:
         return len(self._queue)
 
+    def steps_held(self) -> int:
+        return 0 if self.flow.lock_step else self._queue.held
+
+    def release_held_steps(self) -> None:
+        self._queue.close_traces()
+
     def drop_stale(self, version: int) -> Counter[str]:
-        self._version = version
-        return Counter() if self._max_lag is None else self._queue.drop_before(version - self._max_lag)
+        return self._queue.set_version(version)
+
+    def forget_steps(self, newest_kept: int) -> None:
+        if len(self._queue) > newest_kept:
+            self._queue.clear()
 
     def update(self) -> Losses | None:
-        steps = self._queue.take(self.config.batch_size)
+        reach, steps = self._queue.reach, self._queue.take()
         progress = self._train(steps._replace(rewards=steps.rewards / self.return_scale))
         if progress is None:
             return None
         # Only now, so that the steps were scaled as the policy that took them had it.
         self.engine.scaler.observe(steps.features)
-        progress.losses.extras["policy_lag"] = self._version - self._queue.mean_version
+        progress.losses.extras.update(
+            policy_lag=self._queue.mean_lag,
+            mean_trace_length=len(steps.rewards) / len(steps.end_features),
+            trace_limit=reach,
+        )
         if self.config.scale_returns:
             self._rescale(progress.target_square)
             progress.losses.extras["return_scale"] = self.return_scale
@@ -88,10 +103,11 @@ class OnPolicy(Algorithm):
             "return_scale_weight": self._scale_weight,
             "low_entropy_updates": self._guard.low_updates if self._guard else 0,
         }
-        return State(values, self.engine.tensors())
+        return State(values, self.engine.tensors() | self._queue.tensors())
 
     def load_state(self, state: State) -> None:
         self.engine.load(state.tensors)
+        self._queue.load(state.tensors)
         self.learning_rate = state.learning_rate
         self._load_scale(state)
         if self._guard:

@@ -18,12 +18,15 @@ from thrust_rl_learner.scalers import RewardScaler
 
 
 class SAC(Algorithm):
+    needs_whole_windows = False
+
     def __init__(self, setup: Setup) -> None:
         self.config, self._spaces = setup.config.sac, setup.spaces
         config = self.config
         self.learning_rate = config.lr
         self.flow = Flow.off_policy(config.updates_per_step, config.slack_steps)
         check_training(setup, "sac", sac_widths(setup), 3, config.batch_size, self.flow.budget)
+        setup.memory.replays.append(setup.spaces)
         self.replay = Replay(setup.spaces, config.replay_size)
         self.rewards = RewardScaler(config.scale_rewards)
         # NumPy's generator, because its state means the same on every device.
@@ -47,6 +50,12 @@ class SAC(Algorithm):
 
     def backlog(self) -> int:
         return max(0, self._received - _rounded_up(self._steps_paid)) if not self.steps_wanted() else 0
+
+    def forget_steps(self, newest_kept: int) -> None:
+        if newest_kept < len(self.replay):
+            self.replay.keep_newest(newest_kept)
+            # The replay must hold a warm-up's worth of steps again before it is drawn from.
+            self._steps_paid = max(self._steps_paid, self._received - newest_kept + self.config.warmup_steps)
 
     def update(self) -> Losses | None:
         self._steps_paid += 1 / self.config.updates_per_step
@@ -73,8 +82,9 @@ class SAC(Algorithm):
         self.replay.load_state(state.tensors)
         self.rewards.load(state.tensors)
         self.learning_rate = state.learning_rate
-        self._received = int(state.number("received", high=2.0**62 if len(self.replay) else 0))
         self._steps_paid = state.number("steps_paid")
+        # No update may be owed while the replay is empty.
+        self._received = int(state.number("received", high=2.0**62 if len(self.replay) else self._steps_paid))
         self._warms_up_at_random &= bool(state.values.get("warms_up_at_random", True))
         self.random.bit_generator.state = state.values["random"]
 

@@ -14,7 +14,7 @@ from thrust_rl_core.v1.admin_pb2_grpc import AdminServicer
 from thrust_rl_core.v1.learner_pb2 import WatchRequest
 from thrust_rl_core.v1.policy_pb2 import TrainingStats
 from thrust_rl_learner.fleet import Fleet
-from thrust_rl_learner.inbox import Stopping
+from thrust_rl_learner.inbox import Loaded, Stopping
 from thrust_rl_learner.servicers.common import (
     Context,
     Seats,
@@ -70,13 +70,15 @@ class AdminService(AdminServicer):
             saved = self._trainer.last_checkpoint
             return f"shut down, and saved {saved}" if saved else "shut down", saved
         outcome = await asyncio.wrap_future(done)
+        if isinstance(outcome, Loaded):
+            warning = f", but {outcome.warning}" if outcome.warning else ""
+            return f"loaded {outcome.path}{warning}", outcome.path
         path = await _result(outcome) if isinstance(outcome, Future) else outcome
         messages = {
             "pause": "paused",
             "resume": "resumed",
             "set_learning_rate": f"the learning rate is now {rate:g}",
             "save_checkpoint": f"saved {path}",
-            "load_checkpoint": f"loaded {path}",
         }
         return (f"{request.policy_id}: " if request.policy_id else "") + messages[kind], path
 

@@ -56,6 +56,10 @@ class LearnerService(LearnerServicer):
         async with self._streams.taken(context):
             await self._serve(context)
 
+    async def KeepAlive(self, request: pb.KeepAliveRequest, context: Context) -> pb.KeepAliveReply:
+        self._fleet.keep_alive(request)
+        return pb.KeepAliveReply(finished=self._fleet.finished)
+
     async def GetSnapshot(
         self, request: pb.SnapshotRequest, context: Context
     ) -> AsyncIterator[PolicySnapshot]:

@@ -1,0 +1,80 @@
+"""Noticing that the environment is not the one that the run's steps and scores came from."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from thrust_rl_core.config import Config
+from thrust_rl_core.errors import printable
+from thrust_rl_learner.exams import Examiner
+from thrust_rl_learner.keeper import Keeper
+from thrust_rl_learner.resuming import differences
+from thrust_rl_learner.training import Training
+
+logger = logging.getLogger(__name__)
+
+_EDITED = "its code was edited"
+
+
+def environment_difference(saved: Mapping[str, Any], config: Config) -> str:
+    """Say how the environment's settings differ from those in a checkpoint, if both name one."""
+    if not (saved.get("env") and config.env):
+        return ""
+    now = config.model_dump(mode="json", include={"env", "env_args", "wrappers"})
+    return printable("; ".join(differences({"wrappers": [], **saved}, now)))
+
+
+class EnvironmentChanges:
+    """Warns of a change and records it, discards the old scores, and applies `old_steps`."""
+
+    def __init__(self, config: Config, keeper: Keeper, examiner: Examiner) -> None:
+        self._config, self._keeper, self._examiner = config, keeper, examiner
+        self._scored_code = ""  # the digest of the code that the best score is of
+
+    def note_steps(self, training: Training, code_digest: str, difference: str = "") -> None:
+        """Take the code that new steps will come from, and any `difference` in its settings."""
+        if what := self._what_changed(training, code_digest, difference):
+            scores_are_old = bool(difference) or code_digest != self._scored_code
+            self._note(training, f"the environment has changed: {what}", scores_are_old)
+        self._scored_code = code_digest if what else self._scored_code or code_digest
+        self._apply(training, code_digest, bool(what))
+
+    def note_loaded(self, training: Training, code_digest: str, difference: str) -> str:
+        """Compare a loaded checkpoint with the run's environment, and return the warning if they differ."""
+        if what := self._what_changed(training, code_digest, difference):
+            what = f"the checkpoint is of another environment: {what}"
+            self._note(training, what, scores_are_old=False)
+        self._apply(training, code_digest, bool(what))
+        return what
+
+    def note_evaluated(self, training: Training, code_digest: str) -> None:
+        """Take the code that an evaluation ran, which is always the newest, since its process is."""
+        if code_digest and self._scored_code not in ("", code_digest):
+            logger.warning(
+                "the environment's code was edited. Evaluations now run the new code, and earlier scores no "
+                "longer count. Simulators keep the old code until they are restarted."
+            )
+            self._keeper.note_change("an evaluation ran edited code", training, forget_best=True)
+        self._scored_code = code_digest or self._scored_code
+
+    @staticmethod
+    def _what_changed(training: Training, code_digest: str, difference: str) -> str:
+        edited = code_digest and training.code_digest not in ("", code_digest)
+        return difference or (_EDITED if edited else "")
+
+    def _note(self, training: Training, what: str, scores_are_old: bool) -> None:
+        if self._config.old_steps == "drop":
+            steps = "The stored steps are dropped."
+        else:
+            steps = "The stored steps are still trained on, unless you resume with --set old_steps=drop."
+        logger.warning("%s. The earlier returns no longer count. %s", what, steps)
+        self._keeper.note_change(what, training, forget_best=scores_are_old)
+        if scores_are_old:
+            self._examiner.forget_scores()
+
+    def _apply(self, training: Training, code_digest: str, changed: bool) -> None:
+        training.code_digest = code_digest or training.code_digest
+        if changed:
+            training.note_change()
+        if self._config.old_steps == "drop":
+            training.drop_old_steps()

@@ -1,0 +1,48 @@
+"""Turning a signal into a stop between two steps, so that the step in progress is not lost."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from thrust_rl_simulator.pulse import Phase, Pulse
+from thrust_rl_simulator.settings import LAST_STEP_SECONDS
+
+
+class StopRequest:
+    def __init__(self, pulse: Pulse) -> None:
+        self.is_pending = False
+        self._pulse, self._can_wait = pulse, False
+
+    def on_signal(self, number: int, frame: object) -> None:
+        phase = self._pulse.read().phase
+        if phase == Phase.CLOSE:  # it is on its way out, and may be saving something
+            return
+        if self.is_pending or not self._can_wait or phase == Phase.RESET:
+            raise KeyboardInterrupt
+        self.is_pending = True
+        timer = threading.Timer(LAST_STEP_SECONDS, self._stop_waiting)
+        timer.daemon = True
+        timer.start()
+
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        """Raise a signal's KeyboardInterrupt only after the block, unless that takes too long."""
+        self._can_wait = True
+        try:
+            yield
+        finally:
+            self._can_wait = False
+        if self.is_pending:
+            raise KeyboardInterrupt
+
+    def _stop_waiting(self) -> None:
+        if self._can_wait:
+            interrupt_main_thread()
+
+
+def interrupt_main_thread() -> None:
+    if hasattr(signal, "pthread_kill"):
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+    else:
+        signal.raise_signal(signal.SIGINT)

@@ -1,0 +1,231 @@
+"""A run outlasts what happens to its settings, its environment, its directory and its terminal."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+import thrust_rl
+from support.commands import DEADLINE, ENVS, SUPPORT, free_address, until
+from thrust_rl import Admin, UsageError
+from thrust_rl_core import archive, run_files
+
+PAYS = """
+import gymnasium as gym
+
+class Pays(gym.Env):
+    observation_space = action_space = gym.spaces.Box(-1, 1, (1,))
+
+    def __init__(self, gain=1):
+        self.gain = gain
+
+    def reset(self, *, seed=None, options=None):
+        return [0], {}
+
+    def step(self, action):
+        return [0], self.gain * 5.0, True, False, {}
+"""
+SAC = {"sac": {"hidden": [8, 8], "batch_size": 4, "warmup_steps": 10}, "simulators": 0}
+
+
+def read(run, name="run.json"):
+    return json.loads((run / name).read_text())
+
+
+def contents(run):
+    return {path: path.read_bytes() for path in run.rglob("*") if path.is_file() and path.name != "lock"}
+
+
+def rewards_in_replay(run):
+    return archive.read(run_files.file_of(run), "checkpoint")[1]["default/replay/reward"].tolist()
+
+
+@pytest.fixture
+def pays(tmp_path):
+    (tmp_path / "pays.py").write_text(PAYS)
+    return f"{tmp_path / 'pays.py'}:Pays"
+
+
+def edit(folder):
+    (folder / "pays.py").write_text(PAYS.replace("5.0", "1.0"))
+
+
+@pytest.mark.parametrize("change", ["file", "argument"])
+def test_a_changed_environment_is_recorded_and_its_old_steps_stay_until_they_are_dropped(
+    train, tmp_path, pays, caplog, change
+):
+    run, changes = tmp_path / "run", {}
+    train(pays, steps=40, **SAC)
+    if change == "file":
+        edit(tmp_path)
+    else:
+        changes = {"env_args": {"gain": 0.2}, "allow_changes": True}
+    assert train(steps=50, **changes).mean_return == 1
+    assert "the environment has changed" in caplog.text and "old_steps=drop" in caplog.text
+    assert [each["env_steps"] for each in read(run)["changes"]] == [40]
+    assert read(run)["best"]["mean_return"] == 1
+    assert rewards_in_replay(run) == [5] * 40 + [1] * 10
+
+    train(steps=60, old_steps="drop")
+    assert rewards_in_replay(run) == [1] * 20
+    assert len(read(run)["changes"]) == 1
+
+
+@pytest.mark.parametrize("algo", ["sac", "ppo"])
+def test_a_run_that_drops_all_its_steps_resumes_and_counts_those_that_were_unused(
+    train, tmp_path, pays, algo
+):
+    train(pays, steps=40, algo=algo, **SAC)
+    edit(tmp_path)
+    result = train(steps=40, old_steps="drop")
+    assert (result.mean_return, result.dropped_steps) == (None, 40 if algo == "ppo" else 0)
+    assert train(steps=55).updates == result.updates + (5 if algo == "sac" else 0)
+
+
+def test_a_class_that_was_edited_in_a_notebook_does_not_give_the_old_result(train):
+    def result(source):
+        exec(source, namespace := {"__name__": "__main__"})
+        return train(namespace["Pays"], target_return=0.5, return_window=5, algo="a2c")
+
+    first = result(PAYS)
+    assert result(PAYS) == first
+    assert (first.mean_return, result(PAYS.replace("5.0", "1.0")).mean_return) == (5, 1)
+
+
+def test_an_edit_in_mid_run_is_noticed_and_the_old_best_score_stops_counting(shell, pays):
+    settings = ("--algo", "a2c", "--set", "evaluation.interval=0.1s", "--run-dir", "run")
+    learner, run = shell.serve("train", pays, *settings), shell.cwd / "run"
+    until(lambda: (read(run)["best"] or {}).get("evaluation"))
+    edit(shell.cwd)
+    until(lambda: (read(run)["best"] or {}).get("mean_return") == 1)
+    assert "edited" in read(run)["changes"][0]["what"]
+    assert "code was edited" in learner.command.stderr
+
+
+def test_a_load_of_a_checkpoint_with_other_arguments_warns(shell, train, pays):
+    train(pays, steps=20, algo="a2c", simulators=0, env_args={"gain": 2}, run_dir=shell.cwd / "other")
+    learner = shell.serve("train", pays, "--algo", "a2c", "--run-dir", "run")
+    learner.trains_on()
+    learner.admin.pause()
+    learner.admin.save("own.ckpt")
+    shutil.copy(run_files.file_of(shell.cwd / "other"), shell.cwd / "run" / "other.ckpt")
+    assert "another environment" not in learner.admin.load("own.ckpt")["message"]
+    assert "env_args.gain was 2, and is now unset" in learner.admin.load("other.ckpt")["message"]
+    assert "another environment" in learner.command.stderr
+
+
+def test_a_resume_keeps_every_setting_that_is_not_repeated_but_the_limits(train, tmp_path):
+    given = {"checkpoint": {"keep": 100}, "evaluation": {"episodes": 2}, "step_timeout": 7, "simulators": 0}
+    train("CartPole-v1", steps=100, max_time="1h", rebuild_every=50, **given)
+    before = read(tmp_path / "run", "config.json")
+    for sitting in range(2, 6):
+        train(steps=100 * sitting)
+    assert read(tmp_path / "run", "config.json") == before | {"steps": 500, "max_time": None}
+    assert len(list((tmp_path / "run" / "checkpoints").iterdir())) == 5
+
+    train(steps=600, rebuild_every="null", **{"evaluation.seed": 3})
+    after = read(tmp_path / "run", "config.json")
+    assert (after["rebuild_every"], after["evaluation"]["seed"], after["evaluation"]["episodes"]) == (
+        None,
+        3,
+        2,
+    )
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"env": "Acrobot-v1", "simulators": 1},
+        {"env": "Acrobot-v1"},
+        {"env_args": {"colour": "red"}, "simulators": 1},
+        {"wrappers": ["TimeAwareObservation"]},
+        {"hook": "absent.py:Hook", "simulators": 1},
+        {"a2c": {"hidden": [3]}},
+        {"device": "cuda:99"},
+    ],
+    ids=str,
+)
+def test_a_resume_that_is_refused_changes_nothing(train, tmp_path, wrong):
+    first = train("CartPole-v1", steps=300, simulators=0)
+    before = contents(tmp_path / "run")
+    with pytest.raises(UsageError):
+        train(**{"steps": 300, "allow_changes": True, "reopen": True} | wrong)
+    assert contents(tmp_path / "run") == before
+    assert train(steps=300) == first
+
+
+@pytest.mark.parametrize("stale_after", ["the start", "one sitting", "a checkpoint that has gone"])
+def test_checkpoints_that_a_stale_record_lacks_are_found(train, tmp_path, stale_after):
+    run = tmp_path / "run"
+    train("CartPole-v1", steps=300, simulators=0, checkpoint={"keep": 1 if "gone" in stale_after else 3})
+    stale = read(run) | ({"resume_from": [], "automatic": []} if stale_after == "the start" else {})
+    train(steps=600)
+    last = train(steps=900)
+    (run / "run.json").write_text(json.dumps(stale))
+    assert thrust_rl.load_policy(run).version == last.policy_version
+    history, result = last.history, train(steps=950)
+    assert result.history[: len(history)] == history
+    assert result.policy_version > last.policy_version
+    assert result.history[-1]["generation"] > history[-1]["generation"]
+
+
+@pytest.mark.parametrize("how", ["moved", "removed"])
+def test_a_run_whose_directory_is_moved_or_removed_says_so_and_stays_in_one_piece(shell, train, how):
+    learner, old = shell.serve("train", "CartPole-v1", "--run-dir", "run"), shell.cwd / "run"
+    learner.trains_on()
+    new = old.rename(shell.cwd / "elsewhere") if how == "moved" else old
+    if how == "removed":
+        learner.command.process.send_signal(signal.SIGSTOP)
+        shutil.rmtree(old)
+        learner.command.process.send_signal(signal.SIGCONT)
+    learner.trains_on()
+    learner.command.process.terminate()
+    result = learner.command.json()
+    assert (result["run_dir"], old.exists()) == (str(new), how == "removed")
+    assert how in learner.command.stderr
+    resumed = train(run_dir=new, seed=None, steps=result["env_steps"])
+    assert resumed.env_steps == resumed.history[-1]["env_steps"] == result["env_steps"]
+
+
+def test_a_hang_up_saves_and_stops(shell):
+    learner = shell.serve("train", "CartPole-v1", "--run-dir", "run")
+    learner.trains_on()
+    learner.command.process.send_signal(signal.SIGHUP)
+    result = learner.command.json()
+    assert result["reason"] == "interrupted"
+    assert thrust_rl.load_policy(shell.cwd / "run").version == result["policy_version"]
+
+
+@pytest.mark.parametrize(
+    ("output", "simulators"), [("2>&-", 1), ("<&- >&- 2>&-", 1), ("2>&1 | true", 1), ("2>&1 | true", 0)]
+)
+def test_lost_output_never_ends_training(tmp_path, output, simulators):
+    arguments = (
+        f"train {ENVS}:Counter --steps 600 --simulators {simulators} --run-dir run --listen 127.0.0.1:0"
+    )
+    (tmp_path / "prints.py").write_text("def wrap(env):\n    print('built', flush=True)\n    return env\n")
+    script = f'set -o pipefail; "$0" -m thrust_rl {arguments} --wrapper prints.py:wrap {output}'
+    subprocess.run(["bash", "-c", script, sys.executable], cwd=tmp_path, check=True, timeout=DEADLINE)
+    assert read(tmp_path / "run")["finished"]["result"]["reason"] == "steps"
+
+
+def test_a_second_ctrl_c_abandons_a_slow_save(shell, train):
+    address = free_address()
+    arguments = ("train", "CartPole-v1", "--run-dir", "run", "--listen", address, "--seed", 0)
+    command = shell(*arguments, program=[SUPPORT / "slow_save.py"])
+    until(lambda: "listening" in command.stderr)
+    with Admin(address) as admin:
+        admin.save("early.ckpt")
+    (shell.cwd / "slow").touch()
+    command.process.send_signal(signal.SIGINT)
+    until((shell.cwd / "saving").exists)
+    time.sleep(1.1)  # a quicker repeat is taken for the same key press
+    command.process.send_signal(signal.SIGINT)
+    assert "interrupted" in command.wait(1).stderr
+    assert read(shell.cwd / "run")["resume_from"] == ["early.ckpt"]
+    assert not list((shell.cwd / "run" / "checkpoints").glob("*.ckpt"))
+    assert train(steps=1).reason == "steps"
