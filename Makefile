@@ -56,5 +56,6 @@ bench:
 scores:
 	@$(SET_UP) bench
 	$(PY) benchmarks/learning.py
+	$(PY) benchmarks/slow.py
 	$(PY) benchmarks/agents.py
 	$(PY) benchmarks/scores.py
