@@ -23,6 +23,7 @@ from thrust_rl_core.v1.learner_pb2 import SnapshotRequest, WatchRequest
 from thrust_rl_core.v1.learner_pb2_grpc import LearnerStub
 
 STATUS_SECONDS = 10.0
+CONTROL_SECONDS = 300.0
 _UNREACHED = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNIMPLEMENTED, grpc.StatusCode.CANCELLED)
 _ERRORS = {
     grpc.StatusCode.UNAVAILABLE: Unreachable,
@@ -36,7 +37,8 @@ _ERRORS = {
 class Admin:
     """A connection to a learner. Each control returns once it has taken effect.
 
-    `token` and `tls` default to the `THRUST_RL_*` variables. `timeout` is how long a control may take.
+    `token` and `tls` default to the `THRUST_RL_*` variables. `timeout` is how long a call may take.
+    Without one, a control may take five minutes, and `pull` as long as it makes progress.
     """
 
     def __init__(
@@ -45,12 +47,13 @@ class Admin:
         *,
         token: str | None = None,
         tls: ClientTls | None = None,
-        timeout: float = 300.0,
+        timeout: float | None = None,
     ) -> None:
         token = token or read_token(ADMIN_TOKEN) or read_token(SIMULATOR_TOKEN)
         address = split_addresses(address)[0]  # any learner of a group answers for all
         self._endpoint = Endpoint(address, token, tls or ClientTls.from_variables())
-        self.address, self._timeout, self._metadata = address, timeout, self._endpoint.metadata
+        self.address, self._metadata = address, self._endpoint.metadata
+        self._timeout, self._pull_timeout = CONTROL_SECONDS if timeout is None else timeout, timeout
         self._channel = self._endpoint.open_channel()
 
     def __enter__(self) -> Self:
@@ -130,7 +133,7 @@ class Admin:
             SnapshotRequest(policy_id=policy, version=version),
         )
         with self._explained(), self._endpoint.open_channel(for_transfers=True) as channel:
-            pieces = LearnerStub(channel).GetSnapshot(request, None, self._metadata)
+            pieces = LearnerStub(channel).GetSnapshot(request, self._pull_timeout, self._metadata)
             with closing(KeepAlive(self._endpoint, pieces.cancel)) as keep_alive:
                 for piece in pieces:
                     keep_alive.note_progress()

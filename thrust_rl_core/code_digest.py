@@ -7,8 +7,9 @@ that a notebook or script defined. Comments, layout, paths, data files and insta
 import ast
 import dis
 import hashlib
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib.machinery import PathFinder
@@ -27,8 +28,9 @@ def code_digest(spec: EnvironmentSpec) -> str:
     texts: list[str] = []
     for name in dict.fromkeys([spec.name, *spec.code]):
         if name in importing.provided:
-            texts += _describe(importing.provided[name], [])
-        elif where := name.rpartition(":")[0]:
+            texts += _describe_object(importing.provided[name])
+            name = str(getattr(importing.provided[name], "entry_point", "")).partition("<")[0]  # of an id
+        if where := name.rpartition(":")[0]:
             try:
                 texts += sorted(_sources(where))
             except (OSError, SyntaxError, ValueError, RecursionError):
@@ -67,6 +69,8 @@ def _imported_files(tree: ast.Module, path: Path, root: Path) -> Iterator[Path]:
         if isinstance(node, ast.Import):
             for alias in node.names:
                 yield from _files_of(root, alias.name)
+        elif isinstance(node, ast.Constant) and re.fullmatch(r"[\w.]+:\w+", str(node.value)):
+            yield from _files_of(root, str(node.value).partition(":")[0])  # the entry point of an id
         elif isinstance(node, ast.ImportFrom) and node.level <= len(path.parents):
             for alias in node.names:
                 folder = path.parents[node.level - 1] if node.level else root
@@ -80,42 +84,79 @@ def _files_of(folder: Path, module: str) -> Iterator[Path]:
         folder /= part
 
 
-def _describe(thing: Any, seen: list[Any]) -> Iterator[str]:
-    """Yield the code and the constants that an object reaches. Whatever is mutable is left out."""
-    if isinstance(thing, int | float | str | bytes | None):
-        yield repr(thing)
-    elif not any(thing is each for each in seen):
-        seen.append(thing)
-        for part in _parts(thing):
-            yield from _describe(part, seen)
+def _describe_object(thing: Any) -> list[str]:
+    """Describe the code and the constants that an object reaches. Lists and variables are left out."""
+    first_pass = _Walk()
+    first_pass.describe(thing)
+    return _Walk([each for each in first_pass.seen.values() if isinstance(each, CodeType)]).describe(thing)
 
 
-def _parts(thing: Any) -> list[Any]:
-    if isinstance(thing, tuple):
-        return list(thing)
-    if isinstance(thing, partial):
-        return [thing.func, thing.args, *sorted(thing.keywords.items())]
-    if isinstance(thing, CodeType):
-        return [thing.co_code, thing.co_names, thing.co_consts]
-    if not isinstance(thing, type | FunctionType):  # a method, a property, a wrapper, or a registry's entry
-        names = ("__func__", "fget", "env", "entry_point")
-        return [type(thing), *(getattr(thing, name) for name in names if name in dir(thing))]
-    if thing.__module__ != "__main__" and "<" not in thing.__qualname__:
-        return [thing.__qualname__]
-    if isinstance(thing, type):
-        members = sorted(vars(thing).items())
-        return [thing.__bases__, *(each for each in members if callable(each[1]) or each[0][:2] != "__")]
-    parts = [thing.__code__, thing.__defaults__, *sorted((thing.__kwdefaults__ or {}).items())]
-    for cell in thing.__closure__ or ():
-        with suppress(ValueError):  # it is empty
-            parts.append(cell.cell_contents)
-    return parts + [
-        thing.__globals__[name] for name in _globals_of(thing.__code__) if name in thing.__globals__
+class _Walk:
+    def __init__(self, codes: Sequence[CodeType] = ()) -> None:
+        """A name that one of the `codes` assigns to is a variable, and no part of the definition."""
+        self.seen: dict[int, Any] = {}
+        self._variables = {name for code in codes for name in _names(code, "STORE_ATTR", "STORE_GLOBAL")}
+        self._state = {
+            name for code in codes if code.co_name != "__init__" for name in _names(code, "STORE_ATTR")
+        }
+
+    def describe(self, thing: Any) -> list[str]:
+        if isinstance(thing, int | float | str | bytes | None):
+            return [repr(thing)]
+        if id(thing) in self.seen:
+            return []
+        self.seen[id(thing)] = thing  # which keeps its id from being used again
+        return [text for part in self._parts(thing) for text in self.describe(part)]
+
+    def _parts(self, thing: Any) -> list[Any]:
+        if isinstance(thing, tuple | dict):
+            return list(thing.items() if isinstance(thing, dict) else thing)
+        if isinstance(thing, partial):
+            return [thing.func, thing.args, thing.keywords]
+        if isinstance(thing, CodeType):
+            return [thing.co_code, thing.co_names, thing.co_consts]
+        kind = thing if isinstance(thing, type | FunctionType) else type(thing)
+        is_own = kind.__module__ == "__main__" or "<" in kind.__qualname__
+        if kind is not thing:  # an instance, which may be a method, a property, a wrapper or an id's entry
+            inner = [
+                getattr(thing, name)
+                for name in ("__func__", "fget", "env", "entry_point")
+                if name in dir(thing)
+            ]
+            return [
+                kind,
+                *inner,
+                *_members(getattr(thing, "__dict__", {}) if is_own else {}, self._state, "_"),
+            ]
+        if not is_own:
+            return [kind.__qualname__]
+        if isinstance(thing, type):
+            return [thing.__bases__, *_members(vars(thing), self._variables, "__")]
+        used = {name: thing.__globals__.get(name) for name in _names(thing.__code__, "LOAD_GLOBAL")}
+        parts = [
+            thing.__code__,
+            thing.__defaults__,
+            thing.__kwdefaults__,
+            *_members(used, self._variables, "__"),
+        ]
+        for cell in thing.__closure__ or ():
+            with suppress(ValueError):  # it is empty
+                parts.append(cell.cell_contents)
+        return parts
+
+
+def _members(values: Mapping[str, Any], variables: set[str], private: str) -> list[tuple[str, Any]]:
+    """Return the named values that are neither variables nor, unless they are functions, private."""
+    return [
+        (name, value)
+        for name, value in sorted(values.items())
+        if name not in variables and (callable(value) or not name.startswith(private))
     ]
 
 
-def _globals_of(code: CodeType) -> Iterator[str]:
-    yield from (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+def _names(code: CodeType, *operations: str) -> Iterator[str]:
+    """Yield the names that these operations use, in some code and the functions within it."""
+    yield from (each.argval for each in dis.get_instructions(code) if each.opname in operations)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _globals_of(constant)
+            yield from _names(constant, *operations)

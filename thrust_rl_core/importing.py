@@ -14,7 +14,7 @@ from thrust_rl_core.errors import EnvironmentFailure, ThrustError, UsageError, s
 
 # Objects that were handed to the Python API and cannot be imported, by the names that stand for them.
 provided: dict[str, Any] = {}
-_imported: dict[str, tuple[Path, bytes]] = {}  # the files that were imported by path, as they were then
+_imported: dict[str, tuple[Path, bytes]] = {}  # modules from a file's folder, as they were imported
 
 
 @contextmanager
@@ -29,10 +29,9 @@ def providing(objects: Mapping[str, Any]) -> Iterator[None]:
 
 def forget_edited_files() -> None:
     """Have files that were edited since their import imported anew, as a new process would see them."""
-    for name, (path, source) in list(_imported.items()):
-        if not path.is_file() or path.read_bytes() != source:
-            del _imported[name]
-            sys.modules.pop(name, None)
+    if any(not path.is_file() or path.read_bytes() != source for path, source in _imported.values()):
+        while _imported:  # all of them, since they may hold names from one another
+            sys.modules.pop(_imported.popitem()[0], None)
 
 
 @contextmanager
@@ -116,13 +115,16 @@ def _import_file(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec
     sys.path.insert(0, str(path.parent))  # so that it can import its neighbours, as a script can
+    earlier = set(sys.modules)
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
-        source = path.read_bytes()
         # Cached bytecode goes by size and whole seconds, and so can hide an edit.
-        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
-        _imported[name] = (path, source)
+        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     except BaseException:
         del sys.modules[name]
         raise
+    for each in sys.modules.keys() - earlier:
+        file = Path(getattr(sys.modules[each], "__dict__", {}).get("__file__") or "")
+        if file.suffix == ".py" and path.parent in file.parents[: each.count(".") + 2]:
+            _imported[each] = (file, file.read_bytes())
     return module

@@ -64,11 +64,13 @@ def with_unlisted_checkpoints(directory: Path, record: RunRecord) -> RunRecord:
     if not unlisted:
         return record
     versions: dict[str, int] = {}
-    for name in (*record.resume_from, *unlisted):
+    for name in (*record.resume_from, *sorted(unlisted)):
         with suppress(FormatError, OSError), archive.malformed_as_error():
             header, tensors = archive.peek(directory / name, SNAPSHOT_ENDING)
-            # Another run's checkpoint may have been put here for `load`.
-            if name not in unlisted or header["config"]["seed"] == record.seed:
+            # Another run's checkpoint may have been put here for `load`. One that names no run counts
+            # only as a last resort.
+            last_resort = header["config"].get("seed") == record.seed and versions.keys() <= unlisted
+            if name not in unlisted or header.get("run_id", last_resort and record.run_id) == record.run_id:
                 versions[name] = max(each.version for each in take_snapshots(tensors).values())
     newest = max((versions[name] for name in versions.keys() - unlisted), default=-1)
     newer = sorted((name for name in versions if versions[name] > newest), key=lambda name: -versions[name])

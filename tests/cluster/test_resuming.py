@@ -6,10 +6,12 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 
 import pytest
 
 import thrust_rl
+from support.client import Client
 from support.commands import DEADLINE, ENVS, SUPPORT, free_address, until
 from thrust_rl import Admin, UsageError
 from thrust_rl_core import archive, run_files
@@ -156,6 +158,53 @@ def test_a_resume_that_is_refused_changes_nothing(train, tmp_path, wrong):
         train(**{"steps": 300, "allow_changes": True, "reopen": True} | wrong)
     assert contents(tmp_path / "run") == before
     assert train(steps=300) == first
+
+
+@pytest.mark.parametrize("simulators", [0, 1])
+def test_a_change_that_fails_at_its_first_step_changes_nothing(train, tmp_path, pays, simulators):
+    train(pays, steps=40, **SAC)
+    before, wrong = contents(tmp_path / "run"), {"env_args": {"gain": "text"}, "old_steps": "drop"}
+    with pytest.raises(thrust_rl.ThrustError, match="TypeError"):
+        train(steps=80, allow_changes=True, simulators=simulators, max_failures=1, **wrong)
+    assert contents(tmp_path / "run") == before
+
+
+def test_a_file_that_has_moved_is_no_change(train, tmp_path, pays):
+    train(pays, steps=20, **SAC)
+    moved = shutil.copy(tmp_path / "pays.py", tmp_path / "moved.py")
+    train(f"{moved}:Pays", steps=30, allow_changes=True)
+    assert read(tmp_path / "run")["changes"] == []
+
+
+def test_an_edit_to_a_neighbouring_file_takes_effect_in_the_same_process(train, tmp_path):
+    (tmp_path / "uses.py").write_text("from neighbour import Pays\n")
+    for sitting, reward in enumerate([5, 100], 1):
+        (tmp_path / "neighbour.py").write_text(PAYS.replace("5.0", str(reward)))
+        assert train(f"{tmp_path / 'uses.py'}:Pays", steps=20 * sitting, **SAC).mean_return == reward
+
+
+def test_a_simulator_with_the_code_from_before_an_edit_is_named_and_changes_nothing(shell):
+    learner = shell.serve("learner", "--run-dir", "run")
+    with ExitStack() as stack:
+        for index, digest in enumerate(["old", "new", "old", "new"]):
+            stack.enter_context(Client(learner.address, str(index), code_digest=digest)).ready()
+    learner.admin.save("now.ckpt")
+    assert len(read(shell.cwd / "run")["changes"]) == 1
+    assert "an earlier form of the environment's code" in learner.command.stderr
+
+
+def test_a_run_whose_hook_was_defined_in_a_script_resumes_without_it(train, caplog):
+    train("CartPole-v1", steps=100, simulators=0, hook=type("Own", (thrust_rl.Hook,), {}))
+    assert train(steps=200).env_steps >= 200
+    assert "__main__:Own" in caplog.text
+
+
+def test_a_checkpoint_of_another_run_with_the_same_seed_is_never_resumed_from(train, tmp_path):
+    own = train("CartPole-v1", steps=300, simulators=0)
+    train("CartPole-v1", steps=3000, simulators=0, run_dir=tmp_path / "other")
+    shutil.copy(run_files.file_of(tmp_path / "other"), tmp_path / "run" / "other.ckpt")
+    assert thrust_rl.load_policy(own.run_dir).version == own.policy_version
+    assert train(steps=400).env_steps < 500
 
 
 @pytest.mark.parametrize("stale_after", ["the start", "one sitting", "a checkpoint that has gone"])

@@ -135,13 +135,30 @@ def test_an_episode_that_was_cut_short_never_reaches_an_algorithm_that_needs_who
     assert result["dropped_steps"] == result["env_steps"] == steps_taken(shell)
 
 
-@pytest.mark.parametrize("mode", ["continuous", "episodes"])
-def test_a_simulator_that_is_stopped_ends_its_step_and_sends_all_that_it_holds(shell, mode):
+def test_steps_leave_before_a_slow_reset_which_then_holds_up_no_stop(shell):
+    learner = shell.serve("train", f"{SLOW}:SlowResets", *options(delivery_interval=1000))
+    until((shell.cwd / "stalled").exists)
+    learner.command.process.terminate()
+    assert learner.command.json()["env_steps"] == steps_taken(shell) == 10
+    assert "warning" not in learner.command.stderr
+
+
+def test_a_learner_that_waits_for_a_long_step_saves_first(shell):
+    learner = shell.serve("train", LOGGED, "--env-arg", "stall_at=2", "--run-dir", "run")
+    until((shell.cwd / "stalled").exists)
+    learner.command.process.terminate()
+    until(lambda: run_files.read_record(shell.cwd / "run").resume_from)
+    (shell.cwd / "go").touch()
+    assert learner.command.json()["env_steps"] == steps_taken(shell) == 2
+
+
+@pytest.mark.parametrize(("mode", "whom"), [("continuous", "its supervisor"), ("episodes", "every process")])
+def test_a_simulator_that_is_stopped_ends_its_step_and_sends_all_that_it_holds(shell, mode, whom):
     learner = shell.serve("learner", *options(window__mode=mode))
     arguments = ("--env-arg", "length=100", "--env-arg", "stall_at=7", *options(delivery_interval=1000))
     simulator = learner("simulator", "--env", LOGGED, *arguments)
     until((shell.cwd / "stalled").exists)
-    simulator.process.terminate()
+    simulator.signal_all(signal.SIGTERM) if whom == "every process" else simulator.process.terminate()
     time.sleep(0.5)  # for the stop to reach the step. If it has not, more steps are taken, and counted too.
     (shell.cwd / "go").touch()
     simulator.wait()
@@ -157,8 +174,10 @@ def test_a_loop_of_ones_own_loses_no_step_in_lock_step(shell):
             game.act(np.zeros(1))
             game.record(1.0)
         game.end_episode()
-    status = learner.until(lambda status: status["env_steps"] == 80 and status["queued_steps"] < 8)
-    assert (status["updates"], status["dropped_steps"]) == (10, 0)
+        status = learner.until(lambda status: status["env_steps"] == 80 and status["queued_steps"] < 8)
+        assert (status["updates"], status["dropped_steps"]) == (10, 0)
+        learner.admin.shutdown()
+    assert "warning" not in learner.command.stderr, "between episodes it has nothing to hand over"
 
 
 def test_the_best_policy_is_not_an_early_one_just_because_later_evaluations_were_too_slow(shell):

@@ -61,6 +61,16 @@ class Logged(gym.Env):
         return self.observe(), 1.0, self.t == self.length, False, {"a": 1.0, "b": 2.0}
 
 
+class SlowResets(Logged):
+    """Its first reset takes 0.6 s. Its second creates the file `stalled`, and hangs."""
+
+    def reset(self, *, seed=None, options=None):
+        if self.total:
+            Path("stalled").touch()
+        time.sleep(300 if self.total else 0.6)
+        return super().reset(seed=seed)
+
+
 class Improves(Logged):
     """Pays more as training goes on. Every evaluation after the first hangs."""
 

@@ -10,10 +10,11 @@ FILES = {
     "maze/pay.py": "PAY = 1\n",
     "maze/unused.py": "",
     "entry.py": "def make():\n    from maze.env import Maze\n",
+    "ids.py": "register('Maze-v0', entry_point='maze.env:Maze')\n",
 }
 
 
-@pytest.mark.parametrize("name", ["entry.py:make", "maze.env:Maze"])
+@pytest.mark.parametrize("name", ["entry.py:make", "maze.env:Maze", "ids:Maze-v0"])
 @pytest.mark.parametrize(
     ("file", "text", "changed"),
     [
@@ -44,16 +45,21 @@ def test_code_that_is_installed_or_absent_has_no_digest(name):
 
 
 CELL = """
-GAIN, calls = 1, []
-def pay(x, bonus=3): return GAIN * x + bonus
+GAIN, calls, PRIZES = 1, [], {"goal": 10}
+def pay(x, bonus=3): return GAIN * x + bonus + PRIZES["goal"]
 class Base:
-    size = 5
+    size, made = 5, 0
+    def __init__(self, width=0):
+        Base.made += 1
+        self.width = width
 class Maze(Base):
     def step(self, action):
         calls.append(action)
+        self.last = 1
         return [pay(each) for each in action]
     @property
     def done(self): return 7
+maze = Maze(2)
 """
 
 
@@ -63,16 +69,20 @@ class Maze(Base):
         ("= 1,", "= 2,", True),
         ("* x", "/ x", True),
         ("bonus=3", "bonus=4", True),
-        ("size = 5", "size = 6", True),
+        ("= 5, 0", "= 6, 0", True),
+        ("= 5, 0", "= 5, 3", False),
+        ("10}", "11}", True),
+        ("Maze(2)", "Maze(3)", True),
+        ("Maze(2)", "Maze(2); maze.step([])", False),
         ("return 7", "return 8", True),
         ("class Base", "\n# A comment.\nOTHER = 1\nclass Base", False),
         ("[]", "[0]", False),
     ],
 )
-def test_the_digest_follows_a_class_from_a_notebook(old, new, changed):
+def test_the_digest_follows_what_was_defined_in_a_notebook(old, new, changed):
     def digest(cell):
         exec(cell, namespace := {"__name__": "__main__"})
-        with importing.providing({"__main__:Maze": namespace["Maze"]}):
+        with importing.providing({"__main__:Maze": namespace["maze"]}):
             return code_digest(EnvironmentSpec("__main__:Maze"))
 
     assert (digest(CELL) != digest(CELL.replace(old, new))) == changed

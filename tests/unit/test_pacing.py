@@ -34,7 +34,7 @@ def test_a_simulator_that_sends_no_receipts_is_never_waited_for():
 
 
 def test_a_snapshot_serves_while_its_steps_would_be_trained_on_within_the_lag_limit():
-    assert [Flow.on_policy(100, 8).usable_lag(committed) for committed in (1, 100, 600)] == [7, 7, 2]
+    assert [Flow.on_policy(100, 8).usable_lag(committed) for committed in (1, 100, 600)] == [6, 6, 1]
     assert Flow.on_policy(100, 0).usable_lag(1) == 0
     assert Flow.off_policy(1, 256).usable_lag(256) > 1e9
 

@@ -7,8 +7,9 @@ from typing import Any
 from thrust_rl_core.config import Config
 from thrust_rl_core.errors import printable
 from thrust_rl_learner.exams import Examiner
-from thrust_rl_learner.keeper import Keeper
+from thrust_rl_learner.keeper import MOST_CHANGES, Keeper
 from thrust_rl_learner.resuming import differences
+from thrust_rl_learner.run import Run
 from thrust_rl_learner.training import Training
 
 logger = logging.getLogger(__name__)
@@ -21,15 +22,27 @@ def environment_difference(saved: Mapping[str, Any], config: Config) -> str:
     if not (saved.get("env") and config.env):
         return ""
     now = config.model_dump(mode="json", include={"env", "env_args", "wrappers"})
+    if ".py:" in saved["env"] and saved["env"].partition(".py:")[2] == config.env.partition(".py:")[2]:
+        del now["env"]  # a file may have moved, and its digest tells whether it is the same
     return printable("; ".join(differences({"wrappers": [], **saved}, now)))
 
 
 class EnvironmentChanges:
     """Warns of a change and records it, discards the old scores, and applies `old_steps`."""
 
-    def __init__(self, config: Config, keeper: Keeper, examiner: Examiner) -> None:
-        self._config, self._keeper, self._examiner = config, keeper, examiner
+    def __init__(self, run: Run, keeper: Keeper, examiner: Examiner) -> None:
+        self._config, self._keeper, self._examiner = run.config, keeper, examiner
+        self._reads_code = bool(run.code_digest)  # as under `train`, whose simulators start from the files
         self._scored_code = ""  # the digest of the code that the best score is of
+
+    def note_joined(self, training: Training, code_digest: str) -> None:
+        """Take the code of a simulator that has joined. One that an edit left behind changes nothing."""
+        if code_digest in training.code_digests[:-1] and not self._reads_code:
+            logger.warning(
+                "a simulator runs an earlier form of the environment's code. Update and restart it."
+            )
+        else:
+            self.note_steps(training, code_digest)
 
     def note_steps(self, training: Training, code_digest: str, difference: str = "") -> None:
         """Take the code that new steps will come from, and any `difference` in its settings."""
@@ -73,7 +86,9 @@ class EnvironmentChanges:
             self._examiner.forget_scores()
 
     def _apply(self, training: Training, code_digest: str, changed: bool) -> None:
-        training.code_digest = code_digest or training.code_digest
+        if code_digest:
+            earlier = [each for each in training.code_digests if each != code_digest]
+            training.code_digests = (*earlier[-MOST_CHANGES:], code_digest)
         if changed:
             training.note_change()
         if self._config.old_steps == "drop":

@@ -46,7 +46,10 @@ class Checkpoint:
     policies: dict[str, SavedPolicy]
     tally: dict[str, Any]
     config: dict[str, Any]  # as it was; a resumed run takes its settings from its directory
-    code_digest: str = ""  # of the environment that its latest steps came from
+    code_digests: tuple[
+        str, ...
+    ] = ()  # of the environment's code in each form that it has had, the latest last
+    run_id: str = ""
 
     @property
     def snapshots(self) -> dict[str, Snapshot]:
@@ -75,7 +78,7 @@ class Checkpoint:
                 tensors[f"{name}/{_OPPONENT}{index}"] = np.frombuffer(opponent.data, np.uint8)
         tensors |= run_files.snapshot_tensors(self.snapshots.values())
         header = {"config": self.config, "tally": self.tally, "policies": policies}
-        return header | {"code_digest": self.code_digest}, tensors
+        return header | {"code_digests": self.code_digests, "run_id": self.run_id}, tensors
 
     @classmethod
     def _of(cls, header: archive.Header, tensors: archive.Tensors) -> "Checkpoint":
@@ -91,7 +94,8 @@ class Checkpoint:
                     opponents.append(Snapshot.parse(data.tobytes()))
                 state, counts = State(dict(saved["values"]), own), dict(saved.get("counts", tally))
                 policies[name] = SavedPolicy(str(saved["algo"]), state, snapshot, counts, tuple(opponents))
-            return cls(policies, tally, dict(header["config"]), str(header.get("code_digest", "")))
+            digests = tuple(map(str, header.get("code_digests", ())))
+            return cls(policies, tally, dict(header["config"]), digests, str(header.get("run_id", "")))
 
 
 class CheckpointStore:

@@ -44,10 +44,13 @@ class Flow:
         return replace(self, batch=batch, budget=budget)
 
     def usable_lag(self, committed: int) -> float:
-        """Return how old a snapshot may be, if steps taken with it must wait for `committed` others."""
+        """Return how old a snapshot may be, if steps taken with it must wait for `committed` others.
+
+        Beyond the updates on those, it allows for one on steps that overtake them on their way.
+        """
         if self.lock_step:
             return 0
-        return math.inf if self.max_lag is None else self.max_lag - math.ceil(committed / self.batch)
+        return math.inf if self.max_lag is None else self.max_lag - math.ceil(committed / self.batch) - 1
 
 
 @dataclass

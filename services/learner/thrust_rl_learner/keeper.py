@@ -40,6 +40,10 @@ class Keeper:
             self._metrics.write_if_due(view)
             self._saver.save_if_due(training)
 
+    def save_soon(self, training: Training) -> None:
+        if self._group.leads:
+            self._saver.save_if_due(training, early=True)
+
     def note_evaluation(self, snapshots: Collection[Snapshot], result: EvaluationResult) -> None:
         if self._group.leads:
             self._best.consider_evaluated(snapshots, result)

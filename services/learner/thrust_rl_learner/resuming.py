@@ -26,6 +26,10 @@ def resumed_config(given: Config, path: Path) -> tuple[Config, bool]:
     absent = {**WHEN_ABSENT, "ppo": given.ppo.model_dump(mode="json")}
     stored = merged(absent, run_files.read_json(path / run_files.CONFIG))
     kept, training = Config.model_fields.keys() - {*LIMITS, *COMMAND_SETTINGS}, set(TRAINING_SETTINGS)
+    hook = stored.get("hook") or ""
+    if hook.startswith("__main__:") and "hook" not in given.model_fields_set:
+        logger.warning("the run's hook, %s, was defined in a script, and is left out.", hook)
+        stored["hook"] = None
     before = validated({name: value for name, value in stored.items() if name in kept})
     config = validated(
         merged(

@@ -147,7 +147,7 @@ class RunDirectory(Run):
                 self.change(next_version=used + VERSION_MARGIN * self._in_group, next_seed=self._next_seed)
         self._lock_stat = None
         self._lock.release()
-        if failed and self._created and not self.record.resume_from:
+        if failed and self._created and not (self.record.resume_from or self.abandoned):
             with suppress(OSError):
                 for name in (
                     run_files.RECORD,

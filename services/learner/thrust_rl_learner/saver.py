@@ -29,8 +29,8 @@ class Saver:
         self._writing = self._writer.submit(self._write, training.checkpoint(), name)
         return self._writing
 
-    def save_if_due(self, training: Training) -> None:
-        if time.monotonic() < self._due_at or (self._writing and not self._writing.done()):
+    def save_if_due(self, training: Training, early: bool = False) -> None:
+        if (time.monotonic() < self._due_at and not early) or (self._writing and not self._writing.done()):
             return
         self._due_at = time.monotonic() + self._interval
         rates = [policy.algorithm.learning_rate for policy in training.policies.values()]

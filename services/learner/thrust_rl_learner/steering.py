@@ -19,7 +19,7 @@ from thrust_rl_learner.casting import Cast, named_policies
 from thrust_rl_learner.changes import EnvironmentChanges, environment_difference
 from thrust_rl_learner.exams import Examiner
 from thrust_rl_learner.inbox import Loaded
-from thrust_rl_learner.intake import read_join
+from thrust_rl_learner.intake import Arrival, read_join
 from thrust_rl_learner.keeper import Keeper, cannot_load
 from thrust_rl_learner.policy_training import PolicyTraining
 from thrust_rl_learner.run import Run
@@ -44,10 +44,11 @@ class Steering:
         self.last_evaluation_until: float | None = None
         self.stopped = False
         self._evaluates_last = False
-        # Until a simulator has shown that a changed environment fits, nothing is trained or written.
+        # Until a simulator has shown that a changed environment works, nothing is trained or written.
         self.on_trial = False
         self._difference = ""  # between the environment's settings and those of the resumed checkpoint
-        self._changes = EnvironmentChanges(run.config, keeper, self.examiner)
+        self._trial_code = ""  # the digest of the code that is on trial
+        self._changes = EnvironmentChanges(run, keeper, self.examiner)
         self._origin = None if run.record.resume_from else keeper.origin()
         if run.record.resume_from:
             self._resume()
@@ -77,9 +78,11 @@ class Steering:
             if misfit := generation.cast.misfit(agents):
                 raise UsageError(f"{misfit}. This run is of {printable(generation.environment.name)}.")
             if self.on_trial:
-                self._confirm_resume(self.training, join.code_digest)
+                self._trial_code = join.code_digest
+                if self._config.steps and self.training.tally.env_steps >= self._config.steps:
+                    self._confirm_resume(self.training)  # no step will come
             elif environment.task == generation.environment.task:
-                self._changes.note_steps(self.training, join.code_digest)
+                self._changes.note_joined(self.training, join.code_digest)
             return
         if environment.is_another_task_than(EnvironmentSpec(self._config.env or "")):
             raise UsageError(
@@ -92,6 +95,13 @@ class Steering:
         self._changes.note_steps(training, join.code_digest or self._run.code_digest)
         if self.first_rate:
             self._set_rate(self.first_rate, "")
+
+    def receive(self, arrivals: list[Arrival]) -> None:
+        for arrival in arrivals:
+            assert self.training
+            if self.on_trial:
+                self._confirm_resume(self.training)
+            self.training.receive(arrival)
 
     def stop(self, reason: str) -> None:
         """End the run, without waiting for an evaluation."""
@@ -147,7 +157,8 @@ class Steering:
             case "set_learning_rate":
                 self._set_rate(control.set_learning_rate.rate, named)
             case "save_checkpoint":
-                if self.training is None or self.on_trial:
+                self._check_not_on_trial()
+                if self.training is None:
                     raise ThrustError(
                         "there is nothing to save until a simulator has joined. Start one first."
                     )
@@ -157,6 +168,10 @@ class Steering:
             case "shutdown":
                 self.stop("shutdown")
         return None
+
+    def _check_not_on_trial(self) -> None:
+        if self.on_trial:
+            raise ThrustError("the changed environment has yet to give a step. Start a simulator first.")
 
     def _policies(self, name: str) -> list[PolicyTraining]:
         policies = self.training.policies if self.training else {}
@@ -171,8 +186,7 @@ class Steering:
         """Go back to a checkpoint, in a new generation."""
         if self.ending:
             raise ThrustError("the run is finishing. Start it again with another limit first.")
-        if self.on_trial:
-            raise ThrustError("no simulator has shown that the changed environment fits. Start one first.")
+        self._check_not_on_trial()
         path, checkpoint = self._keeper.to_load(name)
         number = self._run.record.generation + 1
         try:
@@ -209,15 +223,15 @@ class Steering:
             ) from error
         self.training, self._difference = training, environment_difference(checkpoint.config, self._config)
         names = ("env", "hook")
-        edited = len({checkpoint.code_digest, self._run.code_digest} - {""}) > 1
+        edited = len({training.code_digest, self._run.code_digest} - {""}) > 1
         renamed = any(checkpoint.config.get(name) != getattr(self._config, name) for name in names)
         self.on_trial = bool(self._difference) or edited or renamed
         logger.info("resumed from %s, at step %s", path, f"{training.tally.env_steps:,}")
         if not self.on_trial:
-            self._confirm_resume(training, "")
+            self._confirm_resume(training)
 
-    def _confirm_resume(self, training: Training, code_digest: str) -> None:
-        self._changes.note_steps(training, code_digest or self._run.code_digest, self._difference)
+    def _confirm_resume(self, training: Training) -> None:
+        self._changes.note_steps(training, self._trial_code or self._run.code_digest, self._difference)
         self._run.save_config()
         self.on_trial = False
 

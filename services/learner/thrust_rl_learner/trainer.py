@@ -1,6 +1,7 @@
 """The training thread's loop."""
 
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -24,6 +25,7 @@ from thrust_rl_learner.view import View
 logger = logging.getLogger(__name__)
 
 IDLE_SECONDS = 0.1
+EARLY_SAVE_SECONDS = 1.0
 AMPLE_SECONDS = 0.2  # with this much training in hand, news for the network thread is not urgent
 # In a group, a learner with nothing to do holds up the others for as long as it waits.
 SHORTEST_GROUP_WAIT, LONGEST_GROUP_WAIT = 0.001, 0.02
@@ -43,6 +45,7 @@ class Trainer:
         self.view = View(self._keeper.totals_to_resume(), run.first_version, learning_rate=run.config.lr)
         self._steering: Steering
         self._device = ""
+        self._early_save_at = 0.0
         self._waiting_since = 0.0  # for a first step
 
     def run(self, source: LocalSource | None = None) -> str:
@@ -88,7 +91,7 @@ class Trainer:
             if steering.ending:
                 busy = self._advance_ending()
             else:
-                busy = bool(steering.training and not steering.on_trial and self._advance(steering.training))
+                busy = bool(steering.training and self._advance(steering.training))
             now = time.monotonic()
             active_at = now if active or busy else active_at
             wait = 0.0 if busy else self._patience(now - active_at)
@@ -104,9 +107,7 @@ class Trainer:
         tasks: list[Task] = []
         try:
             arrivals, tasks = self.exchange.tick(arrivals, pending, self.view.snapshots)
-            for arrival in arrivals:
-                assert self._steering.training
-                self._steering.training.receive(arrival)
+            self._steering.receive(arrivals)
             for task in tasks:
                 self._answer(task)
         except Exception as error:
@@ -132,6 +133,8 @@ class Trainer:
     def _advance(self, training: Training) -> bool:
         """Do the next piece of work, and return whether there was any."""
         steering = self._steering
+        if steering.on_trial:
+            return not steering.paused and self._collect(training, 1)
         if (limit := training.tally.limit_reached()) == "steps":
             training.release_held_steps()
         wanted = training.steps_wanted()
@@ -142,21 +145,27 @@ class Trainer:
             return False
         elif not wanted:
             training.update()
-        elif self._source:
+        else:
+            self._collect(training, wanted)
+        return True
+
+    def _collect(self, training: Training, wanted: int) -> bool:
+        """Take steps inside this thread, and return whether the run has a source for that."""
+        if self._source:
             if self._config.steps:
                 wanted = min(wanted, self._config.steps - training.tally.env_steps)
-            for arrival in self._source.collect(self.view, wanted, self.inbox.has_orders):
-                training.receive(arrival)
-        return True
+            self._steering.receive(self._source.collect(self.view, wanted, self.inbox.has_orders))
+        return bool(self._source)
 
     def _advance_ending(self) -> bool:
         """Once the simulators have handed over, train on what a limit on steps allows, and conclude."""
         steering, training = self._steering, self._steering.training
+        if steering.awaited_ranks and training and not steering.on_trial:
+            self._save_if_kept_waiting(training)
         if steering.awaited_ranks or steering.last_evaluation_until:
             return False
         if training and not steering.on_trial:
-            for arrival in self._source.hand_over(self.view) if self._source else ():
-                training.receive(arrival)
+            steering.receive(self._source.hand_over(self.view) if self._source else [])
             if steering.ending == "steps" and not steering.paused:
                 training.release_held_steps()
                 if training.steps_wanted() == 0:
@@ -164,6 +173,14 @@ class Trainer:
                     return True
         steering.conclude()
         return True
+
+    def _save_if_kept_waiting(self, training: Training) -> None:
+        """Save before a long hand-over has ended, since whoever stops the process may not wait for that."""
+        self._early_save_at = self._early_save_at or time.monotonic() + EARLY_SAVE_SECONDS
+        if time.monotonic() >= self._early_save_at:
+            self._early_save_at = math.inf
+            logger.info("waiting for the simulators' last steps")
+            self._keeper.save_soon(training)
 
     def _run_clock(self) -> None:
         """Count time only while the run is meant to train."""
@@ -239,6 +256,8 @@ class Trainer:
                 evaluation=steering.examiner.latest,
                 **common,
             )
+            if steering.on_trial:  # a full queue must not hold back the step that ends the trial
+                self.view = replace(self.view, backlog=0, held=0)
             dropped, training.dropped = training.dropped, dropped
         else:
             rate = steering.first_rate or self._config.lr
@@ -252,8 +271,7 @@ class Trainer:
         if together:
             self._take_in(arrivals, [])
         elif self.group.size == 1:
-            for arrival in arrivals:
-                training.receive(arrival)
+            self._steering.receive(arrivals)
         self._publish()
         if training.tally.env_steps or self._steering.ending not in (None, "interrupted"):
             self.last_checkpoint = self._keeper.save_last(training, self.view, together)

@@ -41,7 +41,7 @@ class Training:
         self.tally = (
             Tally.from_state(run.config, start.tally) if isinstance(start, Checkpoint) else Tally(run.config)
         )
-        self.code_digest = start.code_digest if isinstance(start, Checkpoint) else ""
+        self.code_digests = start.code_digests if isinstance(start, Checkpoint) else ()
         self.policies: dict[str, PolicyTraining] = {}
         memory = MemoryNeeds()
         for index, (name, spaces) in enumerate(cast.spaces.items()):
@@ -96,6 +96,11 @@ class Training:
     def snapshots(self) -> dict[str, Snapshot]:
         return {name: policy.snapshot for name, policy in self.policies.items()}
 
+    @property
+    def code_digest(self) -> str:
+        """The digest of the code that the latest steps came from, if that is known."""
+        return self.code_digests[-1] if self.code_digests else ""
+
     def steps_wanted(self) -> int | None:
         """Return the fewest steps that could let a policy update, or None if all are paused."""
         return min((each.steps_wanted() for each in self.policies.values() if not each.paused), default=None)
@@ -138,7 +143,7 @@ class Training:
     def checkpoint(self) -> Checkpoint:
         tally, config = self.tally.state(time.monotonic()), self._run.config.model_dump(mode="json")
         policies = {name: policy.saved() for name, policy in self.policies.items()}
-        return Checkpoint(policies, tally, config, self.code_digest)
+        return Checkpoint(policies, tally, config, self.code_digests, self._run.record.run_id)
 
     def view(self, **more: Any) -> View:
         policies = self.policies.values()

@@ -55,6 +55,7 @@ class Driver:
             wants_snapshots=True,
         )
         self._link = Link(dialer, channel, description.run_id, join)
+        self._link.holds_nothing = lambda: not (self._playing or self._spent or self._outlet.may_hold_steps)
 
     def __enter__(self) -> Self:
         return self
@@ -118,6 +119,7 @@ class Driver:
         self._check_playing("abandon_episode")
         self._discard_episode()
         self._playing = False
+        self._send()
 
     def close(self) -> None:
         """Send the whole steps that are left, and hang up."""

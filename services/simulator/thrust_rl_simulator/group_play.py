@@ -85,6 +85,7 @@ class GroupPlay(Play):
             self._pulse.enter(Phase.STEP)
             self._apply(self._tables[copy], self._tables[copy].game.step(chosen))
         self.stepping_seconds += time.perf_counter() - start
+        self.resets_next = not all(table.turns for table in self._tables)
         return cost
 
     def flush(self) -> None:

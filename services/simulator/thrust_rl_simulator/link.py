@@ -86,6 +86,8 @@ class Link:
         self.welcome: pb.Welcome | None = None  # None while there is no stream
         self.shelf, self._evaluate = Shelf(), evaluate
         self.finished: str | None = None
+        # Lets this thread answer a hand-over while the one that steps is busy with something else.
+        self.holds_nothing: Callable[[], bool] = lambda: False
         self._dialer, self._channel, self._run_id, self._join = dialer, channel, run_id, join
         self._changed = threading.Condition()
         self._grants: deque[Grant] = deque()
@@ -262,6 +264,8 @@ class Link:
             if self.welcome:
                 self._learner_stops, self._grants = True, deque([Grant(0, self.welcome)])
                 self._changed.notify_all()
+        if self.holds_nothing():
+            self.hand_over(None, [])
 
     def _on_evaluation(self, request: pb.EvaluationRequest, outgoing: _Outgoing) -> None:
         if (snapshots := self.shelf.add_to_evaluate(request)) and self._evaluate:

@@ -17,6 +17,10 @@ class Outlet:
         self._windows = Windows(terms)
         self._ready: list[Haul] = []
 
+    @property
+    def may_hold_steps(self) -> bool:
+        return self._windows.holds_steps
+
     def push(self, haul: Haul) -> None:
         self._ready += self._windows.push(haul)
 

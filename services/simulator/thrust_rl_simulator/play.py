@@ -25,6 +25,7 @@ class Play(ABC):
         self._outlet, self._meter, self._random = outlet, meter, random
         self.stepping_seconds = 0.0  # in all, without resets
         self.past_opponent_share = 0.0  # of episodes, under self-play
+        self.resets_next = False  # whether the next step begins with a reset
         self.most_episodes = 0  # that any one copy has ended
 
     @abstractmethod
@@ -61,7 +62,9 @@ class SoloPlay(Play):
         start = time.perf_counter()
         actions, log_probs = self._policy.decide(observations, masks=masks)
         outcome = vector.step(self._spaces.action.for_environment(actions))
+        self.resets_next = bool(outcome.abandoned)
         if np.count_nonzero(ended := outcome.terminated | outcome.truncated):  # faster than `any`
+            self.resets_next = True
             self._episodes += ended
             self.most_episodes = int(self._episodes.max())
         self._recorder.record(Step(observations, masks, actions, log_probs, snapshot.version, outcome))

@@ -3,6 +3,7 @@
 import logging
 import random
 import socket
+import time
 from collections.abc import Callable
 
 import numpy as np
@@ -28,6 +29,8 @@ from thrust_rl_simulator.vector import NativeVector, SerialVector, Vector
 
 logger = logging.getLogger(__name__)
 
+SLOW_RESET_SECONDS = 0.5
+
 
 class Rollout:
     """One simulator's environments. It builds one copy to learn the spaces, and the rest when welcomed."""
@@ -51,6 +54,7 @@ class Rollout:
             self.agents = agents_of(self._first)
         self._step_bytes = max(spaces.observation.byte_size for spaces in self.agents.values())
         self._play: Play | None = None
+        self._has_slow_resets = False
         self.opponents: Pools = {}
         self.recorded = 0  # the credit spent since the last cut
         self._pulse.enter(Phase.OURS)
@@ -91,6 +95,7 @@ class Rollout:
     def step(self, snapshots: Snapshots) -> None:
         """Step every copy once."""
         assert self._play
+        start = time.perf_counter() - self._play.stepping_seconds
         try:
             with user_code(self.spec.name):
                 self.recorded += self._play.step(snapshots, self.opponents)
@@ -98,6 +103,9 @@ class Rollout:
             if self.stepping_seconds:  # it has stepped before, so this is a glitch, and not a wrong interface
                 raise EnvironmentFailure(str(error)) from error
             raise
+        self._has_slow_resets |= (
+            time.perf_counter() - self._play.stepping_seconds - start > SLOW_RESET_SECONDS
+        )
         self._pulse.proven = self._play.most_episodes > 0
         self._pulse.enter(Phase.OURS)
 
@@ -112,6 +120,15 @@ class Rollout:
     @property
     def is_full(self) -> bool:
         return self.recorded * self._step_bytes >= FULL_FRAGMENT_BYTES
+
+    @property
+    def slow_reset_is_next(self) -> bool:
+        return self._has_slow_resets and self._play is not None and self._play.resets_next
+
+    def holds_nothing(self) -> bool:
+        """Return whether it builds or resets with every step sent. Any thread may ask."""
+        waiting = self._pulse.read().phase in (Phase.BUILD, Phase.RESET)
+        return waiting and not (self.recorded or self._outlet.may_hold_steps)
 
     def cut(self) -> list[Haul]:
         """Return the fragments that are ready to leave."""

@@ -56,6 +56,7 @@ def _serve_run(
         link = stack.enter_context(
             Link(dialer, channel, description.run_id, rollout.join(simulator_id), news, errands.add)
         )
+        link.holds_nothing = rollout.holds_nothing
         reason = _Stepper(rollout, link, settings, stop).run()
         if reason == WORN_OUT and errands.busy:
             environments.close()
@@ -139,7 +140,7 @@ class _Stepper:
             while self._debt + rollout.recorded < credit and link.allows(grant.welcome):
                 rollout.opponents = link.shelf.opponents
                 rollout.step(link.shelf.snapshots)
-                due = time.monotonic() - start >= self._interval
+                due = time.monotonic() - start >= self._interval or rollout.slow_reset_is_next
                 if due or rollout.is_full or self._worn_out or self._stop.is_pending:
                     break
         except (EnvironmentFailure, KeyboardInterrupt):  # the steps before it are sound

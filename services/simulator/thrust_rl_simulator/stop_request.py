@@ -11,19 +11,20 @@ from thrust_rl_simulator.settings import LAST_STEP_SECONDS
 
 class StopRequest:
     def __init__(self, pulse: Pulse) -> None:
-        self.is_pending = False
+        self.is_pending = self._was_raised = False
         self._pulse, self._can_wait = pulse, False
 
     def on_signal(self, number: int, frame: object) -> None:
         phase = self._pulse.read().phase
-        if phase == Phase.CLOSE:  # it is on its way out, and may be saving something
+        if phase == Phase.CLOSE or self._was_raised:  # it is on its way out, and may be saving something
             return
-        if self.is_pending or not self._can_wait or phase == Phase.RESET:
-            raise KeyboardInterrupt
-        self.is_pending = True
-        timer = threading.Timer(LAST_STEP_SECONDS, self._stop_waiting)
-        timer.daemon = True
-        timer.start()
+        if not self._can_wait or phase == Phase.RESET:
+            self._interrupt()
+        if not self.is_pending:  # a scheduler signals every process, and then our parent does so too
+            self.is_pending = True
+            timer = threading.Timer(LAST_STEP_SECONDS, self._stop_waiting)
+            timer.daemon = True
+            timer.start()
 
     @contextmanager
     def deferred(self) -> Iterator[None]:
@@ -34,11 +35,15 @@ class StopRequest:
         finally:
             self._can_wait = False
         if self.is_pending:
-            raise KeyboardInterrupt
+            self._interrupt()
+
+    def _interrupt(self) -> None:
+        self._was_raised = True
+        raise KeyboardInterrupt
 
     def _stop_waiting(self) -> None:
-        if self._can_wait:
-            interrupt_main_thread()
+        self._can_wait = False
+        interrupt_main_thread()
 
 
 def interrupt_main_thread() -> None:
