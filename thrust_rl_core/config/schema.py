@@ -59,7 +59,7 @@ class OnPolicyConfig(Section):
     """The discount."""
     gae_lambda: Fraction = 0.98
     """λ: 1 uses all of a trace's rewards, and 0 trusts the critic after one step."""
-    trace_length: Count = 32
+    trace_length: Count = 24
     """A copy's steps wait for this many in a row, or their episode's end, as far as the lag limit allows."""
     value_coef: NonNegative = 0.5
     """The weight of the value loss."""

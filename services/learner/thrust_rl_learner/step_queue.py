@@ -88,7 +88,7 @@ class StepQueue:
             trace.versions += versions[start : (start := start + len(rows))]
             if not ends_episode:
                 self._open[rows[-1]] = trace
-        self._oldest = min(self._oldest, min(versions))
+        self._oldest = min(self._oldest, int(fragment.columns["policy_version"].min()))
         self._size += len(fragment)
         self._held = None
 
@@ -103,9 +103,11 @@ class StepQueue:
             for trace in self._traces:
                 trace.versions = [each + version - self._version for each in trace.versions]
         self._version, self._held = version, None
-        if self.max_lag is None or self._oldest >= version - self.max_lag:
-            return Counter()
-        return self._drop_before(version - self.max_lag)
+        if self.max_lag is not None and self._oldest < version - self.max_lag:
+            self._oldest = min((min(trace.versions) for trace in self._traces), default=version)
+            if self._oldest < version - self.max_lag:
+                return self._drop_before(version - self.max_lag)
+        return Counter()
 
     def clear(self) -> None:
         self._drop_before(self._version + 1)
@@ -191,11 +193,14 @@ class StepQueue:
             for trace in self._traces
             for start in range(0, len(trace.rows) - held.get(trace, 0), reach)
         )
-        longest_held = sorted(((count, trace) for trace, count in held.items()), key=lambda each: -each[0])
         counts, wanted = dict[_Trace, int](), self._batch_size
-        for count, trace in chain((piece[2:] for piece in oldest_first), longest_held):
+        for _, _, count, trace in oldest_first:
             counts[trace] = counts.get(trace, 0) + min(count, wanted)
             if (wanted := wanted - count) <= 0:
+                return counts
+        for trace in sorted(held, key=held.__getitem__, reverse=True):
+            counts[trace] = counts.get(trace, 0) + min(held[trace], wanted)
+            if (wanted := wanted - held[trace]) <= 0:
                 break
         return counts
 
@@ -216,7 +221,6 @@ class StepQueue:
                     list(compress(each, fresh)) for each in (trace.rows, trace.versions)
                 )
         self._forget(dropped.total())
-        self._oldest = min((min(trace.versions) for trace in self._traces), default=version)
         return dropped
 
     def _forget(self, count: int) -> None:

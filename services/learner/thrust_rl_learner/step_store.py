@@ -1,28 +1,17 @@
 """Steps in columns, each linked to the next step of its episode."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 
 from thrust_rl_core.arrays import Array
-from thrust_rl_core.fragment import Fragment, Segment
+from thrust_rl_core.fragment import Fragment
 
 NO_ROW = -1
 
-
-class StoredSegment(NamedTuple):
-    rows: range
-    previous: int  # the row of the step that it continues, or NO_ROW
-    ends_episode: bool
-
-
-class _Latest(NamedTuple):
-    """The latest step of an episode that has not ended."""
-
-    row: int
-    episode: int
-    next_step: int
+# These are plain tuples, since a named one takes longer to make than the rest of a segment's work.
+StoredSegment = tuple[range, int, bool]  # its rows, the row that it continues or NO_ROW, and whether it ends
+_Latest = tuple[int, int, int]  # of an unfinished episode: its latest row, its number, and its next step's
 
 
 class StepStore:
@@ -35,30 +24,35 @@ class StepStore:
 
     def __init__(self) -> None:
         self._columns: dict[str, Array] = {}
-        self._capacity = self._start = self._end = self._leaves = 0
+        self._capacity = self._start = self._end = 0
+        self._observation_names: list[str] = []
         self._latest: dict[tuple[str, int, str], _Latest] = {}
 
     def add(self, fragment: Fragment, sender: str) -> list[StoredSegment]:
         """Store a fragment that has no overlap, and say where each of its segments went."""
-        row, count = self._end, len(fragment) + len(fragment.segments)
-        self._write(fragment, count)
-        stored = []
+        row, stored = self._end, []
+        self._write(fragment, len(fragment) + len(fragment.segments))
         ended = (fragment.columns["terminated"] | fragment.columns["truncated"])[fragment.last].tolist()
-        for segment, ends_episode in zip(fragment.segments, ended, strict=True):
-            key, end = (sender, segment.copy, segment.agent_id), row + segment.length
-            latest, previous = self._latest.pop(key, None), NO_ROW
-            if latest and self._continues(latest, segment, row):
-                previous = latest.row
-                self._columns["next"][previous % self._capacity] = row
+        links, latest = self._columns["next"], self._latest
+        for (copy, episode, step, length, _, agent), ends_episode in zip(
+            fragment.segments, ended, strict=True
+        ):
+            key, end = (sender, copy, agent), row + length
+            previous, its_episode, next_step = latest.pop(key, (NO_ROW, 0, 0))
+            in_episode = previous >= self._start and episode == its_episode
+            # A client that sends rows need not number its steps.
+            if in_episode and (step == next_step if step else self._observe_alike(previous + 1, row)):
+                links[previous % self._capacity] = row
+            else:
+                previous = NO_ROW
             if not ends_episode:
-                self._latest[key] = _Latest(end - 1, segment.episode, segment.first_step + segment.length)
-            stored.append(StoredSegment(range(row, end), previous, ends_episode))
+                latest[key] = (end - 1, episode, step + length)
+            stored.append((range(row, end), previous, ends_episode))
             row = end + 1
         return stored
 
     def observations(self, rows: Array) -> list[Array]:
-        places = rows % self._capacity
-        return [self._columns[f"observation/{leaf}"].take(places, 0) for leaf in range(self._leaves)]
+        return [self._columns[name].take(rows % self._capacity, 0) for name in self._observation_names]
 
     def columns(self, rows: Array) -> dict[str, Array]:
         """Return everything about these steps but their observations."""
@@ -66,37 +60,34 @@ class StepStore:
         return {
             name: column.take(places, 0)
             for name, column in self._columns.items()
-            if not name.startswith("observation/")
+            if name not in self._observation_names
         }
 
     def release(self, first_needed: int | None) -> None:
         """Let the rows before this one be overwritten, or with None all rows."""
         self._start = self._end if first_needed is None else first_needed
         if len(self._latest) > self._capacity:  # simulators that have gone leave their entries behind
-            self._latest = {key: each for key, each in self._latest.items() if each.row >= self._start}
+            self._latest = {key: each for key, each in self._latest.items() if each[0] >= self._start}
 
-    def _continues(self, latest: _Latest, segment: Segment, row: int) -> bool:
-        if latest.row < self._start or segment.episode != latest.episode:
-            return False
-        if segment.first_step:
-            return segment.first_step == latest.next_step
-        # A client that sends rows need not number its steps.
-        return all(np.array_equal(*leaf) for leaf in self.observations(np.array([latest.row + 1, row])))
+    def _observe_alike(self, *rows: int) -> bool:
+        return all(np.array_equal(*leaf) for leaf in self.observations(np.array(rows)))
 
     def _write(self, fragment: Fragment, count: int) -> None:
         observations = {f"observation/{index}": leaf for index, leaf in enumerate(fragment.observations)}
         links = np.where(fragment.last, NO_ROW, self._end + fragment.rows + 1)
         columns = {name: each for name, each in fragment.columns.items() if name != "value"} | {"next": links}
         self._make_room(observations | columns, count)
-        places = np.arange(self._end, self._end + count) % self._capacity
-        step_places = places[fragment.rows]
+        start = self._end % self._capacity
+        places = slice(start, start + count)  # which is several times faster to write than a list of rows
+        step_places = (start + fragment.rows) % self._capacity
+        wrapped = None if places.stop <= self._capacity else np.arange(start, places.stop) % self._capacity
         for name, column in self._columns.items():
             if name in observations:
-                column[places] = observations[name]
+                column[places if wrapped is None else wrapped] = observations[name]
             else:
                 column[step_places] = columns.get(name, True)  # only a mask can be absent, and is then open
         self._end += count
-        self._leaves = len(observations)
+        self._observation_names = list(observations)
 
     def _make_room(self, columns: Mapping[str, Array], count: int) -> None:
         needed = self._end + count - self._start
