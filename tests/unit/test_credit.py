@@ -44,6 +44,11 @@ def test_a_slow_simulator_holds_a_second_of_whole_vector_steps():
     assert ledger_of(a=(3, 20), b=(4, 0.1)).grant(0, 0) == [("a", 18), ("b", 4)]
 
 
+def test_slow_simulators_that_fill_most_of_the_budget_get_their_second_in_halves():
+    grants = ledger_of(**{str(index): (1, 20) for index in range(64)}).grant(0, 0)
+    assert [steps for _, steps in grants] == [10] * 128
+
+
 def test_a_fleet_faster_than_the_budget_shares_it_by_speed():
     assert ledger_of(a=(1, 500), b=(1, 14_860)).grant(0, 0)[0] == ("a", 50)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 MAX_HOLD_SECONDS = 1.0
 GRACE_SECONDS = 0.1
+SHORTEST_HALF_SECONDS = 0.25  # shorter grants would cost the learner too many messages
 
 
 @dataclass(frozen=True)
@@ -150,7 +151,7 @@ class Ledger:
         horizon = min(MAX_HOLD_SECONDS, room / speed) if speed else MAX_HOLD_SECONDS
         while self._line and self.outstanding < remaining:
             name, account = next(iter(self._line.items()))
-            allowance, size = self._terms(account, horizon)
+            allowance, size = self._terms(account, horizon, crowded=speed * horizon > room / 2)
             if account.held + size > allowance:
                 del self._line[name]  # until it reports
                 continue
@@ -169,14 +170,19 @@ class Ledger:
             grants.append((name, size))
         return grants
 
-    def _terms(self, account: _Account, horizon: float) -> tuple[int, int]:
-        """Return the most that a simulator may hold, and the size of its grants."""
+    def _terms(self, account: _Account, horizon: float, crowded: bool) -> tuple[int, int]:
+        """Return the most that a simulator may hold, and the size of its grants.
+
+        In a `crowded` budget a grant may have to wait, so a simulator gets two halves and steps meanwhile.
+        """
         if self.flow.lock_step:
             copies = sum(other.copies for other in self._accounts.values())
             share = _whole_steps(self.flow.budget * account.copies / copies, account.copies)
             return share, share
         allowance = _whole_steps(min(account.speed * horizon, self.flow.budget), account.copies)
-        return allowance, _whole_steps(min(allowance, self.flow.budget / 4), account.copies)
+        halves = crowded and horizon >= 2 * SHORTEST_HALF_SECONDS
+        size = min(allowance / 2 if halves else allowance, self.flow.budget / 4)
+        return allowance, _whole_steps(size, account.copies)
 
     @staticmethod
     def _set_deadline(account: _Account, now: float) -> None:
