@@ -91,8 +91,11 @@ def test_stop_saves_and_up_continues_and_another_environment_starts_another_run(
     project("stop")
     assert [each["State"]["ExitCode"] for each in project.containers()] == [0, 0]
     project("up", "-d", "learner")
-    resumed = project.until(lambda status: status["device"])
-    assert [resumed[key] for key in ("run_id", "updates")] == [first["run_id"], first["updates"]]
+    resumed = project.until(lambda status: status["device"] and status["queued_steps"] < 256)
+    assert (resumed["run_id"], resumed["env_steps"] >= first["env_steps"]) == (first["run_id"], True)
+    # With no simulator, it has trained on just the steps that were queued at the stop.
+    usable = resumed["env_steps"] - resumed["dropped_steps"]
+    assert (resumed["updates"], resumed["queued_steps"]) == divmod(usable, 256)
     project("up", "-d")
     assert project.until_all_simulators_step(1)["env_steps"] > first["env_steps"]
 

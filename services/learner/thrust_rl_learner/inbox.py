@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from thrust_rl_core.errors import ThrustError
 from thrust_rl_core.v1.group_pb2 import Order
 from thrust_rl_learner.intake import Arrival
+from thrust_rl_learner.view import View
 
 Pending = tuple[Order, Future[Any]]
 
@@ -18,6 +19,7 @@ class Loaded(NamedTuple):
 
     path: Path
     warning: str
+    view: View  # from before the checkpoint's queued steps were trained on
 
 
 class Stopping(ThrustError):

@@ -203,7 +203,8 @@ class Steering:
         code_digest = self.training.code_digest if self.training else self._run.code_digest
         difference = environment_difference(checkpoint.config, self._config)
         self.training = training
-        return Loaded(path, self._changes.note_loaded(training, code_digest, difference))
+        warning = self._changes.note_loaded(training, code_digest, difference)
+        return Loaded(path, warning, training.view())
 
     def _resume(self) -> None:
         path, checkpoint = self._keeper.to_resume()

@@ -24,6 +24,7 @@ from thrust_rl_learner.servicers.common import (
 )
 from thrust_rl_learner.status import StatusReporter
 from thrust_rl_learner.trainer import Trainer
+from thrust_rl_learner.view import View
 
 T = TypeVar("T")
 
@@ -36,8 +37,7 @@ class AdminService(AdminServicer):
 
     async def Control(self, request: pb.ControlMessage, context: Context) -> pb.ControlReply:
         async with self._controllers.taken(context), errors_as_status(context):
-            message, path = await self._apply(request)
-        view = self._fleet.view
+            message, path, view = await self._apply(request)
         named = view.policies.get(request.policy_id)
         return pb.ControlReply(
             message=message,
@@ -56,7 +56,7 @@ class AdminService(AdminServicer):
                 if stats := policy.stats():
                     yield stats
 
-    async def _apply(self, request: pb.ControlMessage) -> tuple[str, Path | None]:
+    async def _apply(self, request: pb.ControlMessage) -> tuple[str, Path | None, View]:
         kind, rate = request.WhichOneof("kind"), request.set_learning_rate.rate
         if kind is None:
             raise UsageError("the control is empty, or newer than this learner. Set one of its kinds.")
@@ -68,11 +68,11 @@ class AdminService(AdminServicer):
                 await _result(done)
             await _result(self._ended)
             saved = self._trainer.last_checkpoint
-            return f"shut down, and saved {saved}" if saved else "shut down", saved
+            return f"shut down, and saved {saved}" if saved else "shut down", saved, self._fleet.view
         outcome = await asyncio.wrap_future(done)
         if isinstance(outcome, Loaded):
             warning = f", but {outcome.warning}" if outcome.warning else ""
-            return f"loaded {outcome.path}{warning}", outcome.path
+            return f"loaded {outcome.path}{warning}", outcome.path, outcome.view
         path = await _result(outcome) if isinstance(outcome, Future) else outcome
         messages = {
             "pause": "paused",
@@ -80,7 +80,11 @@ class AdminService(AdminServicer):
             "set_learning_rate": f"the learning rate is now {rate:g}",
             "save_checkpoint": f"saved {path}",
         }
-        return (f"{request.policy_id}: " if request.policy_id else "") + messages[kind], path
+        return (
+            (f"{request.policy_id}: " if request.policy_id else "") + messages[kind],
+            path,
+            self._fleet.view,
+        )
 
 
 async def _result(future: Future[T]) -> T:
