@@ -19,8 +19,9 @@ from typing import Any
 import numpy as np
 import psutil
 
-from thrust_rl import Admin, ThrustError, plotting
-from thrust_rl.comparison import Series
+from thrust_rl import Admin, ThrustError
+from thrust_rl.display import plots
+from thrust_rl.display.plots import Series
 from thrust_rl_core.files import write_for_user
 from thrust_rl_core.run_files import read_metrics
 
@@ -89,7 +90,7 @@ def draw(name: str, curves: Mapping[str, Sequence[dict[str, Any]]]) -> None:
         return Series(Path(), *np.transpose(points))
 
     sets = [(label, [series(each) for each in results]) for label, results in curves.items()]
-    picture = plotting.draw(sets, "mean return", "png", "seconds from the start of the command")
+    picture = plots.draw(sets, "mean return", "png", "seconds from the start of the command")
     print(f"drew {write_for_user(HERE.parent / 'build' / f'{name}.png', picture)}")
 
 

@@ -12,16 +12,16 @@ from gymnasium.spaces import Box
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 import harness
-from support.data import cast_of, make_fragment, make_spaces
+from support.data import make_fragment, make_spaces, specs_of
 from thrust_rl_core.config import load_config
 from thrust_rl_core.environment import EnvironmentSpec
-from thrust_rl_learner.algorithms.factory import AlgorithmFactory
-from thrust_rl_learner.best import BestPolicy
-from thrust_rl_learner.checkpoints import CheckpointStore
-from thrust_rl_learner.intake import Arrival
-from thrust_rl_learner.run_directory import RunDirectory
-from thrust_rl_learner.saver import Saver
-from thrust_rl_learner.training import Training
+from thrust_rl_learner.algorithms.registry import AlgorithmFactory
+from thrust_rl_learner.messages.inbox import Arrival
+from thrust_rl_learner.storage.best_policy import BestPolicy
+from thrust_rl_learner.storage.checkpoints import CheckpointStore
+from thrust_rl_learner.storage.run_directory import RunDirectory
+from thrust_rl_learner.storage.run_writer import CheckpointWriter
+from thrust_rl_learner.training.state import TrainingState
 
 SIZES = {"Pendulum": (3, 1), "HalfCheetah": (17, 6), "Ant": (105, 8)}
 
@@ -29,10 +29,12 @@ SIZES = {"Pendulum": (3, 1), "HalfCheetah": (17, 6), "Ant": (105, 8)}
 def measure(directory: str, observations: int, actions: int) -> str:
     spaces = make_spaces(Box(-1, 1, (actions,)), Box(-np.inf, np.inf, (observations,)))
     run = RunDirectory(load_config({"run_dir": directory}))
-    training = Training(run, AlgorithmFactory(run.config, 0), 1, cast_of(spaces), EnvironmentSpec("Task-v0"))
+    training = TrainingState(
+        run, AlgorithmFactory(run.config, 0), 1, specs_of(spaces), EnvironmentSpec("Task-v0")
+    )
     for seed in range(100):
         training.receive(Arrival("one", 1, make_fragment(spaces, [1000] * 10, seed), []))
-    saver, pauses, writes = Saver(CheckpointStore(run), BestPolicy(run), 60), [], []
+    saver, pauses, writes = CheckpointWriter(CheckpointStore(run), BestPolicy(run), 60), [], []
     for _ in range(3):
         training.update()
         times = [time.perf_counter()]

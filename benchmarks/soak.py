@@ -34,15 +34,16 @@ def be_slow_learner() -> None:
 
 def be_simulators(address: str) -> None:
     from thrust_rl_core.config import load_config
-    from thrust_rl_simulator.loading import EnvironmentFactory
-    from thrust_rl_simulator.pulse import Pulse
+    from thrust_rl_core.environment import EnvironmentSpec
+    from thrust_rl_simulator.envs.factory import EnvironmentFactory
     from thrust_rl_simulator.settings import Settings
-    from thrust_rl_simulator.simulator import EnvironmentSpec, simulate
+    from thrust_rl_simulator.supervision.watchdog import Watchdog
+    from thrust_rl_simulator.worker import simulate
 
     settings = Settings.of(load_config(ENDLESS | {"learner": address}))
     EnvironmentFactory(EnvironmentSpec(ENDLESS["env"]))  # imports it once, before the threads do
     for _ in range(THREADS):
-        threading.Thread(target=simulate, args=[settings, Pulse(), ""]).start()
+        threading.Thread(target=simulate, args=[settings, Watchdog(), ""]).start()
 
 
 def measure(minutes: float) -> None:

@@ -13,10 +13,10 @@ import psutil
 import harness
 from thrust_rl_core.config import load_config
 from thrust_rl_core.environment import EnvironmentSpec
-from thrust_rl_core.snapshot import Snapshot
+from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.v1.learner_pb2 import Welcome
-from thrust_rl_learner.algorithms.factory import AlgorithmFactory
-from thrust_rl_simulator.rollout import Rollout
+from thrust_rl_learner.algorithms.registry import AlgorithmFactory
+from thrust_rl_simulator.rollout.runner import RolloutRunner
 
 SAC_UPDATES, SAC_WARM_UP = 500, 1000
 
@@ -61,7 +61,7 @@ def update_alone(batch: int, copies: int) -> float:
     config = load_config(
         {"a2c": {"batch_size": batch, "entropy_guard": {"threshold": 0}}, "device": "cpu"}, environ={}
     )
-    with closing(Rollout(EnvironmentSpec("CartPole-v1"))) as rollout:
+    with closing(RolloutRunner(EnvironmentSpec("CartPole-v1"))) as rollout:
         algorithm = AlgorithmFactory(config, 0).build("a2c", spaces := rollout.agents[""])
         rollout.begin(Welcome(copies=copies))
         snapshots = {"default": Snapshot(0, algorithm.actor(), spaces.to_json())}

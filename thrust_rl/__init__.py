@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 from thrust_rl_core.errors import ThrustError, UsageError
 
 if TYPE_CHECKING:
-    from thrust_rl.admin import Admin
-    from thrust_rl.checking import check
-    from thrust_rl.cluster import Result, Running, train
-    from thrust_rl.evaluation import evaluate
-    from thrust_rl.own_loop import Simulator
-    from thrust_rl.plotting import plot
-    from thrust_rl.policies import export, load_policy
-    from thrust_rl_core.tls import ClientTls
-    from thrust_rl_simulator.hooks import Hook, LocalBuffer
+    from thrust_rl.api.admin import Admin
+    from thrust_rl.api.check import check
+    from thrust_rl.api.evaluate import evaluate
+    from thrust_rl.api.policies import export, load_policy
+    from thrust_rl.api.simulator import Simulator
+    from thrust_rl.api.train import Result, Running, train
+    from thrust_rl.display.plots import plot
+    from thrust_rl_core.transport.tls import ClientTls
+    from thrust_rl_simulator.rollout.hooks import Hook, LocalBuffer
 
 __all__ = [
     "Admin",
@@ -36,15 +36,15 @@ __all__ = [
 
 # Each is imported when first used, so that a simulator or an admin command loads only what it needs.
 _MODULES = {
-    "thrust_rl.admin": ("Admin",),
-    "thrust_rl.checking": ("check",),
-    "thrust_rl.cluster": ("Result", "Running", "train"),
-    "thrust_rl.evaluation": ("evaluate",),
-    "thrust_rl.own_loop": ("Simulator",),
-    "thrust_rl.plotting": ("plot",),
-    "thrust_rl.policies": ("export", "load_policy"),
-    "thrust_rl_core.tls": ("ClientTls",),
-    "thrust_rl_simulator.hooks": ("Hook", "LocalBuffer"),
+    "thrust_rl.api.admin": ("Admin",),
+    "thrust_rl.api.check": ("check",),
+    "thrust_rl.api.train": ("Result", "Running", "train"),
+    "thrust_rl.api.evaluate": ("evaluate",),
+    "thrust_rl.api.simulator": ("Simulator",),
+    "thrust_rl.display.plots": ("plot",),
+    "thrust_rl.api.policies": ("export", "load_policy"),
+    "thrust_rl_core.transport.tls": ("ClientTls",),
+    "thrust_rl_simulator.rollout.hooks": ("Hook", "LocalBuffer"),
 }
 
 

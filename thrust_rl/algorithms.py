@@ -1,15 +1,14 @@
 """What an algorithm of your own is written with. Importing this loads torch."""
 
 from thrust_rl_core.fragment import Fragment, Segment
-from thrust_rl_core.snapshot import Actor
+from thrust_rl_core.policy.snapshot import Actor
 from thrust_rl_learner.algorithms.a2c import A2C
-from thrust_rl_learner.algorithms.base import Algorithm, Losses, Setup, State
+from thrust_rl_learner.algorithms.base import Algorithm, Flow, Losses, Setup, State
 from thrust_rl_learner.algorithms.ppo import PPO
 from thrust_rl_learner.algorithms.sac import SAC
-from thrust_rl_learner.algorithms.tensors import copy_in, copy_out, named_tensors, weights_of
-from thrust_rl_learner.credit import Flow
 from thrust_rl_learner.networks.adam import Adam, flat_gradients, step_all
 from thrust_rl_learner.networks.mlp import MLP
+from thrust_rl_learner.networks.state_dict import copy_in, copy_out, named_tensors, weights_of
 
 __all__ = [
     "A2C",

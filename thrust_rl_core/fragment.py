@@ -122,7 +122,7 @@ class Fragment:
         )
 
 
-class Haul(NamedTuple):
+class Chunk(NamedTuple):
     """A fragment, and the episodes that end in it."""
 
     fragment: Fragment

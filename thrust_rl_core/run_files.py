@@ -12,8 +12,8 @@ import numpy as np
 
 from thrust_rl_core import archive
 from thrust_rl_core.errors import FormatError, NotFoundError, UsageError, printable
-from thrust_rl_core.roles import POLICY_ID
-from thrust_rl_core.snapshot import Snapshot
+from thrust_rl_core.policy.snapshot import Snapshot
+from thrust_rl_core.policy_mapping import POLICY_ID
 
 RECORD = "run.json"
 CONFIG = "config.json"

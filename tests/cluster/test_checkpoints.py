@@ -12,7 +12,7 @@ from support.crashes import kill_during_saves
 from support.data import assert_same_arrays
 from thrust_rl import ThrustError, load_policy
 from thrust_rl_core import run_files
-from thrust_rl_learner.checkpoints import Checkpoint
+from thrust_rl_learner.storage.checkpoints import Checkpoint
 
 SMALL_SAC = (
     "--set",
@@ -46,7 +46,7 @@ def test_a_write_that_fails_keeps_the_earlier_checkpoints_and_the_run_goes_on(sh
     run.trains_on()
     assert kept.read_bytes() == content
     for name in run_files.read_record(kept.parent).resume_from:
-        assert Checkpoint.read(kept.parent / name).tally["env_steps"]
+        assert Checkpoint.read(kept.parent / name).counters["env_steps"]
     process.rlimit(psutil.RLIMIT_FSIZE, limits)
     assert load_policy(run.admin.shutdown()["path"]).version > load_policy(kept).version
     assert not list(kept.parent.rglob(".*"))
@@ -87,9 +87,9 @@ def test_state_is_bit_identical_after_a_save_and_a_load(shell, task):
     run.admin.pause()
     run.admin.load("first.ckpt")
     loaded = Checkpoint.read(run.admin.save("second.ckpt")["path"])
-    assert (loaded.policies["default"].state.values, loaded.tally) == (
+    assert (loaded.policies["default"].state.values, loaded.counters) == (
         saved.policies["default"].state.values,
-        saved.tally,
+        saved.counters,
     )
     assert_same_arrays(loaded.policies["default"].state.tensors, saved.policies["default"].state.tensors)
     assert_same_arrays(loaded.snapshots["default"].actor.weights, saved.snapshots["default"].actor.weights)

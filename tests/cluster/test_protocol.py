@@ -9,9 +9,9 @@ import pytest
 
 from support.client import Client, observation
 from thrust_rl import ThrustError
-from thrust_rl_core.policy import Policy
+from thrust_rl_core.policy.inference import Policy
+from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.run_files import read_metrics
-from thrust_rl_core.snapshot import Snapshot
 from thrust_rl_core.v1 import experience_pb2, spaces_pb2
 from thrust_rl_core.v1 import learner_pb2 as pb
 

@@ -5,7 +5,7 @@ import time
 
 from support.commands import until
 from thrust_rl_core import run_files
-from thrust_rl_learner.checkpoints import Checkpoint
+from thrust_rl_learner.storage.checkpoints import Checkpoint
 
 # A warm-up that never ends fills the replay quickly, which makes saves long enough to hit.
 ALWAYS_SAVING = (
@@ -35,7 +35,7 @@ def kill_during_saves(shell, kills, seed):
         assert "warning" not in command.stderr
         assert not before or f"at step {steps:,}" in command.stderr
         checkpoint = Checkpoint.read(run / newest()[0])
-        assert checkpoint.tally["env_steps"] >= steps
-        steps = checkpoint.tally["env_steps"]
+        assert checkpoint.counters["env_steps"] >= steps
+        steps = checkpoint.counters["env_steps"]
         assert len(checkpoint.policies["default"].state.tensors["replay/reward"]) == min(steps, 10**6)
     return interrupted

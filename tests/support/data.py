@@ -6,14 +6,14 @@ from gymnasium import spaces as gym_spaces
 
 from thrust_rl_core.config import load_config
 from thrust_rl_core.fragment import Fragment, Segment
-from thrust_rl_core.roles import SHARED
-from thrust_rl_core.snapshot import Snapshot
-from thrust_rl_core.spaces import Spaces
+from thrust_rl_core.policy.snapshot import Snapshot
+from thrust_rl_core.policy_mapping import SHARED
+from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.v1.spaces_pb2 import PolicySpaces
-from thrust_rl_learner.algorithms.factory import AlgorithmFactory
-from thrust_rl_learner.algorithms.tensors import assign, copy_out
-from thrust_rl_learner.casting import Cast
-from thrust_rl_simulator.gym_spaces import encode
+from thrust_rl_learner.admission.policy_specs import PolicySpecs
+from thrust_rl_learner.algorithms.registry import AlgorithmFactory
+from thrust_rl_learner.networks.state_dict import assign, copy_out
+from thrust_rl_simulator.envs.spaces import encode
 
 VECTOR = gym_spaces.Box(-np.inf, np.inf, (3,), np.float32)
 ACTIONS = {
@@ -88,8 +88,8 @@ def make_fragment(spaces, lengths=(5, 1, 6, 4), seed=0, version=0, masked=False)
     )
 
 
-def cast_of(spaces):
-    return Cast({"default": spaces}, SHARED)
+def specs_of(spaces):
+    return PolicySpecs({"default": spaces}, SHARED)
 
 
 def snapshot_of(algorithm, spaces, version=0):

@@ -7,10 +7,11 @@ import torch
 
 from support.data import make_algorithm, make_fragment, make_spaces, shake, weights_of
 from thrust_rl_core.errors import UsageError
-from thrust_rl_learner.autograd import on_policy, sac
-from thrust_rl_learner.group import GroupBroken
+from thrust_rl_learner.algorithms import actor_critic as on_policy
+from thrust_rl_learner.algorithms import sac_update as sac
 from thrust_rl_learner.networks import adam
-from thrust_rl_learner.torchrun import join_group
+from thrust_rl_learner.runtime.group import GroupBroken
+from thrust_rl_learner.runtime.torchrun import join_group
 
 CASES = {
     "a2c": ("a2c", "multi", {"batch_size": 15}),

@@ -27,18 +27,18 @@ def wrap(owner, name):
 
 
 def watch_learner():
-    from thrust_rl_learner.fleet import Fleet
-    from thrust_rl_learner.inbox import Inbox
+    from thrust_rl_learner.messages.inbox import Inbox
+    from thrust_rl_learner.server.fleet.fleet import Fleet
 
     current = {}
 
     @wrap(Fleet, "_deliver")
-    def deliver(original, fleet, member, delivery):
-        current.update(sender=member.id, sequence=delivery.sequence)
+    def deliver(original, fleet, session, delivery):
+        current.update(sender=session.id, sequence=delivery.sequence)
         before = fleet.refused_steps
-        original(fleet, member, delivery)
+        original(fleet, session, delivery)
         if fleet.refused_steps != before:
-            note("refused", **current, steps=fleet.refused_steps - before, error=member.last_error)
+            note("refused", **current, steps=fleet.refused_steps - before, error=session.last_error)
 
     @wrap(Inbox, "put")
     def put(original, inbox, arrival):
@@ -66,28 +66,28 @@ def watch_learner():
 
 
 def cartpole(delay):
-    from thrust_rl_simulator.link import Link
+    from thrust_rl_simulator.client.stream import LearnerStream
 
-    @wrap(Link, "send")
-    def send(original, link, parcel):
-        if parcel.fragment:
+    @wrap(LearnerStream, "send")
+    def send(original, stream, pending):
+        if pending.fragment:
             note(
                 "sent",
-                sender=link._join.simulator_id,
-                sequence=link._sequence + 1,
-                steps=len(parcel.fragment),
+                sender=stream._join.simulator_id,
+                sequence=stream._sequence + 1,
+                steps=len(pending.fragment),
             )
-        original(link, parcel)
+        original(stream, pending)
 
-    @wrap(Link, "_on_reply")
-    def on_reply(original, link, reply):
-        sender = link._join.simulator_id
+    @wrap(LearnerStream, "_on_reply")
+    def on_reply(original, stream, reply):
+        sender = stream._join.simulator_id
         for piece in reply.snapshots:
             note(
                 "snapshot", sender=sender, version=piece.version, digest=hashlib.sha1(piece.data).hexdigest()
             )
         note("ack", sender=sender, sequence=reply.ack)
-        original(link, reply)
+        original(stream, reply)
 
     return gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda reward: time.sleep(delay) or reward)
 

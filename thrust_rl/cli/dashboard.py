@@ -9,9 +9,9 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from thrust_rl.api.messages import Json
 from thrust_rl.cli.output import number
 from thrust_rl.cli.status_text import busy_text, losses_of
-from thrust_rl.messages import Json
 from thrust_rl_core.errors import printable
 
 BLOCKS, PLAIN_BLOCKS = " ▁▂▃▄▅▆▇█", "  ...:::#"

@@ -9,7 +9,7 @@ import click
 from thrust_rl_core import DEFAULT_ADDRESS, logs
 
 if TYPE_CHECKING:
-    from thrust_rl.admin import Admin
+    from thrust_rl.api.admin import Admin
     from thrust_rl_core.config import Config
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -106,8 +106,8 @@ def config_from(
 
 def admin_from(arguments: dict[str, Any]) -> "Admin":
     """Take the options of `connection` out of a command's arguments, and connect."""
-    from thrust_rl.admin import Admin
-    from thrust_rl_core.tls import ClientTls
+    from thrust_rl.api.admin import Admin
+    from thrust_rl_core.transport.tls import ClientTls
 
     tls = {key.removeprefix("tls_"): arguments.pop(key) for key in list(arguments) if key.startswith("tls_")}
     return Admin(arguments.pop("learner"), tls=ClientTls(**tls))

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from thrust_rl.api.messages import Json
 from thrust_rl.cli.output import facts_text, number
-from thrust_rl.messages import Json
 from thrust_rl_core.errors import printable
 
 

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 
 from thrust_rl_core.config.presets import PRESETS
 from thrust_rl_core.limits import MAX_LEARNING_RATE
-from thrust_rl_core.roles import POLICY_ID
+from thrust_rl_core.policy_mapping import POLICY_ID
 
 ALGORITHMS = ("a2c", "ppo", "sac")
 

@@ -8,21 +8,20 @@ from concurrent.futures import Future, wait
 from typing import Any
 
 from thrust_rl_core import DEFAULT_ADDRESS
-from thrust_rl_core.channels import split_address
 from thrust_rl_core.config import Config
 from thrust_rl_core.errors import UsageError
+from thrust_rl_core.transport.channels import split_address
 from thrust_rl_core.v1.admin_pb2 import Status
 from thrust_rl_core.v1.learner_pb2 import Finished
-from thrust_rl_learner.fleet import Fleet
-from thrust_rl_learner.local import LocalSource
-from thrust_rl_learner.run import Run
-from thrust_rl_learner.run_directory import RunDirectory
-from thrust_rl_learner.server import PortBusy, Server
-from thrust_rl_learner.servicers.access import Tokens
-from thrust_rl_learner.tally import Totals
-from thrust_rl_learner.torchrun import join_group, local_rank
-from thrust_rl_learner.trainer import Trainer
-from thrust_rl_learner.view import View
+from thrust_rl_learner.messages.view import Totals, View
+from thrust_rl_learner.runtime.torchrun import join_group, local_rank
+from thrust_rl_learner.server.auth import Tokens
+from thrust_rl_learner.server.fleet.fleet import Fleet
+from thrust_rl_learner.server.grpc_server import PortBusy, Server
+from thrust_rl_learner.storage.run import Run
+from thrust_rl_learner.storage.run_directory import RunDirectory
+from thrust_rl_learner.training.local_source import LocalSource
+from thrust_rl_learner.training.loop import TrainingLoop
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +42,7 @@ class Learner:
         try:
             if self.group.size > 1 and fleet_size == 0:
                 raise UsageError("several learners need simulators of their own. Leave --simulators 0 out.")
-            self._trainer = Trainer(self.run, self.group)
+            self._trainer = TrainingLoop(self.run, self.group)
             self._fleet = Fleet(self.run, self._trainer, fleet_size)
             self._server = Server(self.run, self._trainer, self._fleet, tokens, self._ended)
             if finished := self.run.record.finished:

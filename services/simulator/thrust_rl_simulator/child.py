@@ -16,13 +16,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TextIO
 
-from thrust_rl_core import importing, logs
+from thrust_rl_core import logs
 from thrust_rl_core.errors import ThrustError
-from thrust_rl_simulator.pulse import Phase, Pulse
+from thrust_rl_core.user_code import importing
 from thrust_rl_simulator.settings import Settings
-from thrust_rl_simulator.stop_request import StopRequest, interrupt_main_thread
+from thrust_rl_simulator.supervision.stop_request import StopRequest, interrupt_main_thread
+from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
 
-_dismissed = threading.Event()
+_pipe_closed = threading.Event()
 
 
 def main() -> None:
@@ -35,7 +36,7 @@ def main() -> None:
         signal.signal(number, signal.default_int_handler)
     atexit.register(_end_group)  # before the environment registers anything, so that it runs last
     try:
-        ending = {"reason": _obey(orders)}
+        ending = {"reason": _run(orders)}
     except KeyboardInterrupt:
         ending = {"kind": "EnvironmentFailure", "message": "its process was told to stop.", "trace": ""}
     except ThrustError as error:
@@ -44,19 +45,19 @@ def main() -> None:
     os.write(report, b"\n" + json.dumps(ending).encode())  # in one piece, since the parent is watching
 
 
-def _obey(orders: TextIO) -> str:
+def _run(orders: TextIO) -> str:
     order: dict[str, Any] = json.loads(orders.readline() or "null")
     if order is None:
         raise KeyboardInterrupt
-    settings, pulse_file = Settings(**order["settings"]), Path(order["pulse"])
-    with pulse_file.open("r+b") as file:
-        pulse = Pulse(file.fileno())
+    settings, watchdog_file = Settings(**order["settings"]), Path(order["watchdog"])
+    with watchdog_file.open("r+b") as file:
+        watchdog = Watchdog(file.fileno())
     with suppress(OSError):  # so that nothing is left if the parent is killed
-        pulse_file.unlink()
+        watchdog_file.unlink()
     threading.Thread(target=_stop_with_parent, args=[orders, settings.stop_seconds], daemon=True).start()
-    threading.Thread(target=_tick, args=[pulse], daemon=True).start()
+    threading.Thread(target=_tick, args=[watchdog], daemon=True).start()
 
-    stop = StopRequest(pulse)
+    stop = StopRequest(watchdog)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop.on_signal)
     sys.path += [entry for entry in order["path"] if entry not in sys.path]
@@ -65,30 +66,30 @@ def _obey(orders: TextIO) -> str:
     if order["objects"]:
         import pickle
 
-        pulse.enter(Phase.BUILD)
+        watchdog.enter(Phase.BUILD)
         with importing.user_code("rebuilding what was defined in the notebook or script"):
             importing.provided.update(pickle.loads(base64.b64decode(order["objects"])))
-        pulse.enter(Phase.OURS)
-    if order["exam"]:
-        from thrust_rl_simulator.evaluator import sit_exam
+        watchdog.enter(Phase.OURS)
+    if order["evaluation"]:
+        from thrust_rl_simulator.evaluation.background import evaluate_in_child
 
-        return sit_exam(settings, pulse, order["exam"])
+        return evaluate_in_child(settings, watchdog, order["evaluation"])
 
-    from thrust_rl_simulator.simulator import simulate
+    from thrust_rl_simulator.worker import simulate
 
-    return simulate(settings, pulse, stop, order["predecessor"])
+    return simulate(settings, watchdog, stop, order["predecessor"])
 
 
-def _tick(pulse: Pulse) -> None:
+def _tick(watchdog: Watchdog) -> None:
     while True:
-        pulse.tick()
+        watchdog.tick()
         time.sleep(1.0)
 
 
 def _stop_with_parent(orders: TextIO, seconds: float) -> None:
     while os.read(orders.fileno(), 4096):
         pass
-    _dismissed.set()
+    _pipe_closed.set()
     interrupt_main_thread()
     time.sleep(seconds)
     _end_group()  # the environment hangs
@@ -96,7 +97,7 @@ def _stop_with_parent(orders: TextIO, seconds: float) -> None:
 
 def _end_group() -> None:
     """Once the pipe has closed, end whatever the environment started, since the parent may be dead."""
-    if not _dismissed.is_set():
+    if not _pipe_closed.is_set():
         return
     with suppress(OSError):
         sys.stdout.flush()

@@ -1,1 +1,1 @@
-"""The algorithms. They leave the arithmetic to an engine, and load torch only if that needs it."""
+"""The learning algorithms. Higher layers use `base`, `specs` and `registry`, which load no torch."""

@@ -3,8 +3,8 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,54 @@ from thrust_rl_core.config import Config
 from thrust_rl_core.errors import FormatError, UsageError
 from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.limits import MAX_LEARNING_RATE
-from thrust_rl_core.snapshot import Actor
-from thrust_rl_core.spaces import Spaces
-from thrust_rl_learner.credit import Flow
-from thrust_rl_learner.group import Group
+from thrust_rl_core.policy.snapshot import Actor
+from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_learner.runtime.group import Group
+
+
+@dataclass(frozen=True)
+class Flow:
+    """An algorithm's appetite."""
+
+    batch: int  # steps that let an update run
+    budget: int  # the most that credit, queued steps and the batch in training may add up to
+    lock_step: bool = False
+    max_lag: int | None = None  # the age, in updates, beyond which a step is dropped
+
+    @classmethod
+    def on_policy(cls, batch: int, max_lag: int) -> "Flow":
+        if max_lag == 0:
+            return cls(batch, batch, lock_step=True)
+        return cls(batch, max(2 * batch, 3 * max_lag * batch // 4), max_lag=max_lag)
+
+    @classmethod
+    def off_policy(cls, updates_per_step: float, slack: int) -> "Flow":
+        batch = math.ceil(1 / updates_per_step)
+        return cls(batch, max(2 * batch, slack))
+
+    @classmethod
+    def together(cls, flows: Collection["Flow"]) -> "Flow":
+        """Add up several policies' appetites. With a batch of the sum queued, one of them can update."""
+        return cls(
+            sum(flow.batch for flow in flows),
+            sum(flow.budget for flow in flows),
+            all(flow.lock_step for flow in flows),
+            min((flow.max_lag for flow in flows if flow.max_lag is not None), default=None),
+        )
+
+    def part(self, share: float) -> "Flow":
+        """Return one learner's share of its group's appetite."""
+        batch, budget = (max(1, math.ceil(each * share)) for each in (self.batch, self.budget))
+        return replace(self, batch=batch, budget=budget)
+
+    def usable_lag(self, committed: int) -> float:
+        """Return how old a snapshot may be, if steps taken with it must wait for `committed` others.
+
+        Beyond the updates on those, it allows for one on steps that overtake them on their way.
+        """
+        if self.lock_step:
+            return 0
+        return math.inf if self.max_lag is None else self.max_lag - math.ceil(committed / self.batch) - 1
 
 
 @dataclass

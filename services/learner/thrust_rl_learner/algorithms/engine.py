@@ -9,10 +9,12 @@ from thrust_rl_core.arrays import Array
 from thrust_rl_core.config import OnPolicyConfig, SACConfig
 from thrust_rl_core.config.schema import ObservationConfig
 from thrust_rl_core.errors import FormatError
-from thrust_rl_core.snapshot import Activation, Actor, Distribution, Mode
-from thrust_rl_core.spaces import Spaces
+from thrust_rl_core.policy.snapshot import Activation, Actor, Distribution, Mode
+from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_learner.algorithms.base import Losses, Setup, State
-from thrust_rl_learner.algorithms.tensors import (
+from thrust_rl_learner.buffers.normalization import ObservationScaler
+from thrust_rl_learner.buffers.rollout_queue import RolloutBatch
+from thrust_rl_learner.networks.state_dict import (
     Live,
     Optimiser,
     assign,
@@ -22,8 +24,6 @@ from thrust_rl_learner.algorithms.tensors import (
     named_tensors,
     shapes_of,
 )
-from thrust_rl_learner.scalers import ObservationScaler
-from thrust_rl_learner.step_queue import Steps
 
 
 def has_encoder(config: ObservationConfig, spaces: Spaces) -> bool:
@@ -88,8 +88,8 @@ class Engine(ABC):
             "activation": actor.activation,
             **shapes_of(actor.weights),
         }
-        if misfit := difference(theirs, ours):
-            raise FormatError(f"its {misfit}")
+        if mismatch := difference(theirs, ours):
+            raise FormatError(f"its {mismatch}")
         self.scaler.start_from(actor.scaling)
         assign(self._policy_weights, actor.weights)
         saved = (
@@ -129,11 +129,13 @@ class OnPolicyEngine(Engine):
         self._config = config
 
     @abstractmethod
-    def a2c(self, steps: Steps, rate: float) -> Progress | None:
+    def a2c(self, steps: RolloutBatch, rate: float) -> Progress | None:
         """Take one gradient step."""
 
     @abstractmethod
-    def ppo(self, steps: Steps, minibatches: Sequence[Array], clip: float, rate: float) -> Progress | None:
+    def ppo(
+        self, steps: RolloutBatch, minibatches: Sequence[Array], clip: float, rate: float
+    ) -> Progress | None:
         """Take a gradient step on each of these sets of rows."""
 
     def _groups(self, names: Sequence[str]) -> list[tuple[list[str], float]]:
@@ -159,7 +161,7 @@ class SACEngine(Engine):
         self.target_entropy = -setup.spaces.action.size if target is None else target
 
     @abstractmethod
-    def update(self, places: Array, noise: Array, reward_scale: float, rate: float) -> Losses | None:
+    def update(self, indices: Array, noise: Array, reward_scale: float, rate: float) -> Losses | None:
         """Train on these places of the replay. `noise` is [2, B, A]: for the next actions, and for these.
 
         Return None where something was not finite, and take no step from there on.

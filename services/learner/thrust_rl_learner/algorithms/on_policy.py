@@ -7,14 +7,13 @@ from itertools import pairwise
 
 from thrust_rl_core.config import OnPolicyConfig
 from thrust_rl_core.fragment import Fragment
-from thrust_rl_core.snapshot import Actor
-from thrust_rl_learner.algorithms.base import Algorithm, Losses, Setup, State
+from thrust_rl_core.policy.snapshot import Actor
+from thrust_rl_learner.algorithms.base import Algorithm, Flow, Losses, Setup, State
 from thrust_rl_learner.algorithms.engine import OnPolicyEngine, Progress, suits_hand
 from thrust_rl_learner.algorithms.entropy_guard import EntropyGuard
-from thrust_rl_learner.by_hand.on_policy import HandOnPolicy
-from thrust_rl_learner.credit import Flow
-from thrust_rl_learner.memory import check_training
-from thrust_rl_learner.step_queue import StepQueue, Steps
+from thrust_rl_learner.algorithms.numpy_mlp.actor_critic import HandOnPolicy
+from thrust_rl_learner.buffers.rollout_queue import RolloutBatch, RolloutQueue
+from thrust_rl_learner.runtime.memory import check_training
 
 SMALL_NETWORK = 50_000  # weights, whose update is less work than launching it on a GPU
 TARGET_SIZE = 2.0  # the root mean square that value targets are scaled to
@@ -37,7 +36,7 @@ class OnPolicy(Algorithm):
         )
         # Steps that a window holds back are as old as it is long, so no lag limit can apply.
         max_lag = None if setup.config.window.holds_steps else config.max_policy_lag
-        self._queue = StepQueue(spaces, config.batch_size, config.trace_length, max_lag)
+        self._queue = RolloutQueue(spaces, config.batch_size, config.trace_length, max_lag)
         self._guard = None if spaces.action.continuous else EntropyGuard(config.entropy_guard, name)
         self._alarm: Exception | None = None
         self.return_scale, self._scale_weight = 1.0, 0.0
@@ -118,7 +117,7 @@ class OnPolicy(Algorithm):
             self._load_scale(state)
 
     @abstractmethod
-    def _train(self, steps: Steps) -> Progress | None:
+    def _train(self, steps: RolloutBatch) -> Progress | None:
         """Take the gradient steps of one update."""
 
     def _load_scale(self, state: State) -> None:
@@ -145,6 +144,6 @@ def _engine(setup: Setup, config: OnPolicyConfig) -> OnPolicyEngine:
         setup.device == "cpu" or (setup.config.device == "auto" and size <= SMALL_NETWORK)
     ):
         return HandOnPolicy(setup, config)
-    from thrust_rl_learner.autograd.on_policy import AutogradOnPolicy
+    from thrust_rl_learner.algorithms.actor_critic import AutogradOnPolicy
 
     return AutogradOnPolicy(setup, config)

@@ -11,8 +11,8 @@ import numpy as np
 from thrust_rl_learner.algorithms.base import Setup, State
 from thrust_rl_learner.algorithms.engine import Progress
 from thrust_rl_learner.algorithms.on_policy import OnPolicy
-from thrust_rl_learner.networks.initial import child_seed
-from thrust_rl_learner.step_queue import Steps
+from thrust_rl_learner.buffers.rollout_queue import RolloutBatch
+from thrust_rl_learner.networks.initializers import child_seed
 
 
 class PPO(OnPolicy):
@@ -30,7 +30,7 @@ class PPO(OnPolicy):
         super().load_state(state)
         self.random.bit_generator.state = state.values["random"]
 
-    def _train(self, steps: Steps) -> Progress | None:
+    def _train(self, steps: RolloutBatch) -> Progress | None:
         config = self._own
         count = math.ceil(config.batch_size / config.minibatch_size)
         minibatches = [

@@ -5,16 +5,15 @@ import math
 import numpy as np
 
 from thrust_rl_core.fragment import Fragment
-from thrust_rl_core.snapshot import Actor
-from thrust_rl_learner.algorithms.base import Algorithm, Losses, Setup, State
+from thrust_rl_core.policy.snapshot import Actor
+from thrust_rl_learner.algorithms.base import Algorithm, Flow, Losses, Setup, State
 from thrust_rl_learner.algorithms.engine import SACEngine, sac_widths, suits_hand
-from thrust_rl_learner.algorithms.tensors import assign, copy_out
-from thrust_rl_learner.by_hand.sac import HandSAC
-from thrust_rl_learner.credit import Flow
-from thrust_rl_learner.memory import check_training
-from thrust_rl_learner.networks.initial import child_seed
-from thrust_rl_learner.replay import Replay
-from thrust_rl_learner.scalers import RewardScaler
+from thrust_rl_learner.algorithms.numpy_mlp.sac import HandSAC
+from thrust_rl_learner.buffers.normalization import RewardScaler
+from thrust_rl_learner.buffers.replay import Replay
+from thrust_rl_learner.networks.initializers import child_seed
+from thrust_rl_learner.networks.state_dict import assign, copy_out
+from thrust_rl_learner.runtime.memory import check_training
 
 
 class SAC(Algorithm):
@@ -59,9 +58,9 @@ class SAC(Algorithm):
 
     def update(self) -> Losses | None:
         self._steps_paid += 1 / self.config.updates_per_step
-        places = self.replay.draw(self.config.batch_size, self.random)
-        noise = self.random.standard_normal((2, len(places), self._spaces.action.size), np.float32)
-        return self.engine.update(places, noise, self.rewards.scale, self.learning_rate)
+        indices = self.replay.draw(self.config.batch_size, self.random)
+        noise = self.random.standard_normal((2, len(indices), self._spaces.action.size), np.float32)
+        return self.engine.update(indices, noise, self.rewards.scale, self.learning_rate)
 
     def actor(self) -> Actor:
         warming_up = self._warms_up_at_random and self._steps_paid <= self.config.warmup_steps
@@ -101,7 +100,7 @@ class SAC(Algorithm):
 def _engine(setup: Setup, replay: Replay) -> SACEngine:
     if setup.device == "cpu" and suits_hand(setup):
         return HandSAC(setup, replay)
-    from thrust_rl_learner.autograd.sac import AutogradSAC
+    from thrust_rl_learner.algorithms.sac_update import AutogradSAC
 
     return AutogradSAC(setup, replay)
 

@@ -1,1 +1,1 @@
-"""The torch modules that `autograd` trains, and their optimiser. `initial` is free of torch."""
+"""Torch modules, their optimiser and their named weights. Nothing here knows an algorithm."""

@@ -5,9 +5,9 @@ import torch
 from torch import Tensor, nn
 
 from thrust_rl_core.config import OnPolicyConfig
-from thrust_rl_core.spaces import ActionSpace
+from thrust_rl_core.spaces.specs import ActionSpace
 from thrust_rl_learner.networks import distributions
-from thrust_rl_learner.networks.initial import child_seed
+from thrust_rl_learner.networks.initializers import child_seed
 from thrust_rl_learner.networks.mlp import MLP
 
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from thrust_rl_core.masks import CLOSED
-from thrust_rl_core.policy import HALF_LOG_TAU, LOG_STD_RANGE
+from thrust_rl_core.policy.inference import HALF_LOG_TAU, LOG_STD_RANGE
+from thrust_rl_core.spaces.masks import CLOSED
 
 
 def categorical(

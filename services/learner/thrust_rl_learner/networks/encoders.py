@@ -8,13 +8,13 @@ import torch
 from gymnasium import spaces as gym_spaces
 from torch import Tensor, nn
 
-from thrust_rl_core import importing
 from thrust_rl_core.config.schema import ObservationConfig
 from thrust_rl_core.errors import UsageError
-from thrust_rl_core.leaves import Leaf
-from thrust_rl_core.spaces import Spaces
+from thrust_rl_core.spaces.leaves import Leaf
+from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_core.user_code import importing
 from thrust_rl_learner.algorithms.engine import has_encoder
-from thrust_rl_learner.networks.initial import HIDDEN_GAIN
+from thrust_rl_learner.networks.initializers import HIDDEN_GAIN
 from thrust_rl_learner.networks.mlp import seeded_torch
 
 # Channels, kernel and stride. The first is the network of the DQN paper, which needs 36 pixels on a side.

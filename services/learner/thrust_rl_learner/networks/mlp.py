@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from thrust_rl_core.arrays import Array
-from thrust_rl_core.snapshot import Activation
-from thrust_rl_learner.networks.initial import Init, mlp_weights
+from thrust_rl_core.policy.snapshot import Activation
+from thrust_rl_learner.networks.initializers import Init, mlp_weights
 
 
 class Layer(nn.Module):

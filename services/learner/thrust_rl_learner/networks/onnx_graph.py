@@ -7,9 +7,9 @@ import warnings
 import torch
 from torch import Tensor, nn
 
-from thrust_rl_core import onnx_encoder
 from thrust_rl_core.errors import UsageError, printable
-from thrust_rl_learner.algorithms.tensors import weights_of
+from thrust_rl_core.policy import onnx_encoder
+from thrust_rl_learner.networks.state_dict import weights_of
 
 PREFIX = "encoder."
 

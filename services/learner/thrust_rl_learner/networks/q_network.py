@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from thrust_rl_core.snapshot import Activation
-from thrust_rl_learner.networks.initial import Init
+from thrust_rl_core.policy.snapshot import Activation
+from thrust_rl_learner.networks.initializers import Init
 from thrust_rl_learner.networks.mlp import MLP
 
 
@@ -34,10 +34,10 @@ class QNetwork(nn.Module):
 
 
 @torch.no_grad()
-def soft_update(target: nn.Module, online: nn.Module, tau: float, go: Tensor | None = None) -> None:
-    """Move `target` a fraction `tau` of the way to `online`, unless the flag `go` is false."""
+def soft_update(target: nn.Module, online: nn.Module, tau: float, all_finite: Tensor | None = None) -> None:
+    """Move `target` a fraction `tau` of the way to `online`, unless the flag `all_finite` is false."""
     if not 0 <= tau <= 1:
         raise ValueError(f"tau must be between 0 and 1, not {tau}")
-    share = tau if go is None else tau * go
-    for trailing, leading in zip(target.parameters(), online.parameters(), strict=True):
-        trailing.lerp_(leading, share)
+    share = tau if all_finite is None else tau * all_finite
+    for target_parameter, parameter in zip(target.parameters(), online.parameters(), strict=True):
+        target_parameter.lerp_(parameter, share)

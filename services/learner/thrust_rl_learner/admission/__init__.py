@@ -1,0 +1,1 @@
+"""The rules for which simulators may join and which steps are valid. They do no I/O."""

@@ -1,0 +1,135 @@
+"""What a simulator must show to join, and its steps to be trained on. These rules do no I/O."""
+
+import math
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from thrust_rl_core.arrays import Array
+from thrust_rl_core.errors import FormatError, printable
+from thrust_rl_core.fragment import SCALAR_COLUMNS, Chunk, Episode, Fragment, InfoSums
+from thrust_rl_core.limits import MAX_COPIES
+from thrust_rl_core.spaces.leaves import Leaf
+from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_core.transport.codec import decode_episode, decode_fragment
+from thrust_rl_core.transport.rows import from_rows
+from thrust_rl_core.v1.learner_pb2 import Delivery
+from thrust_rl_learner.admission.policy_specs import PolicySpecs
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_DTYPES = SCALAR_COLUMNS | {"value": np.float32}
+
+
+def declared_steps(delivery: Delivery) -> int:
+    """Count a delivery's new steps without unpacking it."""
+    in_segments = sum(max(0, segment.length - segment.overlap) for segment in delivery.fragment.segments)
+    return in_segments + sum(not row.overlap for row in delivery.rows.rows)
+
+
+class DeliveryValidator:
+    """Unpacks and checks one simulator's deliveries."""
+
+    def __init__(self, policy_specs: PolicySpecs, info_keys: Collection[str] = ()) -> None:
+        self._policy_specs, self._info_keys = policy_specs, info_keys
+        self._unfinished: dict[tuple[int, str], tuple[int, Episode]] = {}
+
+    def read(self, delivery: Delivery, versions: Mapping[str, range]) -> Chunk:
+        """Return the steps and the episodes that end in them. `versions` are this generation's, by policy."""
+        has_rows = delivery.HasField("rows")
+        fragment = from_rows(delivery.rows) if has_rows else decode_fragment(delivery.fragment)
+        check_fragment(fragment, self._policy_specs, versions)
+        if has_rows:
+            return Chunk(fragment, self._add_up(fragment))
+        episodes = [decode_episode(result) for result in delivery.episodes]
+        if not all(abs(episode.total_reward) <= _FLOAT32_MAX for episode in episodes):
+            raise FormatError("an episode's return is not finite")
+        if len(episodes) > len(fragment.segments):
+            raise FormatError("it reports more episodes than it has segments")
+        return Chunk(fragment, [self._with_known_info(each) if each.info else each for each in episodes])
+
+    def read_info(self, delivery: Delivery) -> InfoSums:
+        """Return the sums that were asked for. One that is implausible is left out, and costs no steps."""
+        return {
+            key: (each.total, each.count)
+            for key, each in delivery.info.items()
+            if self._is_metric(key, each.total) and 0 < each.count < 1 << 32
+        }
+
+    def _with_known_info(self, episode: Episode) -> Episode:
+        return episode._replace(
+            info={key: each for key, each in episode.info.items() if self._is_metric(key, each)}
+        )
+
+    def _is_metric(self, key: str, value: float) -> bool:
+        return key in self._info_keys and abs(value) <= _FLOAT32_MAX
+
+    def _add_up(self, fragment: Fragment) -> list[Episode]:
+        episodes = []
+        for piece in fragment.split():
+            segment, columns = piece.segments[0], piece.columns
+            key = (segment.copy, segment.agent_id)
+            number, so_far = self._unfinished.pop(key, (None, Episode(0.0, 0)))
+            if number != segment.episode:
+                so_far = Episode(0.0, 0)
+            total = so_far.total_reward + math.fsum(columns["reward"].tolist())
+            episode = Episode(total, so_far.length + len(piece), segment.copy, segment.agent_id)
+            if piece.ends_episode:
+                episodes.append(episode)
+            elif len(self._unfinished) < MAX_COPIES:
+                self._unfinished[key] = (segment.episode, episode)
+        return episodes
+
+
+def check_fragment(fragment: Fragment, policy_specs: PolicySpecs, versions: Mapping[str, range]) -> None:
+    """Refuse anything that should not reach a model."""
+    if (spaces := policy_specs.spaces.get(fragment.policy_id)) is None:
+        raise FormatError(f"there is no policy {printable(fragment.policy_id, 64)}")
+    check_steps(fragment, spaces)
+    acted = fragment.columns["policy_version"]
+    for version in (int(acted.min()), int(acted.max())):
+        if version not in versions[fragment.policy_id]:
+            raise FormatError(f"policy version {version} is not one of this generation's")
+
+
+def check_steps(fragment: Fragment, spaces: Spaces) -> None:
+    """Refuse steps that do not fit the spaces, or are not finite."""
+    leaves, action, columns = spaces.observation.leaves, spaces.action, fragment.columns
+    if len(fragment.observations) != len(leaves):
+        raise FormatError(f"its observations have {len(fragment.observations)} leaves, not {len(leaves)}")
+    for leaf, values in zip(leaves, fragment.observations, strict=True):
+        _check_layout("observation", values, leaf.wire_dtype, leaf.shape)
+        _check_values("an observation", values, leaf)
+    for name, values in columns.items():
+        if name == "action":
+            _check_layout(name, values, action.dtype, (action.size,))
+            _check_values("an action", values, action.leaf)
+        elif name == "action_mask" and not action.continuous:
+            _check_layout(name, values, np.bool_, (sum(action.choices),))
+        elif name in _DTYPES:
+            _check_layout(name, values, _DTYPES[name], ())
+        else:
+            raise FormatError(f"this learner does not know the column {printable(name, 64)}")
+    if "action_mask" in columns:
+        chosen = action.to_unit(columns["action"]) + np.cumsum([0, *action.choices[:-1]])
+        if not np.take_along_axis(columns["action_mask"], chosen, axis=1).all():
+            raise FormatError("an action is one that its mask rules out")
+    for name in ("reward", "log_prob"):
+        if not np.isfinite(columns[name]).all():
+            raise FormatError(f"a {name} is NaN or infinite")
+    if ((columns["terminated"] | columns["truncated"]) & ~fragment.last).any():
+        raise FormatError("an episode ends in the middle of a segment")
+
+
+def _check_layout(name: str, values: Array, dtype: np.typing.DTypeLike, shape: tuple[int, ...]) -> None:
+    if values.dtype != dtype or values.shape[1:] != shape:
+        raise FormatError(f"each {name} is {values.dtype} {values.shape[1:]}, not {np.dtype(dtype)} {shape}")
+
+
+def _check_values(what: str, values: Array, leaf: Leaf) -> None:
+    # A box's bounds are not enforced: many environments overstep theirs, and actions travel unclipped.
+    if leaf.kind != "Box":
+        flat = values.reshape(len(values), leaf.size)
+        if (flat < leaf.low).any() or (flat > leaf.high).any():
+            raise FormatError(f"{what} is outside {leaf}")
+    elif values.dtype.kind == "f" and not float(np.abs(values).max()) <= _FLOAT32_MAX:
+        raise FormatError(f"{what} is NaN or infinite")

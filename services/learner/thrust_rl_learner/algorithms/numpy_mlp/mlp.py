@@ -1,0 +1,71 @@
+"""One MLP, forward and backward. Activations are [width, B]."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from thrust_rl_core.arrays import Array
+from thrust_rl_core.policy.snapshot import Activation
+from thrust_rl_learner.algorithms.numpy_mlp.adam import Arrays
+from thrust_rl_learner.algorithms.numpy_mlp.bfloat16 import Product
+
+
+def prefixed(prefix: str, weights: Arrays) -> Arrays:
+    return {f"{prefix}.{name}": weight for name, weight in weights.items()}
+
+
+@lru_cache(16)
+def _zeros(shape: tuple[int, ...]) -> Array:
+    """`maximum` is nearly three times as fast with an array as with a scalar."""
+    return np.zeros(shape, np.float32)
+
+
+class NumpyMLP:
+    """It works on views of the weights `<name>.layers.*`, and of their gradients if it is to be trained."""
+
+    def __init__(
+        self, name: str, weights: Arrays, gradients: Arrays, activation: Activation, product: Product = np.dot
+    ) -> None:
+        count = sum(key.startswith(f"{name}.") and key.endswith(".bias") for key in weights)
+        keys = [(f"{name}.layers.{i}.weight", f"{name}.layers.{i}.bias") for i in range(count)]
+        self._layers = [(weights[weight], weights[bias][:, None]) for weight, bias in keys]
+        self._gradients = [(gradients[weight], gradients[bias]) for weight, bias in keys] if gradients else []
+        self._tanh, self._product = activation == "tanh", product
+
+    def forward(self, x: Array) -> list[Array]:
+        """Return each layer's input, and then the output."""
+        activations = [x]
+        for weight, bias in self._layers:
+            x = self._product(weight, x)
+            x += bias
+            if len(activations) < len(self._layers):
+                x = np.tanh(x, out=x) if self._tanh else np.maximum(x, _zeros(x.shape), out=x)
+            activations.append(x)
+        return activations
+
+    def backward(self, activations: list[Array], grad: Array, grad_trunk: Array | None = None) -> None:
+        """Write the gradient, given the output's. `grad_trunk` joins it at the last hidden layer."""
+        ones = np.ones(grad.shape[1], np.float32)
+        for index in reversed(range(len(self._layers))):
+            grad_weight, grad_bias = self._gradients[index]
+            self._product(grad, activations[index].T, out=grad_weight)
+            np.dot(grad, ones, out=grad_bias)  # faster than `sum`
+            if index:
+                grad, grad_trunk = self._grad_before(index, activations, grad, grad_trunk), None
+
+    def input_grad(self, activations: list[Array], grad: Array) -> Array:
+        """Return the gradient by the input, given the output's, and write none."""
+        for index in reversed(range(1, len(self._layers))):
+            grad = self._grad_before(index, activations, grad)
+        result: Array = np.dot(self._layers[0][0].T, grad)
+        return result
+
+    def _grad_before(
+        self, index: int, activations: list[Array], grad: Array, extra: Array | None = None
+    ) -> Array:
+        x = activations[index]
+        before = self._product(self._layers[index][0].T, grad)
+        if extra is not None:
+            before += extra
+        before *= 1 - x * x if self._tanh else x > 0
+        return before

@@ -1,0 +1,1 @@
+"""The storage of experience, and the samplers that make batches of it."""

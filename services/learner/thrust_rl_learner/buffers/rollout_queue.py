@@ -1,0 +1,232 @@
+"""On-policy steps that wait to be trained on, and the rule that forms batches of long traces from them."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import chain, compress
+from typing import NamedTuple
+
+import numpy as np
+
+from thrust_rl_core.arrays import Array
+from thrust_rl_core.errors import FormatError
+from thrust_rl_core.fragment import Fragment, Segment
+from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_learner.admission.validation import check_steps
+from thrust_rl_learner.buffers.step_store import StepStore
+
+_PREFIX = "queue/"
+
+
+class RolloutBatch(NamedTuple):
+    """B steps in a network's terms, as S traces laid end to end."""
+
+    features: Array  # [B, D], unscaled
+    end_features: Array  # [S, D]: those that follow each step that is `last`
+    actions: Array  # [B, A]
+    rewards: Array  # [B]
+    terminated: Array  # [B]
+    last: Array  # [B]: the step after this one is not its successor
+    log_probs: Array  # [B]
+    masks: Array | None  # [B, choices]
+
+
+@dataclass(eq=False, slots=True)
+class _Trace:
+    """The waiting steps of one agent in one episode, in order."""
+
+    sender: str
+    rows: list[int] = field(default_factory=list)
+    versions: list[int] = field(default_factory=list)  # of the policies that acted
+
+
+class RolloutQueue:
+    """Forms batches whose traces do not depend on how the steps were split into fragments.
+
+    Each trace is divided into pieces of `reach` steps, and a batch takes the oldest pieces. The last piece
+    of an episode in progress is held until it is full, or until it nears the lag limit.
+    """
+
+    def __init__(self, spaces: Spaces, batch_size: int, trace_length: int, max_lag: int | None) -> None:
+        """With no `max_lag`, no step is held or dropped."""
+        self._spaces, self._batch_size, self._trace_length = spaces, batch_size, trace_length
+        self.max_lag = max_lag
+        self._store = StepStore()
+        self._traces: list[_Trace] = []
+        self._open: dict[int, _Trace] = {}  # those that may yet be continued, by their last row
+        self._size = self._version = 0
+        self._oldest = 0  # no waiting step has an earlier version
+        self._was_loaded = False
+        self._held: dict[_Trace, int] | None = None  # worked out when it is first needed after a change
+        self.mean_lag = 0.0  # of the batch that was taken last
+
+    def __len__(self) -> int:
+        return self._size
+
+    @property
+    def reach(self) -> int:
+        """The length that a trace is held for. The held steps of all copies may use half of the lag limit."""
+        if not (self.max_lag and self._open):
+            return self._trace_length
+        allowed = max(self.max_lag, 2) * self._batch_size // (2 * len(self._open))
+        return max(1, min(self._trace_length, allowed))
+
+    @property
+    def held(self) -> int:
+        """How many steps wait for their successors, and so cannot go into the next batch."""
+        if self._size < self._batch_size:
+            return 0
+        pieces = self._held_pieces().values()
+        return sum(pieces) - max(pieces, default=0)  # a batch of a fixed size cuts one trace in any case
+
+    def add(self, fragment: Fragment, sender: str) -> None:
+        versions, start = fragment.columns["policy_version"].tolist(), 0
+        for rows, previous, ends_episode in self._store.add(fragment, sender):
+            if (trace := self._open.pop(previous, None)) is None:
+                self._traces.append(trace := _Trace(sender))
+            trace.rows += rows
+            trace.versions += versions[start : (start := start + len(rows))]
+            if not ends_episode:
+                self._open[rows[-1]] = trace
+        self._oldest = min(self._oldest, int(fragment.columns["policy_version"].min()))
+        self._size += len(fragment)
+        self._held = None
+
+    def close_traces(self) -> None:
+        """Stop waiting for the successors of the steps that are queued."""
+        self._open, self._held = {}, None
+
+    def set_version(self, version: int) -> Counter[str]:
+        """Note the policy's version, discard the steps that are too old for it, and count them by sender."""
+        if self._was_loaded:  # the policy has a new number, but its steps are no older
+            self._was_loaded, self._oldest = False, self._oldest + version - self._version
+            for trace in self._traces:
+                trace.versions = [each + version - self._version for each in trace.versions]
+        self._version, self._held = version, None
+        if self.max_lag is not None and self._oldest < version - self.max_lag:
+            self._oldest = min((min(trace.versions) for trace in self._traces), default=version)
+            if self._oldest < version - self.max_lag:
+                return self._drop_before(version - self.max_lag)
+        return Counter()
+
+    def clear(self) -> None:
+        self._drop_before(self._version + 1)
+
+    def take(self) -> RolloutBatch:
+        """Remove a batch."""
+        counts, chosen, versions = self._choose(), list[int](), 0
+        for trace in self._traces:
+            if count := counts.get(trace):
+                chosen += trace.rows[:count]
+                versions += sum(trace.versions[:count])
+                del trace.rows[:count], trace.versions[:count]
+        self.mean_lag = self._version - versions / len(chosen)
+        (observations, end_observations), columns, last = self._gather(chosen)
+        self._forget(len(chosen))
+        observation, action = self._spaces.observation, self._spaces.action
+        return RolloutBatch(
+            observation.features(observations, compact=True),
+            observation.features(end_observations, compact=True),
+            action.to_unit(columns["action"]),
+            columns["reward"],
+            columns["terminated"],
+            last,
+            columns["log_prob"] + action.log_scale if action.continuous else columns["log_prob"],
+            columns.get("action_mask"),
+        )
+
+    def tensors(self) -> dict[str, Array]:
+        """Return the waiting steps as the arrays of one fragment, with each step's lag for its version."""
+        if not self._size:
+            return {}
+        (observations, end_observations), columns, last = self._gather(
+            chain.from_iterable(trace.rows for trace in self._traces)
+        )
+        ends = np.flatnonzero(last) + 1
+        del columns["next"], columns["policy_version"]
+        columns["lag"] = self._version - np.concatenate([trace.versions for trace in self._traces])
+        columns["lengths"] = np.diff(ends, prepend=0)
+        for index, (leaf, following) in enumerate(zip(observations, end_observations, strict=True)):
+            columns[f"observation/{index}"] = np.insert(leaf, ends, following, axis=0)
+        return {_PREFIX + name: column for name, column in columns.items()}
+
+    def load(self, tensors: Mapping[str, Array]) -> None:
+        """Take the steps that `tensors` gave, if there were any."""
+        saved = {
+            name.removeprefix(_PREFIX): each for name, each in tensors.items() if name.startswith(_PREFIX)
+        }
+        if not saved:
+            return
+        lengths, leaves = saved.pop("lengths"), range(len(self._spaces.observation.leaves))
+        observations = [saved.pop(f"observation/{index}") for index in leaves]
+        saved["policy_version"] = self._version - saved.pop("lag")
+        if (
+            lengths.dtype != np.int64
+            or lengths.min() < 1
+            or any(len(column) != lengths.sum() for column in saved.values())
+            or any(len(leaf) != lengths.sum() + len(lengths) for leaf in observations)
+        ):
+            raise FormatError("the arrays of its queued steps differ in length")
+        segments = [Segment(copy, 0, 0, length) for copy, length in enumerate(lengths.tolist())]
+        fragment = Fragment(segments, observations, saved)
+        check_steps(fragment, self._spaces)
+        self.add(fragment, "")
+        self.close_traces()
+        self._was_loaded = True
+
+    def _held_pieces(self) -> dict[_Trace, int]:
+        """Return the length of each open trace's last piece, where that is not full and can still wait."""
+        if self._held is None:
+            self._held = {}
+            if self.max_lag:
+                reach, due = self.reach, self._version - (self.max_lag - self.max_lag // 4)
+                for trace in self._open.values():
+                    if (count := len(trace.rows) % reach) and trace.versions[-count] > due:
+                        self._held[trace] = count
+        return self._held
+
+    def _choose(self) -> dict[_Trace, int]:
+        """Return how many of each trace's first steps go into the batch."""
+        held, reach = self._held_pieces(), self.reach
+        oldest_first = sorted(
+            (trace.versions[start], trace.rows[start], min(reach, len(trace.rows) - start), trace)
+            for trace in self._traces
+            for start in range(0, len(trace.rows) - held.get(trace, 0), reach)
+        )
+        counts, wanted = dict[_Trace, int](), self._batch_size
+        for _, _, count, trace in oldest_first:
+            counts[trace] = counts.get(trace, 0) + min(count, wanted)
+            if (wanted := wanted - count) <= 0:
+                return counts
+        for trace in sorted(held, key=held.__getitem__, reverse=True):
+            counts[trace] = counts.get(trace, 0) + min(held[trace], wanted)
+            if (wanted := wanted - held[trace]) <= 0:
+                break
+        return counts
+
+    def _gather(self, chosen: Iterable[int]) -> tuple[list[list[Array]], dict[str, Array], Array]:
+        """Return the steps' observations with those that follow each trace, their columns, and `last`."""
+        rows = np.fromiter(chosen, np.int64)
+        columns, last = self._store.columns(rows), np.ones(len(rows), bool)
+        last[:-1] = columns["next"][:-1] != rows[1:]
+        return [self._store.observations(each) for each in (rows, rows[last] + 1)], columns, last
+
+    def _drop_before(self, version: int) -> Counter[str]:
+        dropped: Counter[str] = Counter()
+        for trace in self._traces:
+            if min(trace.versions) < version:
+                fresh = [each >= version for each in trace.versions]
+                dropped[trace.sender] += fresh.count(False)
+                trace.rows, trace.versions = (
+                    list(compress(each, fresh)) for each in (trace.rows, trace.versions)
+                )
+        self._forget(dropped.total())
+        return dropped
+
+    def _forget(self, count: int) -> None:
+        """Tidy up after `count` steps have left their traces."""
+        self._size -= count
+        self._traces = [trace for trace in self._traces if trace.rows]
+        self._open = {row: trace for row, trace in self._open.items() if trace.rows}
+        self._store.release(min((trace.rows[0] for trace in self._traces), default=None))
+        self._held = None

@@ -1,0 +1,1 @@
+"""All that passes between the network thread and the training thread."""

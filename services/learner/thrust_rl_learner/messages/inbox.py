@@ -1,0 +1,100 @@
+"""The way in to the training thread."""
+
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from thrust_rl_core.errors import ThrustError
+from thrust_rl_core.fragment import Episode, Fragment, InfoSums
+from thrust_rl_core.v1.group_pb2 import Order
+from thrust_rl_learner.messages.view import View
+
+Pending = tuple[Order, Future[Any]]
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """Steps that have been accepted."""
+
+    sender: str
+    generation: int
+    fragment: Fragment  # with its overlap
+    episodes: Sequence[Episode]
+    info: InfoSums = field(default_factory=dict)
+    own: bool = True  # whether it came to this learner, and not to another of its group
+    cut_short: bool = False  # whether its window or episode was sent early, because of a stop
+
+
+class Loaded(NamedTuple):
+    """The answer to an order to load a checkpoint."""
+
+    path: Path
+    warning: str
+    view: View  # from before the checkpoint's queued steps were trained on
+
+
+class Stopping(ThrustError):
+    def __init__(self) -> None:
+        super().__init__("the learner is stopping. Start it again first.")
+
+
+class Inbox:
+    """Holds steps, which credit bounds, and orders, which the servicers bound."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._arrivals: list[Arrival] = []
+        self._orders: list[Pending] = []
+        self._closed = False
+        self._idle: tuple[float, float | None] = (0.0, None)
+
+    def put(self, arrival: Arrival) -> bool:
+        """Hand steps over, unless the learner is stopping."""
+        with self._changed:
+            if not self._closed:
+                self._arrivals.append(arrival)
+                self._changed.notify()
+            return not self._closed
+
+    def order(self, **kind: Any) -> Future[Any]:
+        """Have an `Order` carried out between two updates."""
+        future: Future[Any] = Future()
+        with self._changed:
+            if self._closed:
+                future.set_exception(Stopping())
+            else:
+                self._orders.append((Order(**kind), future))
+                self._changed.notify()
+        return future
+
+    def has_orders(self) -> bool:
+        return bool(self._orders)
+
+    def take(self, wait: float) -> tuple[list[Arrival], list[Pending]]:
+        """Return everything but the orders that were called off, after waiting up to `wait` seconds."""
+        with self._changed:
+            if wait and not (self._arrivals or self._orders):
+                idle, start = self._idle = (self._idle[0], time.monotonic())
+                self._changed.wait(wait)
+                self._idle = (idle + time.monotonic() - start, None)
+            arrivals, orders = self._arrivals, self._orders
+            self._arrivals, self._orders = [], []
+        return arrivals, [each for each in orders if each[1].set_running_or_notify_cancel()]
+
+    def idle_seconds(self, now: float) -> float:
+        """Return how long the training thread has waited here in all."""
+        idle, since = self._idle
+        return idle if since is None else idle + now - since
+
+    def close(self) -> list[Arrival]:
+        """Refuse everything from now on, and return the steps that were accepted but not yet taken."""
+        with self._changed:
+            self._closed = True
+        arrivals, orders = self.take(0)
+        for _, future in orders:
+            future.set_exception(Stopping())
+        return arrivals

@@ -1,0 +1,121 @@
+"""What the training thread shows to the others. All of it is immutable, so none sees half an update."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+from thrust_rl_core.environment import EnvironmentSpec
+from thrust_rl_core.policy.snapshot import Snapshot
+from thrust_rl_core.v1.admin_pb2 import Status
+from thrust_rl_core.v1.group_pb2 import Evaluated
+from thrust_rl_core.v1.learner_pb2 import EvaluationReport, EvaluationRequest
+from thrust_rl_core.v1.policy_pb2 import EvaluationResult, TrainingStats
+from thrust_rl_learner.admission.policy_specs import PolicySpecs
+from thrust_rl_learner.algorithms.base import Flow, Losses
+
+
+@dataclass(frozen=True)
+class Totals:
+    env_steps: int = 0
+    dropped_steps: int = 0
+    episodes: int = 0
+    updates: int = 0
+    mean_return: float | None = None
+    seconds: float = 0.0
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "Totals":
+        return cls(**{field.name: values[field.name] for field in fields(cls)})
+
+
+@dataclass(frozen=True, eq=False)
+class EvaluationJob:
+    """One evaluation that is wanted."""
+
+    request: EvaluationRequest
+    snapshots: Mapping[str, Snapshot]
+    generation: int
+    env_steps: int
+    began_at: float
+
+    def outcome(self, report: EvaluationReport, now: float) -> Evaluated:
+        outcome = Evaluated(
+            generation=self.generation, seconds=now - self.began_at, code_digest=report.code_digest
+        )
+        result = report.result
+        if report.HasField("result") and math.isfinite(result.mean_return + result.std_return):
+            outcome.result.CopyFrom(result)
+            outcome.result.policy_version = max(each.version for each in self.snapshots.values())
+            outcome.result.env_steps = self.env_steps
+            outcome.snapshots.extend(each.data for each in self.snapshots.values())
+        return outcome
+
+
+@dataclass(frozen=True)
+class Generation:
+    number: int
+    first_versions: Mapping[str, int]  # by policy
+    algo: str  # with commas between them, if the policies differ in it
+    flow: Flow
+    policy_specs: PolicySpecs
+    environment: EnvironmentSpec
+    first_totals: Totals
+
+
+@dataclass(frozen=True)
+class PolicyView:
+    algo: str
+    snapshot: Snapshot
+    opponents: tuple[Snapshot, ...]
+    losses: Losses | None
+    learning_rate: float
+    env_steps: int
+    updates: int
+    mean_return: float | None
+    paused: bool
+    lag: float | None
+
+    def stats(self) -> TrainingStats | None:
+        if self.losses is None:
+            return None
+        return TrainingStats(
+            **vars(self.losses),
+            step=self.updates,
+            avg_reward=self.mean_return,
+            policy_id=self.snapshot.policy_id,
+            env_steps=self.env_steps,
+        )
+
+
+@dataclass(frozen=True)
+class View:
+    totals: Totals = field(default_factory=Totals)
+    version: int = 0  # the highest of any policy
+    generation: Generation | None = None  # None until the first simulator's spaces are known
+    policies: Mapping[str, PolicyView] = field(default_factory=dict)
+    learning_rate: float | None = None  # the first policy's
+    received: int = 0  # steps taken from this learner's inbox in this generation
+    backlog: int = 0  # steps that the algorithms hold and have yet to train on
+    held: int = 0  # those of them that wait for their successors
+    speed: float = math.inf  # steps a second that the learner can train on
+    reward_per_step: float | None = None
+    info: Mapping[str, float] = field(default_factory=dict)
+    device: str = ""
+    paused: bool = False
+    ending: bool = False  # it gives no more credit, and collects the steps that simulators hold
+    finishing: bool = False  # it waits only for a last evaluation
+    job: EvaluationJob | None = None  # what one of this learner's simulators should evaluate
+    evaluation: EvaluationResult | None = None  # the latest
+    peers: Mapping[int, Status] = field(default_factory=dict)  # the simulators of the other learners, by rank
+
+    @cached_property
+    def snapshots(self) -> dict[str, Snapshot]:
+        return {name: policy.snapshot for name, policy in self.policies.items()}
+
+    @cached_property
+    def versions(self) -> dict[str, range]:
+        """The versions that each policy has had in this generation."""
+        first = self.generation.first_versions if self.generation else {}
+        return {name: range(first[name], snapshot.version + 1) for name, snapshot in self.snapshots.items()}

@@ -1,0 +1,89 @@
+"""Arrays on their way to a device."""
+
+import gc
+import logging
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from thrust_rl_core.arrays import Array
+from thrust_rl_core.policy.normalization import CLIP, Scaling
+
+logger = logging.getLogger(__name__)
+
+WARM_UP_CALLS = 3
+
+
+def upload(array: Array, device: str) -> Tensor:
+    """Start a copy, and do not wait for it. On the CPU the tensor may share the array's memory."""
+    return _source(array, device).to(device, non_blocking=True)
+
+
+def upload_into(target: Tensor, array: Array) -> None:
+    target.copy_(_source(array, target.device.type), non_blocking=True)
+
+
+def _source(array: Array, device: str) -> Tensor:
+    tensor = torch.from_numpy(np.ascontiguousarray(array))
+    # Only a copy from pinned memory is asynchronous. Torch keeps such a block until the copy is done.
+    return tensor if device == "cpu" else tensor.pin_memory()
+
+
+class DeviceScaling:
+    """A `Scaling` in tensors that stay where they are, as a CUDA graph needs. Bytes reach it as bytes."""
+
+    def __init__(self, width: int, device: str) -> None:
+        self._moments = torch.zeros(2, width, device=device)
+        self._scaling: Scaling | None = None
+
+    def follow(self, scaling: Scaling | None) -> None:
+        if scaling and scaling is not self._scaling:
+            self._scaling = scaling
+            upload_into(self._moments, np.stack([scaling.mean, scaling.std]))
+
+    def __call__(self, features: Tensor) -> Tensor:
+        if self._scaling is None:
+            return features.float()
+        return (features - self._moments[0]).div_(self._moments[1]).clamp_(-CLIP, CLIP)
+
+
+class Captured:
+    """The function takes its inputs from tensors that stay where they are, and never waits for the device.
+
+    Its first calls run as they are, so that the libraries have set themselves up before the capture.
+    """
+
+    def __init__(self, function: Callable[[], Tensor], enabled: bool) -> None:
+        self._function, self._enabled = function, enabled
+        self._calls = 0
+        self._graph: tuple[torch.cuda.CUDAGraph, Tensor] | None = None
+
+    @property
+    def is_captured(self) -> bool:
+        return self._graph is not None
+
+    def __call__(self) -> Tensor:
+        self._calls += 1
+        if self._enabled and self._calls == WARM_UP_CALLS + 1:
+            self._graph = self._capture()
+        if self._graph is None:
+            return self._function()
+        graph, result = self._graph
+        graph.replay()
+        return result
+
+    def _capture(self) -> tuple[torch.cuda.CUDAGraph, Tensor] | None:
+        """Record the kernels. That runs none of them, so a failure changes no weight."""
+        gc.collect()  # an earlier graph must not be destroyed during this capture
+        try:
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+                return graph, self._function()
+        except (RuntimeError, AssertionError) as error:
+            reason = str(error).strip().partition("\n")[0]
+            logger.warning(
+                "cannot capture the update as a CUDA graph: %s. It runs more slowly without.", reason
+            )
+            return None

@@ -1,0 +1,1 @@
+"""The network thread: the gRPC services, the connected simulators and the status."""

@@ -1,0 +1,88 @@
+"""The `Admin` service."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from thrust_rl_core.errors import UsageError
+from thrust_rl_core.limits import MAX_WAITING_CONTROLS, check_learning_rate
+from thrust_rl_core.v1 import admin_pb2 as pb
+from thrust_rl_core.v1.admin_pb2_grpc import AdminServicer
+from thrust_rl_core.v1.learner_pb2 import WatchRequest
+from thrust_rl_core.v1.policy_pb2 import TrainingStats
+from thrust_rl_learner.messages.inbox import Loaded, Stopping
+from thrust_rl_learner.messages.view import View
+from thrust_rl_learner.server.fleet.fleet import Fleet
+from thrust_rl_learner.server.rpc import CallLimit, Context, errors_as_status, new_versions, watcher_limit
+from thrust_rl_learner.server.status import StatusReporter
+from thrust_rl_learner.training.loop import TrainingLoop
+
+T = TypeVar("T")
+
+
+class AdminService(AdminServicer):
+    def __init__(
+        self, trainer: TrainingLoop, fleet: Fleet, reporter: StatusReporter, ended: Future[Any]
+    ) -> None:
+        self._trainer, self._fleet, self._reporter, self._ended = trainer, fleet, reporter, ended
+        self._watchers = watcher_limit()
+        self._controllers = CallLimit(MAX_WAITING_CONTROLS, "too many controls are waiting. Try again later.")
+
+    async def Control(self, request: pb.ControlMessage, context: Context) -> pb.ControlReply:
+        async with self._controllers.taken(context), errors_as_status(context):
+            message, path, view = await self._apply(request)
+        named = view.policies.get(request.policy_id)
+        return pb.ControlReply(
+            message=message,
+            path=str(path or ""),
+            policy_version=named.snapshot.version if named else view.version,
+            updates=named.updates if named else view.totals.updates,
+            generation=view.generation.number if view.generation else 0,
+        )
+
+    async def GetStatus(self, request: pb.StatusRequest, context: Context) -> pb.Status:
+        return self._reporter.status(request.with_curve)
+
+    async def WatchStats(self, request: WatchRequest, context: Context) -> AsyncIterator[TrainingStats]:
+        async with self._watchers.taken(context), errors_as_status(context):
+            async for policy in new_versions(self._fleet, request):
+                if stats := policy.stats():
+                    yield stats
+
+    async def _apply(self, request: pb.ControlMessage) -> tuple[str, Path | None, View]:
+        kind, rate = request.WhichOneof("kind"), request.set_learning_rate.rate
+        if kind is None:
+            raise UsageError("the control is empty, or newer than this learner. Set one of its kinds.")
+        if kind == "set_learning_rate":
+            check_learning_rate(rate)
+        done = self._trainer.inbox.order(control=request)
+        if kind == "shutdown":
+            with suppress(Stopping):  # it is on its way there already
+                await _result(done)
+            await _result(self._ended)
+            saved = self._trainer.last_checkpoint
+            return f"shut down, and saved {saved}" if saved else "shut down", saved, self._fleet.view
+        outcome = await asyncio.wrap_future(done)
+        if isinstance(outcome, Loaded):
+            warning = f", but {outcome.warning}" if outcome.warning else ""
+            return f"loaded {outcome.path}{warning}", outcome.path, outcome.view
+        path = await _result(outcome) if isinstance(outcome, Future) else outcome
+        messages = {
+            "pause": "paused",
+            "resume": "resumed",
+            "set_learning_rate": f"the learning rate is now {rate:g}",
+            "save_checkpoint": f"saved {path}",
+        }
+        return (
+            (f"{request.policy_id}: " if request.policy_id else "") + messages[kind],
+            path,
+            self._fleet.view,
+        )
+
+
+async def _result(future: Future[T]) -> T:
+    """Wait for work that must go on even if the caller gives up."""
+    return await asyncio.shield(asyncio.wrap_future(future))

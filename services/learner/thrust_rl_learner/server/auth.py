@@ -1,0 +1,80 @@
+"""Who may call what."""
+
+import hmac
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+import grpc
+
+from thrust_rl_core.errors import UsageError
+from thrust_rl_core.transport.channels import (
+    ADMIN_TOKEN,
+    SIMULATOR_TOKEN,
+    is_loopback,
+    read_token,
+    split_address,
+)
+from thrust_rl_learner.server.rpc import Context
+
+_OPEN_SERVICES = ("/grpc.health.v1.", "/grpc.reflection.")
+
+
+@dataclass(frozen=True)
+class Tokens:
+    simulator: str | None
+    admin: str | None
+
+    @classmethod
+    def for_address(cls, address: str, insecure: bool) -> "Tokens":
+        """Read the tokens, and refuse a set-up that would let strangers in unasked."""
+        tokens = cls(read_token(SIMULATOR_TOKEN), read_token(ADMIN_TOKEN))
+        if tokens.simulator and tokens.admin in (None, tokens.simulator):
+            raise UsageError(f"simulators could steer the run. Set {ADMIN_TOKEN} too, to a different token.")
+        if not (tokens.simulator or insecure or is_loopback(split_address(address)[0])):
+            raise UsageError(
+                f"anyone who can reach {address} could steer the run. "
+                f"Set {SIMULATOR_TOKEN} and {ADMIN_TOKEN}, or pass --insecure on a private network."
+            )
+        return tokens
+
+    def refusal(self, method: str, authorization: str) -> tuple[grpc.StatusCode, str] | None:
+        """Return why a call is not allowed, if it is not."""
+        is_simulator, is_admin = (
+            token is not None and hmac.compare_digest(authorization.encode(), f"Bearer {token}".encode())
+            for token in (self.simulator, self.admin)
+        )
+        if is_admin or method.startswith(_OPEN_SERVICES):
+            return None
+        if method.startswith("/thrust_rl.v1.Learner/"):
+            allowed, variable = is_simulator or self.simulator is None, SIMULATOR_TOKEN
+        elif is_simulator:
+            return (
+                grpc.StatusCode.PERMISSION_DENIED,
+                f"the simulator token cannot steer the run. Set {ADMIN_TOKEN}.",
+            )
+        else:
+            allowed, variable = self.admin is None, ADMIN_TOKEN
+        reason = f"the token is {'wrong' if authorization else 'missing'}. Set {variable} to the learner's."
+        return None if allowed else (grpc.StatusCode.UNAUTHENTICATED, reason)
+
+
+class TokenInterceptor(grpc.aio.ServerInterceptor):
+    """Refuses a call before any of its messages is read."""
+
+    def __init__(self, tokens: Tokens) -> None:
+        self._tokens = tokens
+
+    async def intercept_service(
+        self, continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]], handler_call_details: Any
+    ) -> Any:
+        authorization = str(dict(handler_call_details.invocation_metadata).get("authorization", ""))
+        refusal = self._tokens.refusal(handler_call_details.method, authorization)
+        if refusal is None:
+            return await continuation(handler_call_details)
+
+        async def refuse(requests: Any, context: Context) -> None:
+            await context.abort(*refusal)
+
+        # On the wire every call is a two-way stream, and only this kind of handler starts without reading.
+        return grpc.stream_stream_rpc_method_handler(refuse)

@@ -1,0 +1,70 @@
+"""What holds a run back, and what to do about it. These rules do no I/O."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from thrust_rl_core.config import Config
+from thrust_rl_learner.messages.view import View
+from thrust_rl_learner.server.fleet.session import SimulatorSession
+
+SHORT_TRACE = 8
+MOST_NAMED = 5
+
+
+class Work(NamedTuple):
+    """What a simulator has done, in all or lately."""
+
+    steps: int = 0
+    dropped: int = 0
+    busy_seconds: float = 0.0
+
+    def since(self, earlier: "Work") -> "Work":
+        return Work._make(now - then for now, then in zip(self, earlier, strict=True))
+
+
+def find_bottleneck(learner_busy: float, simulators_busy: float) -> str:
+    """Name whichever side is mostly busy. If neither is, time goes to the way between them."""
+    if learner_busy >= max(0.5, min(simulators_busy, 0.9)):
+        return "learner"
+    return "simulators" if simulators_busy >= 0.5 else "network"
+
+
+def verdict(name: str, algo: str, link_busy: float = 0.0) -> str:
+    if name == "learner":
+        return "learner-bound: more simulators will not help"
+    if name == "simulators":
+        return "simulator-bound: more simulators will help, given cores for them"
+    if link_busy >= 0.5:
+        return (
+            "network-bound: simulators wait for snapshots or steps to cross a slow link. "
+            "Use a faster link, a smaller network or smaller observations"
+        )
+    setting = {"a2c": "a2c.batch_size", "ppo": "ppo.batch_size", "sac": "sac.slack_steps"}.get(
+        algo, "the budget"
+    )
+    return f"network-bound: both sides wait for messages, so raise {setting}"
+
+
+def advice(config: Config, view: View, recent: Mapping[SimulatorSession, Work]) -> list[str]:
+    if view.generation is None or view.paused:
+        return []
+    lines = [f"{session} has {session.difference}." for session in recent if session.difference][:MOST_NAMED]
+    if (algo := view.generation.algo) not in ("a2c", "ppo"):
+        return lines
+    if not any(each.paused for each in view.policies.values()):
+        lines += [
+            f"{session} is too slow beside the others, and most of its steps are dropped. "
+            f"Raise {algo}.batch_size or {algo}.max_policy_lag, or stop it."
+            for session, work in recent.items()
+            if work.dropped > work.steps / 2
+        ][:MOST_NAMED]
+    extras = [policy.losses.extras for policy in view.policies.values() if policy.losses]
+    # The limit is below the setting where many copies share the lag limit. In lock-step none is applied.
+    limit = min((each.get("trace_limit", SHORT_TRACE) for each in extras), default=SHORT_TRACE)
+    cuts_episodes = view.totals.env_steps > limit * view.totals.episodes
+    if limit < min(SHORT_TRACE, getattr(config, algo).trace_length) and cuts_episodes:
+        lines.append(
+            f"With this many copies, a reward reaches back only {limit:g} steps. "
+            f"Raise {algo}.batch_size or {algo}.max_policy_lag, or run fewer copies."
+        )
+    return lines

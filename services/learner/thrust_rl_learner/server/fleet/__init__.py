@@ -1,0 +1,1 @@
+"""The connected simulators, and the credit, snapshots and evaluations that each is sent."""

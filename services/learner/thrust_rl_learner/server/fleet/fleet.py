@@ -1,0 +1,343 @@
+"""The simulators as the learner knows them. All of this runs on the network's event loop."""
+
+import asyncio
+import logging
+import math
+import time
+from collections import Counter
+
+from thrust_rl_core.environment import EnvironmentSpec
+from thrust_rl_core.errors import FormatError, UsageError, printable
+from thrust_rl_core.v1 import learner_pb2 as pb
+from thrust_rl_learner.admission.join import choose_copies, make_welcome, read_join
+from thrust_rl_learner.admission.validation import DeliveryValidator, declared_steps
+from thrust_rl_learner.algorithms.base import Flow
+from thrust_rl_learner.messages.inbox import Arrival, Stopping
+from thrust_rl_learner.messages.view import View
+from thrust_rl_learner.server.fleet.credit import Ledger
+from thrust_rl_learner.server.fleet.evaluation_dispatch import EvaluationDispatcher
+from thrust_rl_learner.server.fleet.handover import Handover
+from thrust_rl_learner.server.fleet.outbox import Outbox
+from thrust_rl_learner.server.fleet.session import SimulatorSession
+from thrust_rl_learner.server.fleet.snapshot_history import SnapshotHistory
+from thrust_rl_learner.storage.run import Run
+from thrust_rl_learner.training.loop import TrainingLoop
+
+logger = logging.getLogger(__name__)
+
+MAX_REMEMBERED = 10_000
+MAX_LISTED_AS_LOST = 20
+OVERFULL_BUDGETS = 4
+SILENT_SECONDS = 10.0  # beyond two steps, after which a simulator counts as lost
+SLOW_UPLOAD_SECONDS = 1.0
+
+
+class Fleet:
+    def __init__(self, run: Run, trainer: TrainingLoop, size: int | None) -> None:
+        """`size` is the number of simulators, where `train` knows it. With 0, none may join."""
+        self._run, self._trainer, self.size = run, trainer, size
+        self.view = trainer.view
+        self.histories: dict[str, SnapshotHistory] = {}
+        self.connected: dict[str, SimulatorSession] = {}
+        self.lost: dict[str, SimulatorSession] = {}  # gone without a goodbye, or connected but silent
+        self._silent: set[SimulatorSession] = set()
+        self._handover: Handover | None = None
+        self.refused_steps = 0
+        self.packed_bytes = self.unpacked_bytes = 0  # of the steps that were accepted
+        self.finished: pb.Finished | None = None
+        self.stopping = False
+        self._departed: dict[str, SimulatorSession] = {}
+        self._ledger = Ledger(Flow(1, 1))
+        self._evaluations = EvaluationDispatcher(trainer.inbox)
+        self._share = 1.0  # of the group's simulators, and so of its budget
+        self._accepted = 0  # in this generation
+
+    def advance(self, view: View, dropped: Counter[str]) -> None:
+        """Take news from the training thread."""
+        before, self.view = self.view, view
+        for name, snapshot in view.snapshots.items():
+            if name not in self.histories:
+                self.histories[name] = SnapshotHistory(self._run.config.snapshot_history, len(view.policies))
+            if snapshot is not before.snapshots.get(name):
+                self.histories[name].add(snapshot)
+        if view.generation and view.generation is not before.generation:
+            self._ledger, self._accepted = Ledger(view.generation.flow), 0
+            for session in self.connected.values():
+                self._welcome(session)
+        for name, steps in dropped.items():
+            if sender := self.connected.get(name) or self._departed.get(name):
+                sender.dropped_steps += steps
+        if view.ending and not before.ending:
+            self._begin_handover()
+        self._grant()
+
+    async def join(self, join: pb.Join) -> SimulatorSession:
+        """Admit a simulator, or raise the reason why not. The member's `outbox` belongs to this stream."""
+        if self.size == 0:
+            raise UsageError("this run steps inside its learner. Start it without --simulators 0.")
+        _, environment = read_join(join)
+        if join.simulator_id in self.connected or join.simulator_id in self._departed:
+            join.code_digest = ""  # its code is no newer than when it first joined
+        await asyncio.wrap_future(self._trainer.inbox.order(admit=join))
+        if self.stopping:
+            raise Stopping
+        generation = self.view.generation
+        assert generation
+        outbox = Outbox(lambda: self.view, join)
+        session = self._departed.pop(join.simulator_id, self.connected.get(join.simulator_id))
+        if session:
+            session.outbox.close()
+            session.outbox, session.said_goodbye, session.handed_over = outbox, False, False
+            self._silent.discard(session)
+            self.lost.pop(session.id, None)
+        else:
+            host, env = printable(join.host, 80), printable(environment.name, 200)
+            validator = DeliveryValidator(generation.policy_specs, self._run.config.info_keys)
+            session = SimulatorSession(join.simulator_id, host, env, self._run.take_seed(), validator, outbox)
+        session.can_evaluate, session.can_hand_over = join.can_evaluate, join.can_hand_over
+        session.copies = choose_copies(self._run.config, generation.algo, join, self.size)
+        session.last_seen = time.monotonic()
+        self.connected[session.id] = session
+        self._log(f"{session} joined, with {session.copies} × {session.env}")
+        session.difference = (
+            environment.difference(self.environment or environment) if environment.name else None
+        )
+        if session.difference:
+            self._log(
+                f"{session} has {session.difference}. Check its --env, --env-arg and wrappers.",
+                logging.WARNING,
+            )
+        self._welcome(session)
+        self._assign_evaluation()  # before its credit, which may be all that a short-lived process waits for
+        self._grant()
+        return session
+
+    def leave(self, session: SimulatorSession, outbox: Outbox) -> None:
+        """Note that a stream has ended. Its simulator may already be back on another."""
+        outbox.close()
+        if session.outbox is outbox and session.id in self.connected:
+            del self.connected[session.id]
+            self._ledger.leave(session.id)
+            self._departed[session.id] = session
+            if len(self._departed) > MAX_REMEMBERED:
+                del self._departed[next(iter(self._departed))]
+            if session.said_goodbye:
+                self._log(f"{session} left")
+            elif not self.stopping and session not in self._silent:
+                self._note_lost(session)
+            self._silent.discard(session)
+            self._grant()
+
+    def handle(self, session: SimulatorSession, message: pb.SimulatorMessage) -> None:
+        session.last_seen = time.monotonic()
+        match message.WhichOneof("kind"):
+            case "delivery":
+                self._deliver(session, message.delivery)
+            case "error":
+                self._note_error(session, message.error.message, known=self.size is not None)
+            case "evaluation":
+                self._evaluations.collect(session, message.evaluation)
+            case "heartbeat":
+                session.sends_heartbeats = True
+            case "receipt":
+                session.outbox.note_receipt()
+                self._ledger.readmit(session.id)
+                self._grant()
+            case "handed_over":
+                session.handed_over = True
+                self._ledger.withdraw(session.id, self._ledger.held_by(session.id))
+                self._check_handover()
+            case "goodbye":
+                session.said_goodbye = True
+            case "join":
+                raise FormatError("a stream has one Join")
+
+    def keep_alive(self, request: pb.KeepAliveRequest) -> None:
+        if session := self.connected.get(request.simulator_id):
+            session.last_keep_alive, session.sends_heartbeats = time.monotonic(), True
+            session.is_uploading = request.sending_seconds > SLOW_UPLOAD_SECONDS
+
+    def tick(self) -> None:
+        """Do what depends on time alone."""
+        now = time.monotonic()
+        self._ledger.revoke_overdue(now)
+        for session in self.connected.values():
+            self._check_silence(session, now)
+        self._assign_evaluation()
+        self._check_handover()
+        self._grant()
+        for session in self.connected.values():
+            session.outbox.flush()
+
+    def stop(self, finished: pb.Finished | None) -> None:
+        """Give no more credit. If the run is finished, tell every simulator so."""
+        self.stopping, self.finished = True, finished
+        if finished:
+            self.close_streams()
+
+    def close_streams(self) -> None:
+        for session in self.connected.values():
+            session.outbox.close(self.finished)
+
+    def holds_credit(self, session: SimulatorSession) -> bool:
+        return self._ledger.held_by(session.id) > 0
+
+    def note_refused(self, name: str, host: str, reason: Exception) -> None:
+        self._log(f"refused simulator {name} on {host}: {reason}", logging.WARNING)
+
+    @property
+    def present(self) -> list[SimulatorSession]:
+        """The simulators that are connected and not silent."""
+        return [session for session in self.connected.values() if session not in self._silent]
+
+    @property
+    def environment(self) -> EnvironmentSpec | None:
+        """The run's environment: the one in its config, or else its first simulator's."""
+        generation = self.view.generation
+        from_simulator = generation.environment if generation and generation.environment.name else None
+        return self._run.config.environment or from_simulator
+
+    @property
+    def queued(self) -> int:
+        """Steps that are accepted and not yet trained on. In a group, this learner's share of them."""
+        return self._accepted - self.view.received + int(self.view.backlog * self._share)
+
+    @property
+    def overfull(self) -> bool:
+        """Whether steps that need no credit, or ignored it, have piled up so far that reading should wait."""
+        ending = self.stopping or self.view.ending
+        return self.queued > OVERFULL_BUDGETS * self._ledger.flow.budget and not ending
+
+    def _deliver(self, session: SimulatorSession, delivery: pb.Delivery) -> None:
+        generation = self.view.generation
+        assert generation
+        if not delivery.sequence:
+            raise FormatError("a delivery's sequence number starts at 1")
+        current = delivery.generation == generation.number
+        if delivery.sequence > session.sequence:
+            session.sequence = delivery.sequence
+            session.busy_seconds += _measure(delivery.busy_seconds)
+            if not current:
+                self._refuse(
+                    session, delivery, pb.REFUSAL_REASON_OLD_GENERATION, "it is of another generation"
+                )
+            elif delivery.WhichOneof("steps"):
+                self._accept(session, delivery)
+        if current:
+            self._ledger.report(
+                session.id, delivery.credit_spent, _measure(delivery.steps_per_second), session.last_seen
+            )
+        session.outbox.acknowledge(session.sequence)
+        self._grant()
+
+    def _accept(self, session: SimulatorSession, delivery: pb.Delivery) -> None:
+        try:
+            fragment, episodes = session.validator.read(delivery, self.view.versions)
+        except FormatError as error:
+            self._refuse(session, delivery, pb.REFUSAL_REASON_INVALID, str(error))
+            self._note_error(session, f"its steps were refused: {error}")
+            return
+        info = session.validator.read_info(delivery)
+        arrival = Arrival(
+            session.id, delivery.generation, fragment, episodes, info, cut_short=delivery.cut_short
+        )
+        if not self._trainer.inbox.put(arrival):
+            self._refuse(session, delivery, pb.REFUSAL_REASON_STOPPING, "the learner is stopping")
+            self.stopping = True
+            return
+        self._accepted += fragment.new_steps
+        self.packed_bytes += delivery.ByteSize()
+        self.unpacked_bytes += fragment.byte_size
+        session.env_steps += fragment.new_steps
+        session.version = int(fragment.columns["policy_version"].max())
+
+    def _refuse(
+        self, session: SimulatorSession, delivery: pb.Delivery, reason: pb.RefusalReason, detail: str
+    ) -> None:
+        steps = min(declared_steps(delivery), 1 << 32)
+        session.refused_steps += steps
+        self.refused_steps += steps
+        session.outbox.refuse(pb.Refusal(sequence=delivery.sequence, reason=reason, detail=detail))
+
+    def _note_error(self, session: SimulatorSession, message: str, known: bool = False) -> None:
+        """Note a simulator's error, and log its first, unless `train` has already done so."""
+        first = not session.last_error
+        session.last_error = printable(message)
+        if first and not known:
+            logger.warning("%s: %s", session, session.last_error)
+
+    def _welcome(self, session: SimulatorSession) -> None:
+        run, generation = self._run, self.view.generation
+        assert generation
+        session.outbox.welcome(
+            make_welcome(run.config, run.record.run_id, generation, session.seed, session.copies)
+        )
+        self._ledger.join(session.id, session.copies)
+
+    def _grant(self) -> None:
+        view, limit = self.view, self._run.config.steps
+        if view.paused or view.ending or self.stopping:
+            return
+        if view.peers and view.generation and self.connected:
+            others = sum(len(peer.simulators) for peer in view.peers.values())
+            self._share = len(self.connected) / (len(self.connected) + others)
+            self._ledger.flow = view.generation.flow.part(self._share)
+        remaining: float = math.inf
+        if limit:
+            remaining = math.ceil((limit - view.totals.env_steps) * self._share) - (
+                self._accepted - view.received
+            )
+        speed, held = view.speed * self._share, int(view.held * self._share)
+        for name, steps in self._ledger.grant(time.monotonic(), self.queued, speed, remaining, held):
+            session = self.connected[name]
+            usable_lag = self._ledger.flow.usable_lag(self._ledger.outstanding + self.queued)
+            if session.handed_over or not session.outbox.grant(steps, usable_lag):
+                self._ledger.withdraw(name, steps)
+
+    def _assign_evaluation(self) -> None:
+        self._evaluations.assign(self.view.job, self.present if self.view.job else ())
+
+    def _begin_handover(self) -> None:
+        """Ask the simulators that may hold steps: those with credit, or under windows all of them."""
+        windows = self._run.config.window.holds_steps
+        sessions = [
+            each for each in self.present if each.can_hand_over and (windows or self.holds_credit(each))
+        ]
+        self._handover = Handover(
+            {each: self._ledger.step_seconds(each.id) for each in sessions}, time.monotonic()
+        )
+        self._check_handover()
+
+    def _check_handover(self) -> None:
+        if self._handover and self._handover.is_complete(time.monotonic()):
+            self._handover = None
+            self._trainer.inbox.order(handed_over=pb.HandedOver())
+
+    def _check_silence(self, session: SimulatorSession, now: float) -> None:
+        """List a frozen or cut-off simulator as lost. Its stream stays, since it may be in a long call."""
+        silent = now - session.last_alive > SILENT_SECONDS + 2 * self._ledger.step_seconds(session.id) and (
+            session.sends_heartbeats or session.outbox.pacing.in_transfer or self.holds_credit(session)
+        )
+        if silent and session not in self._silent:
+            self._silent.add(session)
+            self._note_lost(session)
+        elif session in self._silent and not silent:
+            self._silent.remove(session)
+            self.lost.pop(session.id, None)
+            self._log(f"{session} is back")
+
+    def _note_lost(self, session: SimulatorSession) -> None:
+        silence = time.monotonic() - session.last_alive
+        self._log(f"lost {session}, last heard from {silence:.0f} s ago", logging.WARNING)
+        self.lost[session.id] = session
+        if len(self.lost) > MAX_LISTED_AS_LOST:
+            del self.lost[next(iter(self.lost))]
+
+    def _log(self, message: str, level: int = logging.INFO) -> None:
+        # Under `train` the simulators are our own, and their supervisor reports on them.
+        logger.log(level if self.size is None else logging.DEBUG, "%s", message)
+
+
+def _measure(value: float) -> float:
+    """Take a figure that a simulator reports of itself as unknown, unless it is plausible."""
+    return value if 0 < value < 1e12 else 0.0

@@ -1,0 +1,48 @@
+"""One simulator, as the learner knows it."""
+
+from dataclasses import dataclass
+
+from thrust_rl_learner.admission.validation import DeliveryValidator
+from thrust_rl_learner.server.fleet.outbox import Outbox
+
+
+@dataclass(eq=False)
+class SimulatorSession:
+    """One simulator process. It outlasts its stream, so that what it sends again is recognised."""
+
+    id: str
+    host: str
+    env: str
+    seed: int
+    validator: DeliveryValidator
+    outbox: Outbox
+    copies: int = 1
+    sequence: int = 0
+    env_steps: int = 0
+    dropped_steps: int = 0
+    refused_steps: int = 0
+    busy_seconds: float = 0.0
+    version: int = 0
+    last_seen: float = 0.0  # on its stream
+    last_keep_alive: float = 0.0
+    sends_heartbeats: bool = (
+        False  # whether it sends heartbeats or calls KeepAlive while it has nothing to deliver
+    )
+    is_uploading: bool = False  # whether a delivery was long on its way at its last KeepAlive
+    last_error: str = ""
+    difference: str | None = None  # between its environment and the run's
+    can_evaluate: bool = False
+    can_hand_over: bool = False
+    handed_over: bool = False
+    said_goodbye: bool = False
+
+    @property
+    def last_alive(self) -> float:
+        return max(self.last_seen, self.last_keep_alive)
+
+    def link_busy(self, now: float) -> float:
+        """Return the share of recent time that it has waited for a slow transfer, in either direction."""
+        return 1.0 if self.is_uploading else self.outbox.pacing.busy_share(now)
+
+    def __str__(self) -> str:
+        return f"simulator {self.id} on {self.host}" if self.host else f"simulator {self.id}"

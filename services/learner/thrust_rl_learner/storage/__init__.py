@@ -1,0 +1,1 @@
+"""The run directory: its record, checkpoints, best policy and metrics."""

@@ -1,0 +1,221 @@
+"""The learner's hold on a run directory: its lock, its config and its durable record."""
+
+import dataclasses
+import errno
+import hashlib
+import json
+import logging
+import os
+import platform
+import re
+import secrets
+import shutil
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import filelock
+import psutil
+
+from thrust_rl_core import run_files
+from thrust_rl_core.config import Config
+from thrust_rl_core.config.schema import TRAINING_SETTINGS
+from thrust_rl_core.errors import ThrustError, UsageError
+from thrust_rl_core.files import overwrite, remove_partial_files, replacing
+from thrust_rl_core.run_files import RunRecord
+from thrust_rl_core.user_code.digest import code_digest
+from thrust_rl_learner.storage.resuming import refreshed_record, resumed_config
+from thrust_rl_learner.storage.run import VERSION_MARGIN, Run, limits_of
+
+logger = logging.getLogger(__name__)
+
+
+class RunDirectory(Run):
+    """Opening one opens a generation."""
+
+    def __init__(self, config: Config, reads_code: bool = False) -> None:
+        """With `reads_code`, the simulators run on this host, so the environment's code here is theirs."""
+        self._path = _choose_path(config).expanduser().resolve()
+        self._lock_stat: os.stat_result | None = None  # while the run is open
+        self._unchanged: RunRecord | None = None  # what to put back if a resume is refused
+        try:
+            self._created = not self.path.exists()
+            self._take_lock()
+        except filelock.Timeout:
+            raise ThrustError(
+                f"another learner is using {self.path}. Stop it, or use another --run-dir."
+            ) from None
+        except OSError as error:
+            raise ThrustError(
+                f"cannot write to {self.path}: {error.strerror}. Use another --run-dir."
+            ) from error
+        try:
+            self._open(config, reads_code)
+        except BaseException:
+            self._lock.release()
+            raise
+        self._in_group = False
+        self._lock_stat = (self.path / run_files.LOCK).stat()
+
+    @property
+    def path(self) -> Path:
+        """Where the directory is now, since it may be moved while the run goes on."""
+        if self._has_moved():
+            with self._mutex:
+                if self._has_moved():
+                    self._follow_move()
+        return self._path
+
+    def _take_lock(self) -> None:
+        self._path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self._path / run_files.LOCK, thread_local=False)
+        lock.acquire(blocking=False)
+        self._lock = lock
+
+    def _has_moved(self) -> bool:
+        return self._lock_stat is not None and not _is_file(self._path / run_files.LOCK, self._lock_stat)
+
+    def _follow_move(self) -> None:
+        """Find the directory by its lock, which is open. If it has left this file system, begin it anew."""
+        lock_stat, old, self._lock_stat = self._lock_stat, self._path, None
+        assert lock_stat
+        for file in psutil.Process().open_files():
+            if _is_file(Path(file.path), lock_stat):
+                self._path, self._lock_stat = Path(file.path).parent, lock_stat
+                logger.warning("the run has moved from %s to %s, and goes on there.", old, self._path)
+                return
+        with suppress(ThrustError):
+            if run_files.read_record(old).run_id != self.record.run_id:
+                self._path = old.with_name(f"{old.name}-{self.record.run_id}")
+        logger.warning("%s was removed, or moved to another disk. The run goes on in %s.", old, self._path)
+        with suppress(OSError, ThrustError):  # each later write will say what is wrong
+            self._take_lock()
+            self._lock_stat = (self._path / run_files.LOCK).stat()
+            self.change(
+                resume_from=[each for each in self.record.resume_from if (self._path / each).exists()]
+            )
+            self.save_config()
+
+    def _open(self, given: Config, reads_code: bool) -> None:
+        exists = (self.path / run_files.RECORD).exists()
+        stored = run_files.read_record(self.path) if exists else RunRecord(secrets.token_hex(6), 0)
+        record = refreshed_record(self.path, stored) if exists else stored
+        config, changed = given, False
+        if record.resume_from:
+            config, changed = resumed_config(given, self.path)
+            self._unchanged = stored
+        elif not exists and (self.path / run_files.CONFIG).exists():
+            raise UsageError(
+                f"{self.path} has a {run_files.CONFIG} that is not a run's. Use another --run-dir."
+            )
+        else:
+            record = dataclasses.replace(record, seed=secrets.randbits(31))
+        if config.seed is not None:
+            record = dataclasses.replace(record, seed=config.seed)
+        super().__init__(self.path, config.model_copy(update={"seed": record.seed}), record)
+        if reads_code and config.environment:
+            self.code_digest = code_digest(config.environment)
+
+        finished = record.finished
+        if finished:
+            never_began = finished["result"]["reason"] == "time" and not finished["result"]["env_steps"]
+            edited = len({finished.get("code_digest", ""), self.code_digest} - {""}) > 1
+            if given.reopen or changed or edited or never_began or finished["limits"] != limits_of(config):
+                finished = None
+        remove_partial_files(self.path)  # first, since they may be what fills the disk
+        self.change(generation=record.generation + 1, finished=finished)
+        if not record.resume_from:
+            self.save_config()
+
+    def describe(self) -> bytes:
+        self._in_group = True
+        return super().describe()
+
+    def save_config(self) -> None:
+        self._write(run_files.CONFIG, self.config.model_dump(mode="json"))
+        self._unchanged = None
+        self._note_versions()
+
+    def close(self, failed: bool = False) -> None:
+        """Give back the unused numbers and the lock. A new run that failed with nothing saved is removed."""
+        used = max(self._next_versions.values(), default=self.first_version)
+        with suppress(ThrustError):
+            if self._unchanged:
+                self._keep(self._unchanged, urgent=False)
+            else:
+                self.change(next_version=used + VERSION_MARGIN * self._in_group, next_seed=self._next_seed)
+        self._lock_stat = None
+        self._lock.release()
+        if failed and self._created and not (self.record.resume_from or self.abandoned):
+            with suppress(OSError):
+                for name in (
+                    run_files.RECORD,
+                    run_files.CONFIG,
+                    run_files.VERSIONS,
+                    run_files.METRICS,
+                    run_files.LOCK,
+                ):
+                    (self.path / name).unlink(missing_ok=True)
+                shutil.rmtree(self.path / run_files.EVENTS, ignore_errors=True)
+                self.path.rmdir()
+
+    def _note_versions(self) -> None:
+        """Add an entry whenever the run goes on with other software."""
+        path, now = self.path / run_files.VERSIONS, versions()
+        with suppress(ThrustError, LookupError, TypeError):  # a damaged list is left as it is
+            entries = run_files.read_json(path) if path.exists() else []
+            if not entries or any(entries[-1][key] != value for key, value in now.items()):
+                self._write(run_files.VERSIONS, [*entries, {"generation": self.record.generation} | now])
+
+    def _keep(self, record: RunRecord, urgent: bool) -> None:
+        self._write(run_files.RECORD, dataclasses.asdict(record), urgent)
+
+    def _write(self, name: str, value: Any, urgent: bool = False) -> None:
+        data = (json.dumps(value, indent=2) + "\n").encode()
+        try:
+            try:
+                with replacing(self.path / name) as partial:
+                    partial.write_bytes(data)
+            except OSError as error:
+                if not (urgent and error.errno in (errno.ENOSPC, errno.EDQUOT)):
+                    raise
+                overwrite(self.path / name, data)
+        except OSError as error:
+            raise ThrustError(
+                f"cannot write {self.path / name}: {error.strerror}. Check the disk."
+            ) from error
+
+
+def _choose_path(config: Config) -> Path:
+    if config.run_dir:
+        return Path(config.run_dir)
+    name = re.sub(r"[^\w.-]+", "-", (config.env or "run").rpartition(":")[2])
+    if config.run_root:
+        # Only the settings that were given count, so that a new default leaves the name alone.
+        given = config.model_dump(mode="json", include=set(TRAINING_SETTINGS), exclude_unset=True)
+        digest = hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()
+        return Path(config.run_root, f"{name}-{digest[:8]}")
+    return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+
+
+def _is_file(path: Path, stat: os.stat_result) -> bool:
+    """Return whether `path` leads to the file that `stat` describes."""
+    try:
+        return os.path.samestat(path.stat(), stat)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError:  # a disk that fails for a moment has moved nothing
+        return path.name == run_files.LOCK
+
+
+def versions() -> dict[str, Any]:
+    packages: dict[str, str] = {}
+    # The folders' names say all that is needed. Parsing every package's metadata takes 100 times as long.
+    for place in sys.path:
+        for folder in Path(place).glob("*-*.*-info"):  # as NAME-VERSION.dist-info or .egg-info
+            name, version, *_ = folder.stem.split("-")
+            packages.setdefault(name.lower().replace("_", "-"), version)
+    system = f"{platform.system()} {platform.machine()}"
+    return {"python": platform.python_version(), "system": system, "packages": dict(sorted(packages.items()))}

@@ -1,0 +1,1 @@
+"""The training thread: its loop, its commands and the live state of the run."""

@@ -1,0 +1,71 @@
+"""When the policies are evaluated. These rules do no I/O and read no clock."""
+
+import math
+from collections.abc import Mapping
+
+from thrust_rl_core.config import Config
+from thrust_rl_core.policy.snapshot import Snapshot
+from thrust_rl_core.v1.group_pb2 import Evaluated
+from thrust_rl_core.v1.learner_pb2 import EvaluationRequest
+from thrust_rl_core.v1.policy_pb2 import EvaluationResult
+from thrust_rl_learner.messages.view import EvaluationJob
+
+LONGEST_PAUSE = 32  # in intervals, after failures in a row
+
+
+class EvaluationSchedule:
+    def __init__(self, config: Config, now: float) -> None:
+        self._config, self._against_random = config.evaluation, config.self_play.enabled
+        self.job: EvaluationJob | None = None
+        self.latest: EvaluationResult | None = None
+        self._due_at, self._pause = now + config.evaluation.interval, 1
+        self._seconds = math.inf  # that the latest took
+        self._versions: dict[str, int] = {}  # that were evaluated last
+        self._tickets = 0
+
+    def forget_scores(self) -> None:
+        """Discard the exam in progress and the latest result."""
+        self.job, self.latest, self._versions = None, None, {}
+
+    def is_behind(self, snapshots: Mapping[str, Snapshot]) -> bool:
+        """Return whether earlier versions have been evaluated, but not these."""
+        return bool(self._versions) and _versions(snapshots) != self._versions
+
+    def is_worth_waiting_for(self, snapshots: Mapping[str, Snapshot]) -> bool:
+        """Whether these are yet to be evaluated, and that is known to be quick enough."""
+        return self._seconds <= self._config.last_wait and _versions(snapshots) != self._versions
+
+    def consider(
+        self, snapshots: Mapping[str, Snapshot], generation: int, env_steps: int, now: float, last: bool
+    ) -> None:
+        """Set an exam if one is due. The `last` one replaces one of earlier versions."""
+        if self.job and self.job.generation != generation:
+            self.job = None
+        due = (
+            not (self.job and self.job.snapshots == snapshots)
+            if last
+            else not self.job and now >= self._due_at
+        )
+        if due and self._config.episodes and env_steps and _versions(snapshots) != self._versions:
+            self._tickets += 1
+            request = EvaluationRequest(
+                ticket=self._tickets,
+                episodes=self._config.episodes,
+                seed=self._config.seed,
+                max_steps=self._config.max_steps,
+                against_random=self._against_random,
+            )
+            self.job = EvaluationJob(request, snapshots, generation, env_steps, now)
+
+    def record(self, outcome: Evaluated, snapshots: Mapping[str, Snapshot], now: float) -> None:
+        """Note the end of an exam. `snapshots` are the outcome's."""
+        succeeded = outcome.HasField("result")
+        self._pause = 1 if succeeded else min(2 * self._pause, LONGEST_PAUSE)
+        self.job, self._due_at = None, now + self._pause * self._config.interval
+        self._seconds = outcome.seconds if succeeded else math.inf
+        if succeeded:
+            self.latest, self._versions = outcome.result, _versions(snapshots)
+
+
+def _versions(snapshots: Mapping[str, Snapshot]) -> dict[str, int]:
+    return {name: snapshot.version for name, snapshot in snapshots.items()}

@@ -1,0 +1,201 @@
+"""Everything that a checkpoint holds, live and in one object."""
+
+import math
+import time
+from collections import Counter
+from functools import partial
+from typing import Any
+
+from thrust_rl_core import archive, run_files
+from thrust_rl_core.archive import malformed_as_error
+from thrust_rl_core.environment import EnvironmentSpec
+from thrust_rl_core.errors import FormatError, UsageError, printable
+from thrust_rl_core.policy.inference import Policy
+from thrust_rl_core.policy.snapshot import Snapshot
+from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_learner.admission.policy_specs import PolicySpecs
+from thrust_rl_learner.algorithms.base import Algorithm, Flow, MemoryNeeds
+from thrust_rl_learner.algorithms.registry import AlgorithmFactory
+from thrust_rl_learner.algorithms.specs import choose_algorithm
+from thrust_rl_learner.messages.inbox import Arrival
+from thrust_rl_learner.messages.view import Generation, View
+from thrust_rl_learner.runtime.memory import check_replays
+from thrust_rl_learner.storage.checkpoints import Checkpoint
+from thrust_rl_learner.storage.run import Run
+from thrust_rl_learner.training.counters import Counters
+from thrust_rl_learner.training.policy_learner import PolicyLearner
+
+
+class InitialPolicy:
+    def __init__(self, name: str, data: bytes) -> None:
+        self._name = name
+        try:
+            checkpoint = Checkpoint.parse(data) if archive.kind_of(data) == "checkpoint" else None
+            self._saved = checkpoint.policies if checkpoint else {}
+            self._snapshots = checkpoint.snapshots if checkpoint else run_files.parse_snapshots(data)
+        except FormatError as error:
+            raise UsageError(f"cannot start from {name}: {error}. Check --init-from.") from error
+
+    def apply_to(self, policy_id: str, algorithm: Algorithm, spaces: Spaces) -> None:
+        """Give an algorithm the policy of the same name, or else the only one."""
+        name = next(iter(self._snapshots)) if len(self._snapshots) == 1 else policy_id
+        try:
+            with archive.malformed_as_error():
+                if name not in self._snapshots:
+                    raise FormatError(f"it has no policy {name}")
+                snapshot, saved = self._snapshots[name], self._saved.get(name)
+                if difference := Policy(snapshot).spaces.difference(spaces):
+                    raise FormatError(difference)
+                algorithm.start_from(snapshot.actor, saved.state if saved else None)
+        except FormatError as error:
+            raise UsageError(
+                f"cannot start from {self._name}: {error}. Use the settings that it was trained with."
+            ) from error
+
+
+class TrainingState:
+    """One generation of a run. Loading a checkpoint builds another, so a failed load changes nothing."""
+
+    def __init__(
+        self,
+        run: Run,
+        factory: AlgorithmFactory,
+        number: int,
+        policy_specs: PolicySpecs,
+        environment: EnvironmentSpec,
+        start: Checkpoint | InitialPolicy | None = None,
+    ) -> None:
+        self._run = run
+        self.counters = (
+            Counters.from_state(run.config, start.counters)
+            if isinstance(start, Checkpoint)
+            else Counters(run.config)
+        )
+        self.code_digests = start.code_digests if isinstance(start, Checkpoint) else ()
+        self.policies: dict[str, PolicyLearner] = {}
+        memory = MemoryNeeds()
+        for index, (name, spaces) in enumerate(policy_specs.spaces.items()):
+            algo = choose_algorithm(run.config, spaces, printable(environment.name) or "the environment")
+            algorithm, saved = factory.build(algo, spaces, name, index, memory), None
+            if isinstance(start, Checkpoint):
+                saved = start.policies[name]
+                if saved.algo.rpartition(":")[2] != algo.rpartition(":")[2]:  # a file may have moved
+                    raise FormatError(f"it is of {printable(saved.algo)}, and this run is of {algo}")
+                algorithm.load_state(saved.state)
+            elif start:
+                start.apply_to(name, algorithm, spaces)
+            describe = partial(
+                Snapshot,
+                spaces=spaces.to_json(),
+                environment=vars(environment),
+                policy_id=name,
+                roles=policy_specs.roles,
+            )
+            self.policies[name] = PolicyLearner(run, name, algo, algorithm, describe, saved)
+        check_replays(memory.replays, run.config.sac.replay_size)
+        self.generation = Generation(
+            number,
+            {name: snapshot.version for name, snapshot in self.snapshots.items()},
+            ",".join(sorted({policy.algo for policy in self.policies.values()})),
+            Flow.together([policy.algorithm.flow for policy in self.policies.values()]),
+            policy_specs,
+            environment,
+            self.counters.totals(time.monotonic()),
+        )
+        self.device = next(iter(self.policies.values())).algorithm.device
+        self.dropped: Counter[str] = Counter()  # by sender, since it was last emptied
+        self._received = 0
+        self.counters.dropped_steps += sum(policy.begin() for policy in self.policies.values())
+
+    @classmethod
+    def restore(
+        cls, run: Run, factory: AlgorithmFactory, number: int, checkpoint: Checkpoint
+    ) -> "TrainingState":
+        snapshots = checkpoint.snapshots
+        # The config may have changed since.
+        environment = run.config.environment or next(iter(snapshots.values())).environment_spec
+        try:
+            with malformed_as_error():
+                return cls(run, factory, number, PolicySpecs.of_snapshots(snapshots), environment, checkpoint)
+        except UsageError as error:
+            raise FormatError(str(error).rstrip(".")) from error
+        except RuntimeError as error:
+            if type(error).__name__ == "OutOfMemoryError":  # torch's, which may not be loaded
+                raise MemoryError("the GPU has no room for it") from error
+            raise
+
+    @property
+    def snapshots(self) -> dict[str, Snapshot]:
+        return {name: policy.snapshot for name, policy in self.policies.items()}
+
+    @property
+    def code_digest(self) -> str:
+        """The digest of the code that the latest steps came from, if that is known."""
+        return self.code_digests[-1] if self.code_digests else ""
+
+    def steps_wanted(self) -> int | None:
+        """Return the fewest steps that could let a policy update, or None if all are paused."""
+        return min((each.steps_wanted() for each in self.policies.values() if not each.paused), default=None)
+
+    def receive(self, arrival: Arrival) -> None:
+        # Steps accepted just before a load are rolled back with the rest of their generation.
+        if arrival.generation != self.generation.number:
+            return
+        fragment, steps = arrival.fragment, arrival.fragment.new_steps
+        self._received += steps * arrival.own
+        self.counters.count(steps, arrival.episodes, time.monotonic())
+        self.counters.rewards.add(float(fragment.without_overlap().columns["reward"].sum(dtype=float)), steps)
+        self.counters.count_info(arrival.info)
+        self._drop(self.policies[fragment.policy_id].receive(arrival))
+
+    def update(self) -> None:
+        """Run one update of each policy that has the steps for it."""
+        for policy in self.policies.values():
+            if policy.paused or policy.steps_wanted():
+                continue
+            updated, dropped = policy.update(self.counters.env_steps)
+            self.counters.updates += updated
+            self._drop(+dropped)
+            if updated and (alarm := policy.algorithm.alarm()):
+                raise alarm
+
+    def note_change(self) -> None:
+        """Note that the steps and returns so far are of another environment."""
+        self.counters.forget_returns()
+        for policy in self.policies.values():
+            policy.note_change()
+
+    def drop_old_steps(self) -> None:
+        self.counters.dropped_steps += sum(policy.drop_old_steps() for policy in self.policies.values())
+
+    def release_held_steps(self) -> None:
+        for policy in self.policies.values():
+            policy.release_held_steps()
+
+    def checkpoint(self) -> Checkpoint:
+        counters, config = self.counters.state(time.monotonic()), self._run.config.model_dump(mode="json")
+        policies = {name: policy.saved() for name, policy in self.policies.items()}
+        return Checkpoint(policies, counters, config, self.code_digests, self._run.record.run_id)
+
+    def view(self, **more: Any) -> View:
+        policies = self.policies.values()
+        seconds = sum(policy.update_seconds for policy in policies)
+        return View(
+            self.counters.totals(time.monotonic()),
+            max(policy.snapshot.version for policy in policies),
+            self.generation,
+            {name: policy.view(self.counters.env_steps) for name, policy in self.policies.items()},
+            next(iter(policies)).rate_at(self.counters.env_steps),
+            self._received,
+            sum(policy.backlog() for policy in policies),
+            sum(policy.steps_held() for policy in policies),
+            self.generation.flow.batch / seconds if seconds else math.inf,
+            self.counters.rewards.mean,
+            self.counters.info(),
+            **more,
+        )
+
+    def _drop(self, dropped: Counter[str]) -> None:
+        if dropped:
+            self.counters.dropped_steps += dropped.total()
+            self.dropped += dropped

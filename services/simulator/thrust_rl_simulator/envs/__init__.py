@@ -1,0 +1,1 @@
+"""The building of environments, and one interface to Gymnasium's and PettingZoo's."""

@@ -1,0 +1,230 @@
+"""Gymnasium's environments and both kinds of PettingZoo's, as one kind of game."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thrust_rl_core.errors import UsageError
+from thrust_rl_core.spaces.masks import mask_in
+from thrust_rl_simulator.envs.factory import Env
+from thrust_rl_simulator.envs.spaces import has_agents
+
+ABANDON = "abandon_episode"  # the key of `info` by which an environment force-stops its episode
+OLD_RESET = (
+    "the environment's reset does not follow Gymnasium's. Return (observation, info), where info may be {}."
+)
+OLD_STEP = (
+    "the environment's step does not return five values, as Gymnasium's does. "
+    "Return (observation, reward, terminated, truncated, info): the old `done` is now two flags."
+)
+
+
+class Result(NamedTuple):
+    observation: Any
+    reward: float
+    terminated: bool
+    truncated: bool
+    info: dict[str, Any]
+
+
+def copy_seeds(seed: int, count: int) -> list[int]:
+    """Derive seeds that do not overlap those of a neighbouring seed, and fit a signed 32-bit integer."""
+    return [int(word) >> 1 for word in np.random.SeedSequence(seed).generate_state(count)]
+
+
+def seeded_reset(env: Env, seed: int | None) -> Any:
+    """Reset with the seed, if there is one and the environment takes any."""
+    if seed is not None:
+        try:
+            return env.reset(seed=seed)
+        except TypeError as error:
+            if "unexpected keyword argument" not in str(error):
+                raise
+    return env.reset()
+
+
+def reset_env(env: Env, seed: int | None) -> tuple[Any, dict[str, Any]]:
+    """Start an episode, and return its first observation and info."""
+    result = seeded_reset(env, seed)
+    if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict | None)):
+        raise UsageError(OLD_RESET)
+    return result[0], result[1] or {}
+
+
+def step_env(env: Env, action: Any) -> Result:
+    result: Any = env.step(action)
+    if not (isinstance(result, tuple | list) and len(result) == 5):
+        raise UsageError(OLD_STEP)
+    observation, reward, terminated, truncated, info = result
+    info = info if isinstance(info, dict) else {}
+    if info.get(ABANDON):  # the rest of what it returned may be anything
+        return Result(None, 0.0, False, False, info)
+    return Result(observation, as_reward(reward), bool(terminated), bool(truncated), info)
+
+
+def as_reward(reward: Any) -> float:
+    if type(reward) is float:
+        return reward
+    try:
+        return float(np.asarray(reward).item())
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"a reward is {reward!r:.60}. Return one number.") from error
+
+
+class MaskFinder:
+    """Looks for an environment's action mask in `info`, in the observation, and at `action_masks()`."""
+
+    def __init__(self, env: Env) -> None:
+        while not hasattr(env, "action_masks") and getattr(env, "env", env) is not env:
+            env = env.env
+        self._method = getattr(env, "action_masks", None)
+
+    def __call__(self, observation: Any, info: Any) -> Any:
+        mask = mask_in(info, observation)
+        if mask is None and self._method is not None:
+            return self._method() if callable(self._method) else self._method
+        return mask
+
+
+class Turn(NamedTuple):
+    """An agent is to act."""
+
+    observation: Any
+    mask: Any
+
+
+class Ending(NamedTuple):
+    """An agent is done."""
+
+    observation: Any  # None if the environment gave none
+    terminated: bool
+
+
+class Events(NamedTuple):
+    """What a reset or a step gave, by agent. With no turns, the episode is over."""
+
+    turns: dict[str, Turn]
+    rewards: dict[str, float]
+    endings: dict[str, Ending]
+    infos: dict[str, Any]
+
+    @property
+    def abandoned(self) -> bool:
+        return any(isinstance(info, Mapping) and info.get(ABANDON) for info in self.infos.values())
+
+
+class EnvAdapter(ABC):
+    def __init__(self, env: Env) -> None:
+        self.env = env
+
+    @abstractmethod
+    def reset(self, seed: int | None) -> Events: ...
+
+    @abstractmethod
+    def step(self, actions: Mapping[str, Any]) -> Events:
+        """Take an action for each agent whose turn it was."""
+
+
+def make_adapter(env: Env) -> EnvAdapter:
+    if not has_agents(env):
+        return _SingleAgentAdapter(env)
+    return _TurnBasedAdapter(env) if hasattr(env, "agent_iter") else _ParallelAdapter(env)
+
+
+class _SingleAgentAdapter(EnvAdapter):
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self._mask = MaskFinder(env)
+
+    def reset(self, seed: int | None) -> Events:
+        observation, info = reset_env(self.env, seed)
+        return Events({"": Turn(observation, self._mask(observation, info))}, {}, {}, {})
+
+    def step(self, actions: Mapping[str, Any]) -> Events:
+        observation, reward, terminated, truncated, info = step_env(self.env, actions[""])
+        if terminated or truncated or info.get(ABANDON):
+            return Events({}, {"": reward}, {"": Ending(observation, terminated)}, {"": info})
+        return Events({"": Turn(observation, self._mask(observation, info))}, {"": reward}, {}, {"": info})
+
+
+class _ParallelAdapter(EnvAdapter):
+    _acting: dict[str, Any]  # the environment's own name for each, which need not be text
+    _done: set[Any]  # those that are done, and still in `agents`
+
+    def reset(self, seed: int | None) -> Events:
+        self._acting, self._done = {}, set()
+        observations, infos = reset_env(self.env, seed)
+        return self._events(observations, {}, {}, {}, infos)
+
+    def step(self, actions: Mapping[str, Any]) -> Events:
+        result = self.env.step({self._acting[name]: action for name, action in actions.items()})
+        if not (isinstance(result, tuple | list) and len(result) == 5):
+            raise UsageError(OLD_STEP)
+        return self._events(*result)
+
+    def _events(
+        self, observations: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any
+    ) -> Events:
+        infos = infos if isinstance(infos, Mapping) else {}
+        named = {str(agent): info for agent, info in infos.items()}
+        if (stopped := Events({}, {}, {}, named)).abandoned:
+            return stopped
+        done = {agent for flags in (terminations, truncations) for agent, flag in flags.items() if flag}
+        self._done = done = (done | self._done) & set(self.env.agents)
+        before, self._acting = (
+            self._acting,
+            {str(agent): agent for agent in self.env.agents if agent not in done},
+        )
+        if missing := [name for name, agent in self._acting.items() if agent not in observations]:
+            raise UsageError(f"the agent {missing[0]} has no observation. Return one for each of `agents`.")
+        return Events(
+            {
+                name: Turn(observations[agent], mask_in(infos.get(agent), observations[agent]))
+                for name, agent in self._acting.items()
+            },
+            {str(agent): as_reward(reward) for agent, reward in rewards.items()},
+            {
+                # One that leaves with neither flag has no future either.
+                name: Ending(
+                    observations.get(agent), bool(terminations.get(agent) or not truncations.get(agent))
+                )
+                for name, agent in before.items()
+                if name not in self._acting
+            },
+            named,
+        )
+
+
+class _TurnBasedAdapter(EnvAdapter):
+    def reset(self, seed: int | None) -> Events:
+        seeded_reset(self.env, seed)
+        return self._events()
+
+    def step(self, actions: Mapping[str, Any]) -> Events:
+        self.env.step(*actions.values())
+        return self._events()
+
+    def _events(self) -> Events:
+        """See off the agents that are done, up to the next that can act. Each is paid when its turn comes."""
+        env, events = self.env, Events({}, {}, {}, {})
+        while env.agents and not events.turns:
+            name = str(env.agent_selection)
+            observation, reward, terminated, truncated, events.infos[name] = env.last()
+            if events.abandoned:
+                break
+            events.rewards[name] = as_reward(reward)
+            if not (terminated or truncated):
+                events.turns[name] = Turn(observation, mask_in(events.infos[name], observation))
+            elif name in events.endings:
+                raise UsageError(
+                    f"the agent {name} is done, but stays in `agents`. Remove it when it steps with None."
+                )
+            else:
+                # The next call may change what this one has returned.
+                events.endings[name] = Ending(copy.deepcopy(observation), bool(terminated))
+                events.infos[name] = copy.copy(events.infos[name])
+                env.step(None)
+        return events

@@ -1,0 +1,137 @@
+"""From an environment's name to the environment."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from thrust_rl_core.environment import EnvironmentSpec
+from thrust_rl_core.errors import UsageError, suggestion
+from thrust_rl_core.user_code import importing
+from thrust_rl_core.user_code.importing import user_code
+from thrust_rl_simulator.envs.placeholders import DEFAULT_FIRST_PORT, Placeholders
+
+Env = Any  # Gymnasium's, PettingZoo's, or whatever has their methods
+
+
+class EnvironmentFactory:
+    """Resolves a name once, and builds copies of its environment. `close` gives their places back."""
+
+    def __init__(self, spec: EnvironmentSpec, first_port: int = DEFAULT_FIRST_PORT) -> None:
+        self.spec, self._first_port = spec, first_port
+        self._source = _resolve(spec.name)
+        self._wrappers = [_wrapper(each["name"]) for each in spec.wrappers]
+        self._placeholders = ExitStack()
+
+    @property
+    def is_bundled(self) -> bool:
+        """Whether it is one of Gymnasium's own, of which a process can safely hold many."""
+        return isinstance(self._source, EnvSpec) and str(self._source.entry_point).startswith(
+            "gymnasium.envs."
+        )
+
+    def make(self) -> Env:
+        name, source = self.spec.name, self._source
+        placeholders = self._placeholders.enter_context(Placeholders(self._first_port))
+        maker = partial(_make_registered, source) if isinstance(source, EnvSpec) else source
+        env = importing.build(
+            name, maker, arguments=placeholders.expand(self.spec.arguments), setting="--env-arg"
+        )
+        for wrapper, named in zip(self._wrappers, self.spec.wrappers, strict=True):
+            try:
+                env = importing.build(
+                    named["name"],
+                    partial(_explaining, wrapper),
+                    env,
+                    arguments=placeholders.expand(named["args"]),
+                    setting="its args",
+                )
+            except BaseException:
+                with user_code(f"closing {name}"):
+                    close(env)
+                raise
+        for needed in ("reset", "step", "observation_space", "action_space"):
+            if not hasattr(env, needed):
+                raise UsageError(
+                    f"{name} gave a {type(env).__name__} with no {needed}. Return a Gymnasium Env."
+                )
+        return env
+
+    def make_native(self, copies: int) -> gym.vector.VectorEnv[Any, Any, Any] | None:
+        """Build Gymnasium's native vector form, if there is one that takes these arguments."""
+        source = self._source
+        if not isinstance(source, EnvSpec) or source.vector_entry_point is None or source.additional_wrappers:
+            return None
+        if self._wrappers or Placeholders.is_needed_for(self.spec.arguments):
+            return None
+        with user_code(f"building {self.spec.name}"):
+            try:
+                envs = gym.make_vec(
+                    source, copies, vectorization_mode="vector_entry_point", **self.spec.arguments
+                )
+            except TypeError:
+                return None
+            if envs.metadata.get("autoreset_mode") == gym.vector.AutoresetMode.NEXT_STEP:
+                return envs
+            envs.close()
+        return None
+
+    def close(self) -> None:
+        self._placeholders.close()
+
+
+def close(env: Env) -> None:
+    if hasattr(env, "close"):
+        env.close()
+
+
+def _make_registered(spec: EnvSpec, /, **arguments: Any) -> Env:
+    return _explaining(gym.make, spec, disable_env_checker=True, **arguments)
+
+
+def _explaining(maker: Callable[..., Env], /, *given: Any, **arguments: Any) -> Env:
+    try:
+        return maker(*given, **arguments)
+    except gym.error.DependencyNotInstalled as error:
+        raise ModuleNotFoundError(str(error)) from error
+
+
+def _wrapper(name: str) -> Callable[..., Env]:
+    if ":" in name:
+        return importing.find(name)
+    if name not in gym.wrappers.__all__ or not callable(found := getattr(gym.wrappers, name)):
+        raise UsageError(
+            f"Gymnasium has no wrapper {name}.{suggestion(name, gym.wrappers.__all__)} "
+            "Name your own as file.py:Name."
+        )
+    return found  # type: ignore[no-any-return]
+
+
+def registered_spec(name: str) -> EnvSpec:
+    """Look an id up in Gymnasium's registry. One without a version means the newest."""
+    versions = [spec for spec in gym.registry.values() if name in (spec.id, spec.id.rpartition("-v")[0])]
+    if not versions:
+        raise UsageError(
+            f"unknown environment {name}.{suggestion(name, gym.registry)} "
+            "Name a Gymnasium id, module:Id, or your own as my_envs.py:Maze."
+        )
+    return max(versions, key=lambda spec: spec.version or 0)
+
+
+def _resolve(name: str) -> EnvSpec | Callable[..., Env]:
+    if name in importing.provided:
+        return importing.provided[name]  # type: ignore[no-any-return]
+    where, _, item = name.rpartition(":")
+    if not where:
+        return registered_spec(name)
+    module = importing.module_at(where)
+    if callable(source := getattr(module, item, None)):
+        return source  # type: ignore[no-any-return]
+    try:
+        return registered_spec(item)
+    except UsageError:
+        hint = suggestion(item, [*vars(module), *gym.registry]) or " Name a class, a factory or an id in it."
+        raise UsageError(f"{where} neither defines nor registers {item}.{hint}") from None

@@ -1,0 +1,188 @@
+"""Copies of an environment that step together."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from thrust_rl_core.arrays import Array
+from thrust_rl_core.spaces.masks import KEY, flat_mask, mask_in
+from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_simulator.envs.adapters import ABANDON, MaskFinder, copy_seeds, reset_env, step_env
+from thrust_rl_simulator.envs.factory import Env, close
+from thrust_rl_simulator.envs.info_metrics import InfoMetrics
+from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
+
+
+class Outcome(NamedTuple):
+    """What one step of N copies gave. Every array is [N, ...]."""
+
+    observations: list[Array]  # the true next ones, never those after a reset
+    rewards: Array  # float64
+    terminated: Array
+    truncated: Array
+    real: Array  # False where a copy spent the step on its reset
+    infos: Mapping[int, Mapping[str, float]]  # the chosen values, by copy
+    abandoned: Sequence[int] = ()  # the copies that have force-stopped their episodes
+
+
+class Vector(ABC):
+    def __init__(self, copies: int, spaces: Spaces, watchdog: Watchdog) -> None:
+        self.copies, self._spaces, self._watchdog = copies, spaces, watchdog
+        self.info_metrics = InfoMetrics()
+        self._masks: list[Array | None] = [None] * copies
+        self._masked = False
+
+    @abstractmethod
+    def observe(self) -> list[Array]:
+        """Reset the copies that need it, and return the observations to act on."""
+
+    @abstractmethod
+    def step(self, actions: Array) -> Outcome:
+        """Step every copy. `actions` are members of the action space."""
+
+    @abstractmethod
+    def restart(self) -> None:
+        """Abandon the episodes in progress."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def masks(self) -> Array | None:
+        """Return the action masks [N, choices] that go with the observations, once there have been any."""
+        if not self._masked:
+            return None
+        width = sum(self._spaces.action.choices)
+        return np.array([np.ones(width, bool) if mask is None else mask for mask in self._masks])
+
+    def _set_mask(self, index: int, mask: Any) -> None:
+        self._masks[index] = flags = flat_mask(mask, self._spaces.action)
+        self._masked |= flags is not None
+
+
+class NativeVector(Vector):
+    """Gymnasium's own vector form, in which the step after an episode's end is the reset."""
+
+    _observations: list[Array]
+    _real: Array
+
+    def __init__(
+        self, envs: gym.vector.VectorEnv[Any, Any, Any], spaces: Spaces, seed: int, watchdog: Watchdog
+    ) -> None:
+        super().__init__(envs.num_envs, spaces, watchdog)
+        self._envs = envs
+        self._seed: int | None = copy_seeds(seed, 1)[0]
+        self.restart()
+
+    def observe(self) -> list[Array]:
+        if not self._observations:
+            self._watchdog.enter(Phase.RESET)
+            self._store(*self._envs.reset(seed=self._seed))
+            self._seed = None
+        return self._observations
+
+    def step(self, actions: Array) -> Outcome:
+        self._watchdog.enter(Phase.STEP)
+        observation, rewards, terminated, truncated, info = self._envs.step(actions)
+        self._store(observation, info)
+        real = self._real
+        terminated, truncated = np.logical_and(terminated, real), np.logical_and(truncated, real)
+        self._real = ~(terminated | truncated)
+        infos = (
+            {index: self.info_metrics.read(_of_copy(info, index)) for index in np.flatnonzero(real).tolist()}
+            if info
+            else {}
+        )
+        return Outcome(self._observations, np.array(rewards, np.float64), terminated, truncated, real, infos)
+
+    def restart(self) -> None:
+        self._observations = []
+        self._real = np.ones(self.copies, bool)
+
+    def close(self) -> None:
+        self._watchdog.enter(Phase.CLOSE)
+        self._envs.close()
+
+    def _store(self, observation: Any, info: dict[str, Any]) -> None:
+        self._observations = self._spaces.observation.split(observation, (self.copies,))
+        if (masks := mask_in(info, observation)) is not None:
+            for index, given in enumerate(info.get(f"_{KEY}", [True] * self.copies)):
+                self._set_mask(index, masks[index] if given else None)
+
+
+def _of_copy(info: Mapping[str, Any], index: int) -> dict[str, Any]:
+    """Pick one copy's `info` from a vector's, in which `_key` says which copies have `key`."""
+    return {
+        key: _of_copy(values, index) if isinstance(values, Mapping) else values[index]
+        for key, values in info.items()
+        if (isinstance(values, Mapping) or np.ndim(values))
+        and (f"_{key}" not in info or info[f"_{key}"][index])
+    }
+
+
+class SerialVector(Vector):
+    """Ordinary environments, one after another.
+
+    Unlike Gymnasium's `SyncVectorEnv`, it resets in a call of its own, so that a slow reset is not
+    taken for slow stepping, and an episode's end can be sent before the reset begins.
+    """
+
+    _ended: list[int]
+
+    def __init__(self, envs: list[Env], spaces: Spaces, seed: int, watchdog: Watchdog) -> None:
+        super().__init__(len(envs), spaces, watchdog)
+        self._envs, self._finders = envs, [MaskFinder(env) for env in envs]
+        self._seeds: list[int | None] = [*copy_seeds(seed, len(envs))]
+        self._observations = self._empty()
+        self._all_real = np.ones(self.copies, bool)
+        self.restart()
+
+    def observe(self) -> list[Array]:
+        if self._ended:
+            self._observations = [leaf.copy() for leaf in self._observations]  # the old ones are recorded
+            for index in self._ended:
+                self._watchdog.enter(Phase.RESET)
+                observation, info = reset_env(self._envs[index], self._seeds[index])
+                self._store(index, observation)
+                self._set_mask(index, self._finders[index](observation, info))
+                self._seeds[index] = None
+            self._ended = []
+        return self._observations
+
+    def step(self, actions: Array) -> Outcome:
+        self._observations, rewards = self._empty(), np.zeros(self.copies)
+        terminated, truncated = np.zeros(self.copies, bool), np.zeros(self.copies, bool)
+        infos, abandoned = {}, []
+        for index, env in enumerate(self._envs):
+            self._watchdog.enter(Phase.STEP)
+            result = step_env(env, self._spaces.action.member(actions, index))
+            if result.info.get(ABANDON):
+                abandoned.append(index)
+                continue
+            self._store(index, result.observation)
+            rewards[index], terminated[index], truncated[index] = result[1:4]
+            if values := self.info_metrics.read(result.info):
+                infos[index] = values
+            if not (result.terminated or result.truncated):
+                self._set_mask(index, self._finders[index](result.observation, result.info))
+        self._ended = np.flatnonzero(terminated | truncated).tolist() + abandoned
+        return Outcome(self._observations, rewards, terminated, truncated, self._all_real, infos, abandoned)
+
+    def restart(self) -> None:
+        self._ended = list(range(self.copies))
+
+    def close(self) -> None:
+        for env in self._envs:
+            self._watchdog.enter(Phase.CLOSE)
+            close(env)
+
+    def _empty(self) -> list[Array]:
+        return [
+            np.empty((self.copies, *leaf.shape), leaf.wire_dtype) for leaf in self._spaces.observation.leaves
+        ]
+
+    def _store(self, index: int, observation: Any) -> None:
+        for leaf, value in zip(self._observations, self._spaces.observation.split(observation), strict=True):
+            leaf[index] = value

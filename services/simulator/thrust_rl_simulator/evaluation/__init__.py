@@ -1,0 +1,1 @@
+"""Episodes that are played to measure a policy or check an environment, and not trained on."""

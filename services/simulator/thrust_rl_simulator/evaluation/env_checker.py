@@ -1,0 +1,202 @@
+"""Trying an environment with random actions, to time it and to find its mistakes."""
+
+import statistics
+import time
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from thrust_rl_core.arrays import Array
+from thrust_rl_core.errors import EnvironmentFailure, UsageError
+from thrust_rl_core.fragment import Fragment
+from thrust_rl_core.policy.inference import random_actions
+from thrust_rl_core.spaces.masks import flat_mask
+from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_core.user_code.importing import user_code
+from thrust_rl_simulator.envs.adapters import Events, make_adapter
+from thrust_rl_simulator.envs.factory import Env
+from thrust_rl_simulator.envs.spaces import agents_of, spaces_of_newcomer
+from thrust_rl_simulator.rollout.agent_recorder import AgentRecorder, Choice
+
+REPEATED_STEPS = 10
+MAX_SAMPLE_BYTES = 1 << 24
+_SEED = 7
+
+
+@dataclass(frozen=True)
+class Finding:
+    severity: Literal["error", "warning"]  # an error prevents training
+    problem: str
+    remedy: str
+
+
+@dataclass
+class CheckResult:
+    agents: dict[str, Spaces] = field(default_factory=dict)
+    findings: dict[str, Finding] = field(default_factory=dict)  # the first of each kind
+    step_seconds: list[float] = field(default_factory=list)
+    reset_seconds: list[float] = field(default_factory=list)
+    actions: int = 0
+    episodes: int = 0
+    masked: bool = False
+    info_keys: set[str] = field(default_factory=set)
+    samples: dict[str, Fragment] = field(default_factory=dict)  # real steps, by agent
+    trace: str = ""
+
+    @property
+    def steps_per_second(self) -> float | None:
+        """Of one copy, with each agent's step counted, and with the resets that came due."""
+        if not self.step_seconds:
+            return None
+        return self.actions / (sum(self.step_seconds) + self.episodes * statistics.median(self.reset_seconds))
+
+    def note(self, kind: str, severity: Literal["error", "warning"], problem: str, remedy: str) -> None:
+        self.findings.setdefault(kind, Finding(severity, problem, remedy))
+
+
+def check_environment(env: Env, name: str, steps: int, seconds: float) -> CheckResult:
+    result = CheckResult()
+    try:
+        with user_code(name):
+            result.agents = agents_of(env)
+            _Checker(env, result).run(steps, seconds)
+    except UsageError as error:
+        problem, _, remedy = str(error).rpartition(". ")
+        result.note(
+            "interface", "error", problem or remedy.rstrip("."), remedy if problem else "Change it so."
+        )
+    except EnvironmentFailure as error:
+        result.note("raises", "error", str(error), "See the traceback. It must take any action of its space.")
+        result.trace = error.trace
+    for spaces in result.agents.values():
+        if spaces.action.continuous and not spaces.action.bounded:
+            result.note(
+                "unbounded",
+                "warning",
+                f"the actions are unbounded, {spaces.action.leaf}, so SAC cannot be used",
+                "Give the Box finite bounds that cover the useful actions.",
+            )
+    return result
+
+
+class _Checker:
+    def __init__(self, env: Env, result: CheckResult) -> None:
+        self._adapter, self._result, self._recorder = make_adapter(env), result, AgentRecorder()
+        self._random = np.random.default_rng(_SEED)
+        self._sample_bytes = 0
+
+    def run(self, steps: int, seconds: float) -> None:
+        result, deadline = self._result, time.monotonic() + seconds
+        events = self._reset(_SEED)
+        opening, moves = [self._fingerprint(events)], list[dict[str, Any]]()
+        while len(result.step_seconds) < steps and (
+            time.monotonic() < deadline or len(result.step_seconds) < 2
+        ):
+            if not events.turns or events.abandoned:
+                result.episodes += 1
+                self._recorder.abandon(0)
+                events = self._reset(None)
+            actions = self._choose(events)
+            start = time.perf_counter()
+            events = self._adapter.step(actions)
+            result.step_seconds.append(time.perf_counter() - start)
+            result.actions += len(actions)
+            self._inspect(events)
+            if len(moves) < REPEATED_STEPS and not result.episodes:
+                moves.append(actions)
+                opening.append(self._fingerprint(events))
+        result.samples = {chunk.fragment.policy_id: chunk.fragment for chunk in self._recorder.cut()}
+        self._check_seed(opening, moves)
+
+    def _check_seed(self, opening: list[Any], moves: list[dict[str, Any]]) -> None:
+        same = self._fingerprint(self._reset(_SEED)) == opening[0] and all(
+            self._fingerprint(self._adapter.step(actions)) == expected
+            for actions, expected in zip(moves, opening[1:], strict=True)
+        )
+        if not same:
+            self._result.note(
+                "seed",
+                "warning",
+                "the seed is ignored: the same seed and actions gave another episode",
+                "Call super().reset(seed=seed), and draw from self.np_random alone.",
+            )
+
+    def _reset(self, seed: int | None) -> Events:
+        start = time.perf_counter()
+        events = self._adapter.reset(seed)
+        self._result.reset_seconds.append(time.perf_counter() - start)
+        self._inspect(events)
+        return events
+
+    def _choose(self, events: Events) -> dict[str, Any]:
+        chosen = {}
+        for agent, turn in events.turns.items():
+            spaces = self._spaces(agent)
+            mask = flat_mask(turn.mask, spaces.action)
+            self._result.masked |= mask is not None
+            actions, log_probs = random_actions(
+                spaces.action, 1, None if mask is None else mask[None], self._random
+            )
+            chosen[agent] = spaces.action.member(spaces.action.for_environment(actions), 0)
+            self._sample_bytes += spaces.observation.byte_size
+            if self._sample_bytes < MAX_SAMPLE_BYTES or len(self._result.step_seconds) < 3:
+                choice = Choice(spaces.observation.split(turn.observation), mask, actions[0], log_probs[0], 0)
+                self._recorder.act((0, agent), agent, choice)
+        return chosen
+
+    def _inspect(self, events: Events) -> None:
+        if events.abandoned:
+            return
+        for agent, reward in events.rewards.items():
+            if not np.isfinite(reward):
+                self._result.note(
+                    "reward", "error", f"a reward is {reward}", "Look for a division by zero or an overflow."
+                )
+            self._recorder.reward((0, agent), agent, reward)
+        for agent, leaves in self._observations(events).items():
+            for leaf, values in zip(self._spaces(agent).observation.leaves, leaves, strict=True):
+                flat = values.ravel().astype(np.float64)
+                outside = (flat < leaf.low) | (flat > leaf.high)
+                if not np.isfinite(flat).all():
+                    self._result.note(
+                        "nan",
+                        "error",
+                        f"an observation of {leaf} holds NaN or infinity",
+                        "Replace it with a number, as np.nan_to_num does.",
+                    )
+                elif outside.any():
+                    self._result.note(
+                        f"outside {leaf.kind == 'Box'}",
+                        "warning" if leaf.kind == "Box" else "error",
+                        f"an observation is outside its space: element {outside.argmax()} of {leaf} "
+                        f"is {flat[outside.argmax()]:g}",
+                        "Widen observation_space, or clip the observation.",
+                    )
+            if agent in events.endings:
+                self._recorder.end((0, agent), leaves, events.endings[agent].terminated, {})
+        for info in (each for each in events.infos.values() if isinstance(each, dict)):
+            self._result.info_keys |= {
+                str(key)
+                for key, value in info.items()
+                if isinstance(value, int | float | np.number | np.bool_)
+            }
+
+    def _observations(self, events: Events) -> dict[str, list[Array]]:
+        seen = {agent: each[0] for agent, each in (events.turns | events.endings).items()}
+        return {
+            agent: self._spaces(agent).observation.split(each)
+            for agent, each in seen.items()
+            if each is not None
+        }
+
+    def _fingerprint(self, events: Events) -> Any:
+        observations = {} if events.abandoned else self._observations(events)
+        return repr(events.rewards), {
+            agent: [leaf.tobytes() for leaf in leaves] for agent, leaves in observations.items()
+        }
+
+    def _spaces(self, agent: str) -> Spaces:
+        if agent not in self._result.agents:
+            self._result.agents[agent] = spaces_of_newcomer(self._adapter.env, agent)
+        return self._result.agents[agent]

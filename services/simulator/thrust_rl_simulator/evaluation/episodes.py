@@ -1,0 +1,205 @@
+"""Measuring policies on whole episodes."""
+
+import copy
+import random
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thrust_rl_core.errors import UsageError
+from thrust_rl_core.policy.inference import Policy, random_actions
+from thrust_rl_core.policy.snapshot import Snapshot
+from thrust_rl_core.policy_mapping import policy_of, sides
+from thrust_rl_core.spaces.masks import flat_mask
+from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_core.user_code.importing import user_code
+from thrust_rl_simulator.envs.adapters import Turn, copy_seeds, make_adapter
+from thrust_rl_simulator.envs.factory import Env
+from thrust_rl_simulator.envs.spaces import agents_of, spaces_of_newcomer
+from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    mean_return: float
+    std_return: float
+    episodes: int
+    mean_length: float
+    capped_episodes: int  # those that were cut off at the limit on steps
+    returns: list[float]  # with several agents, the mean of those that were measured
+    # Against an opponent: `wins`, `draws` and `losses`, in all and under `seats` for each.
+    outcomes: dict[str, Any] = field(default_factory=dict)
+
+
+class Player:
+    """Acts for any agent: by its policy, or with no snapshots at random."""
+
+    def __init__(self, snapshots: Mapping[str, Snapshot], seed: int, stochastic: bool = False) -> None:
+        self._random, self._stochastic = np.random.default_rng(seed), stochastic
+        self._policies = {name: Policy(snapshot, seed=self._random) for name, snapshot in snapshots.items()}
+        self._roles = next(iter(snapshots.values())).roles if snapshots else ()
+        self._at_random = False
+
+    def at_random(self) -> "Player":
+        """Return a player for the same seats that acts at random."""
+        player = copy.copy(self)
+        player._at_random = True
+        return player
+
+    @property
+    def has_roles(self) -> bool:
+        return bool(self._roles)
+
+    def policy_id(self, agent: str) -> str | None:
+        return policy_of(agent, self._roles) if self._roles else None
+
+    def check(self, agent: str, spaces: Spaces, env: str) -> None:
+        if (name := self.policy_id(agent)) is None:
+            return
+        if name not in self._policies:
+            raise UsageError(
+                f"{agent} follows the policy {name}, which this source lacks. "
+                "Use the run directory, or give an --opponent."
+            )
+        if difference := spaces.difference(self._policies[name].spaces):
+            raise UsageError(f"the policy does not fit {env}: {difference}. Check --env and --env-arg.")
+
+    def plays(self, agent: str) -> bool:
+        return not self._roles or self.policy_id(agent) in self._policies
+
+    def act(self, agent: str, spaces: Spaces, turn: Turn) -> Any:
+        if not self._at_random and (name := self.policy_id(agent)) is not None:
+            policy = self._policies[name]
+            # An environment may give masks only at times.
+            mask = (
+                np.ones(sum(policy.spaces.action.choices))
+                if turn.mask is None and policy.snapshot.masked
+                else turn.mask
+            )
+            return policy.act(turn.observation, stochastic=self._stochastic, action_mask=mask)
+        space = spaces.action
+        flags = flat_mask(turn.mask, space)
+        actions, _ = random_actions(space, 1, None if flags is None else flags[None], self._random)
+        return space.member(space.for_environment(actions), 0)
+
+
+class _Episode(NamedTuple):
+    returns: dict[str, float]
+    length: int
+    capped: bool
+
+
+class EpisodeRunner:
+    """Runs episodes of one environment, each from a seed of its own."""
+
+    def __init__(
+        self,
+        env: Env,
+        name: str,
+        max_steps: int,
+        watchdog: Watchdog | None = None,
+        watch: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`watch` is called after each reset and step."""
+        self._name, self._max_steps, self._watchdog, self._watch = (
+            name,
+            max_steps,
+            watchdog or Watchdog(),
+            watch,
+        )
+        with user_code(name):
+            self._adapter, self._agents = make_adapter(env), agents_of(env)
+
+    def measure(self, player: Player, episodes: int, seed: int, policy: str | None = None) -> Evaluation:
+        """Let the player act for all agents, and measure them all, or those of one policy."""
+        for agent, spaces in self._agents.items():
+            player.check(agent, spaces, self._name)
+        played = [self._play(lambda agent: player, each) for each in copy_seeds(seed, episodes)]
+        returns = [
+            statistics.fmean(
+                [total for agent, total in each.returns.items() if policy in (None, player.policy_id(agent))]
+                or [0]
+            )
+            for each in played
+        ]
+        return _summary(returns, played)
+
+    def match(
+        self, player: Player, opponent: Player, episodes: int, seed: int, policy: str | None = None
+    ) -> Evaluation:
+        """Give the player each side in turn, on the same seeds. It wins with more than any other side."""
+        if len(self._agents) < 2:
+            raise UsageError(
+                f"an opponent needs an environment with several agents, and {self._name} has one."
+            )
+        side_of = sides(self._agents, max(player, opponent, key=lambda each: each.has_roles).policy_id)
+        ours = [
+            agent
+            for agent in self._agents
+            if player.plays(agent) and policy in (None, player.policy_id(agent))
+        ]
+        seats = list(dict.fromkeys(side_of[agent] for agent in ours))
+        if not seats:
+            raise UsageError(f"no agent of {self._name} follows this policy. Check --env.")
+        for seat in seats:
+            for agent, spaces in self._agents.items():
+                (player if side_of[agent] == seat else opponent).check(agent, spaces, self._name)
+        seeds, played, returns = copy_seeds(seed, episodes), [], []
+        counts = {seat: Counter(wins=0, draws=0, losses=0) for seat in seats}
+        for index in range(episodes):
+            seat = seats[index % len(seats)]
+            team = {agent: player for agent, side in side_of.items() if side == seat}
+            played.append(
+                self._play(defaultdict(lambda: opponent, team).__getitem__, seeds[index // len(seats)])
+            )
+            by_side = defaultdict[str, list[float]](list)
+            for agent, total in played[-1].returns.items():
+                by_side[side_of.get(agent, agent)].append(total)
+            scores = {side: statistics.fmean(totals) for side, totals in by_side.items()}
+            score, best = scores.pop(seat, 0.0), max(scores.values(), default=0.0)
+            counts[seat]["wins" if score > best else "losses" if score < best else "draws"] += 1
+            returns.append(score)
+        totals = {kind: sum(each[kind] for each in counts.values()) for kind in ("wins", "draws", "losses")}
+        return _summary(returns, played, **totals, seats={seat: dict(each) for seat, each in counts.items()})
+
+    def _play(self, player_of: Callable[[str], Player], seed: int) -> _Episode:
+        returns, length = defaultdict[str, float](float), 0
+        # Many environments draw from the global generators. They may be a notebook's, so are put back.
+        states = random.getstate(), np.random.get_state()
+        random.seed(seed)
+        np.random.seed(seed)
+        try:
+            with user_code(self._name):
+                self._watchdog.enter(Phase.RESET)
+                events = self._adapter.reset(seed)
+                while True:
+                    self._watch()
+                    for agent, reward in events.rewards.items():
+                        returns[agent] += reward
+                    if not events.turns or events.abandoned or length == self._max_steps:
+                        return _Episode(returns, length, bool(events.turns) and length == self._max_steps)
+                    actions = {
+                        agent: player_of(agent).act(agent, self._spaces_of(agent), turn)
+                        for agent, turn in events.turns.items()
+                    }
+                    self._watchdog.enter(Phase.STEP)
+                    events, length = self._adapter.step(actions), length + 1
+        finally:
+            random.setstate(states[0])
+            np.random.set_state(states[1])
+
+    def _spaces_of(self, agent: str) -> Spaces:
+        if agent not in self._agents:
+            self._agents[agent] = spaces_of_newcomer(self._adapter.env, agent)
+        return self._agents[agent]
+
+
+def _summary(returns: list[float], played: list[_Episode], **outcomes: Any) -> Evaluation:
+    length, capped = statistics.fmean(each.length for each in played), sum(each.capped for each in played)
+    return Evaluation(
+        float(np.mean(returns)), float(np.std(returns)), len(returns), length, capped, returns, outcomes
+    )

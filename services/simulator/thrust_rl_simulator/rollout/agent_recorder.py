@@ -1,0 +1,132 @@
+"""From single agents' actions to fragments. A step is whole when its agent next acts, or is done."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from thrust_rl_core.arrays import Array
+from thrust_rl_core.fragment import Chunk, Episode, Fragment, Segment, concatenate
+
+Key = tuple[int, str]  # a copy, and an agent
+
+
+class Choice(NamedTuple):
+    """An action, and what it was chosen on."""
+
+    observation: list[Array]
+    mask: Array | None
+    action: Array
+    log_prob: float
+    version: int
+
+
+@dataclass
+class _Trajectory:
+    policy: str
+    episode: int
+    choices: list[Choice] = field(default_factory=list)  # since the last cut
+    rewards: list[float] = field(default_factory=list)  # one for each; the last may still grow
+    first_step: int = 0
+    total_reward: float = 0.0
+    following: list[Array] | None = None  # the observation after the last choice, if it came before the next
+
+
+class AgentRecorder:
+    def __init__(self) -> None:
+        self._trajectories: dict[Key, _Trajectory] = {}
+        self._ended: list[tuple[Fragment, Episode]] = []
+        self._episodes = 0
+
+    def act(self, key: Key, policy: str, choice: Choice) -> None:
+        trajectory = self._trajectories.get(key) or self._open(key, policy)
+        trajectory.choices.append(choice)
+        trajectory.rewards.append(0.0)
+        trajectory.following = None
+
+    def observe(self, key: Key, observation: list[Array]) -> None:
+        """Make the agent's latest step whole, before its next action is chosen."""
+        if trajectory := self._trajectories.get(key):
+            trajectory.following = observation
+
+    def reward(self, key: Key, policy: str, amount: float) -> None:
+        """Add to the reward of the agent's latest action. Before its first, only the return counts it."""
+        trajectory = self._trajectories.get(key) or self._open(key, policy)
+        trajectory.total_reward += amount
+        if trajectory.rewards:
+            trajectory.rewards[-1] += amount
+
+    def has_acted(self, key: Key) -> bool:
+        """Return whether the agent has taken a step in its current episode."""
+        trajectory = self._trajectories.get(key)
+        return bool(trajectory and (trajectory.first_step or trajectory.choices))
+
+    def end(
+        self, key: Key, observation: list[Array] | None, terminated: bool, info: Mapping[str, float]
+    ) -> None:
+        """End an agent's episode. Without a last observation, the one before stands in."""
+        trajectory = self._trajectories.pop(key, None)
+        if trajectory and trajectory.choices:
+            steps = len(trajectory.choices)
+            fragment = _fragment(key, trajectory, steps, observation or trajectory.choices[-1].observation)
+            fragment.columns["terminated" if terminated else "truncated"][-1] = True
+            self._ended.append(
+                (fragment, Episode(trajectory.total_reward, trajectory.first_step + steps, *key, info))
+            )
+
+    def abandon(self, copy: int) -> None:
+        """Discard the unsent steps of a copy's unfinished episodes."""
+        self._trajectories = {
+            key: trajectory for key, trajectory in self._trajectories.items() if key[0] != copy
+        }
+
+    def forget_steps(self) -> None:
+        """Discard all unsent steps, and let the episodes go on."""
+        self._ended = []
+        for trajectory in self._trajectories.values():
+            trajectory.first_step += len(trajectory.choices)
+            trajectory.choices, trajectory.rewards = [], []
+
+    def cut(self) -> list[Chunk]:
+        """Return the whole steps, in a fragment for each policy."""
+        parts: dict[str, tuple[list[Fragment], list[Episode]]] = {}
+        for fragment, episode in self._ended:
+            fragments, episodes = parts.setdefault(fragment.policy_id, ([], []))
+            fragments.append(fragment)
+            episodes.append(episode)
+        self._ended = []
+        for key, trajectory in self._trajectories.items():
+            if (steps := len(trajectory.choices) - (trajectory.following is None)) > 0:
+                following = trajectory.following or trajectory.choices[-1].observation
+                parts.setdefault(trajectory.policy, ([], []))[0].append(
+                    _fragment(key, trajectory, steps, following)
+                )
+                trajectory.first_step += steps
+                del trajectory.choices[:steps], trajectory.rewards[:steps]
+        return [Chunk(concatenate(fragments), episodes) for fragments, episodes in parts.values()]
+
+    def _open(self, key: Key, policy: str) -> _Trajectory:
+        # One count serves all agents, so that an agent that comes back is in another episode.
+        trajectory = self._trajectories[key] = _Trajectory(policy, self._episodes)
+        self._episodes += 1
+        return trajectory
+
+
+def _fragment(key: Key, trajectory: _Trajectory, steps: int, following: list[Array]) -> Fragment:
+    observations, masks, actions, log_probs, versions = zip(*trajectory.choices[:steps], strict=True)
+    columns = {
+        "action": np.array(actions),
+        "reward": np.array(trajectory.rewards[:steps], np.float32),
+        "terminated": np.zeros(steps, bool),
+        "truncated": np.zeros(steps, bool),
+        "log_prob": np.array(log_probs, np.float32),
+        "policy_version": np.array(versions, np.int64),
+    }
+    if given := [mask for mask in masks if mask is not None]:
+        columns["action_mask"] = np.array(
+            [np.ones_like(given[0]) if mask is None else mask for mask in masks]
+        )
+    leaves = [np.array(leaf) for leaf in zip(*observations, following, strict=True)]
+    segment = Segment(key[0], trajectory.episode, trajectory.first_step, steps, agent_id=key[1])
+    return Fragment([segment], leaves, columns, trajectory.policy)

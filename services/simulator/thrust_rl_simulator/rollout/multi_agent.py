@@ -1,0 +1,165 @@
+"""Stepping copies of an environment that has several agents."""
+
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from thrust_rl_core.policy.inference import Policy
+from thrust_rl_core.policy.snapshot import Snapshot
+from thrust_rl_core.policy_mapping import policy_of, sides
+from thrust_rl_core.spaces.masks import flat_mask
+from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_core.v1.learner_pb2 import Welcome
+from thrust_rl_simulator.envs.adapters import EnvAdapter, Events, Turn, copy_seeds, make_adapter
+from thrust_rl_simulator.envs.factory import Env, close
+from thrust_rl_simulator.envs.info_metrics import InfoMetrics
+from thrust_rl_simulator.rollout.agent_recorder import AgentRecorder, Choice
+from thrust_rl_simulator.rollout.single_agent import Collector, Pools, Snapshots
+from thrust_rl_simulator.rollout.windows import FragmentOutput
+from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
+
+
+@dataclass
+class _Copy:
+    """One copy."""
+
+    copy: int
+    adapter: EnvAdapter
+    seed: int | None
+    episodes: int = 0
+    turns: dict[str, Turn] = field(default_factory=dict)  # empty when it needs a reset
+    past_opponents: dict[str, Snapshot] = field(default_factory=dict)  # past snapshots, by agent
+
+
+class MultiAgentCollector(Collector):
+    def __init__(
+        self,
+        envs: list[Env],
+        agents: dict[str, Spaces],
+        welcome: Welcome,
+        watchdog: Watchdog,
+        output: FragmentOutput,
+        info_metrics: InfoMetrics,
+        random: np.random.Generator,
+    ) -> None:
+        super().__init__(output, info_metrics, random)
+        self._agents, self._watchdog = list(agents), watchdog
+        roles = tuple((role.pattern, role.policy_id) for role in welcome.roles)
+        self._policy_of = lru_cache(10_000)(lambda agent: policy_of(agent, roles))
+        self._spaces = {self._policy_of(agent): spaces for agent, spaces in agents.items()}
+        self._policies: dict[Snapshot, Policy] = {}
+        seeds = copy_seeds(welcome.seed, len(envs))
+        self._slots = [_Copy(copy, make_adapter(env), seeds[copy]) for copy, env in enumerate(envs)]
+        self._recorder = AgentRecorder()
+
+    def step(self, snapshots: Snapshots, opponents: Pools) -> int:
+        for slot in self._slots:
+            if not slot.turns:
+                self._watchdog.enter(Phase.RESET)
+                slot.past_opponents = self._draw_past_opponents(opponents)
+                self._apply(slot, slot.adapter.reset(slot.seed))
+                slot.seed = None
+        start = time.perf_counter()
+        waiting: dict[Snapshot, list[tuple[_Copy, str]]] = defaultdict(list)
+        for slot in self._slots:
+            for agent in slot.turns:
+                waiting[slot.past_opponents.get(agent) or snapshots[self._policy_of(agent)]].append(
+                    (slot, agent)
+                )
+        self._policies = {
+            each: self._policy(each)
+            for each in {*waiting, *snapshots.values()}
+            if each.policy_id in self._spaces
+        }
+        actions: dict[int, dict[str, Any]] = defaultdict(dict)
+        for snapshot, seats in waiting.items():
+            for (slot, agent), action in zip(seats, self._choose(snapshot, seats), strict=True):
+                actions[slot.copy][agent] = action
+        cost = sum(agent not in slot.past_opponents for seats in waiting.values() for slot, agent in seats)
+        for copy, chosen in actions.items():
+            self._watchdog.enter(Phase.STEP)
+            self._apply(self._slots[copy], self._slots[copy].adapter.step(chosen))
+        self.stepping_seconds += time.perf_counter() - start
+        self.resets_next = not all(slot.turns for slot in self._slots)
+        return cost
+
+    def flush(self) -> None:
+        for chunk in self._recorder.cut():
+            self._output.push(chunk)
+
+    def forget_steps(self, restart: bool) -> None:
+        self._recorder.forget_steps()
+        for slot in self._slots if restart else ():
+            self._recorder.abandon(slot.copy)
+            slot.turns = {}
+
+    def close(self) -> None:
+        for slot in self._slots:
+            self._watchdog.enter(Phase.CLOSE)
+            close(slot.adapter.env)
+
+    def _policy(self, snapshot: Snapshot) -> Policy:
+        return self._policies.get(snapshot) or Policy(
+            snapshot, self._spaces[snapshot.policy_id], self._random
+        )
+
+    def _draw_past_opponents(self, opponents: Pools) -> dict[str, Snapshot]:
+        """For some episodes, pick one side to learn, and give every other seat to a past snapshot."""
+        share = self.past_opponent_share
+        if not (share and any(opponents.values()) and self._random.random() < share):
+            return {}
+        side_of = sides(self._agents, self._policy_of)
+        learning = side_of[self._agents[self._random.integers(len(self._agents))]]
+        past = {name: pool[int(self._random.integers(len(pool)))] for name, pool in opponents.items() if pool}
+        others = (agent for agent, side in side_of.items() if side != learning)
+        return {agent: past[self._policy_of(agent)] for agent in others if self._policy_of(agent) in past}
+
+    def _choose(self, snapshot: Snapshot, seats: list[tuple[_Copy, str]]) -> list[Any]:
+        """Decide for all who follow one snapshot at once, and record the choices of those who learn."""
+        policy = self._policies[snapshot]
+        space, turns = policy.spaces.action, [slot.turns[agent] for slot, agent in seats]
+        observations = [policy.spaces.observation.split(turn.observation) for turn in turns]
+        masks, stacked = [flat_mask(turn.mask, space) for turn in turns], None
+        if any(mask is not None for mask in masks):
+            stacked = np.array(
+                [np.ones(sum(space.choices), bool) if mask is None else mask for mask in masks]
+            )
+        leaves = [np.array(leaf) for leaf in zip(*observations, strict=True)]
+        actions, log_probs = policy.decide(leaves, masks=stacked)
+        for index, (slot, agent) in enumerate(seats):
+            if agent not in slot.past_opponents:
+                choice = Choice(
+                    observations[index], masks[index], actions[index], log_probs[index], snapshot.version
+                )
+                self._recorder.act((slot.copy, agent), snapshot.policy_id, choice)
+        members = space.for_environment(actions)
+        return [space.member(members, index) for index in range(len(seats))]
+
+    def _apply(self, slot: _Copy, events: Events) -> None:
+        slot.turns = {} if events.abandoned else events.turns
+        if not events.abandoned:
+            infos = {
+                agent: self._info_metrics.read(info)
+                for agent, info in events.infos.items()
+                if agent not in slot.past_opponents
+            }
+            for agent, amount in events.rewards.items():
+                if agent not in slot.past_opponents:
+                    self._recorder.reward((slot.copy, agent), self._policy_of(agent), amount)
+            for agent, (observation, terminated) in events.endings.items():
+                space = self._spaces[self._policy_of(agent)].observation
+                leaves = None if observation is None else space.split(observation)
+                self._recorder.end((slot.copy, agent), leaves, terminated, infos.get(agent, {}))
+        if slot.turns:
+            return
+        self._recorder.abandon(slot.copy)  # after an ordinary end, only agents that never acted are left
+        if events.abandoned:
+            self.flush()
+            self._output.abandon(slot.copy)
+        else:
+            slot.episodes += 1
+            self.most_episodes = max(self.most_episodes, slot.episodes)

@@ -1,0 +1,196 @@
+"""Stepping an environment with policies. Nothing here knows of the network."""
+
+import logging
+import random
+import socket
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from thrust_rl_core import DEFAULT_POLICY, PROTOCOL_VERSION
+from thrust_rl_core.environment import EnvironmentSpec
+from thrust_rl_core.errors import EnvironmentFailure, UsageError
+from thrust_rl_core.fragment import Chunk, InfoSums
+from thrust_rl_core.limits import FULL_FRAGMENT_BYTES
+from thrust_rl_core.user_code.digest import files_digest
+from thrust_rl_core.user_code.importing import user_code
+from thrust_rl_core.v1.learner_pb2 import WINDOW_MODE_EPISODES, Join, Welcome
+from thrust_rl_simulator.envs.factory import Env, EnvironmentFactory, close
+from thrust_rl_simulator.envs.info_metrics import InfoMetrics
+from thrust_rl_simulator.envs.placeholders import DEFAULT_FIRST_PORT
+from thrust_rl_simulator.envs.spaces import agents_of
+from thrust_rl_simulator.envs.vector import NativeVector, SerialVector, Vector
+from thrust_rl_simulator.rollout.hooks import load_hook
+from thrust_rl_simulator.rollout.multi_agent import MultiAgentCollector
+from thrust_rl_simulator.rollout.single_agent import Collector, Pools, SingleAgentCollector, Snapshots
+from thrust_rl_simulator.rollout.windows import FragmentOutput
+from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
+
+logger = logging.getLogger(__name__)
+
+SLOW_RESET_SECONDS = 0.5
+
+
+class RolloutRunner:
+    """One simulator's environments. It builds one copy to learn the spaces, and the rest when welcomed."""
+
+    def __init__(
+        self,
+        spec: EnvironmentSpec,
+        copies: int | None = None,
+        watchdog: Watchdog | None = None,
+        hook: str | None = None,
+        first_port: int = DEFAULT_FIRST_PORT,
+    ) -> None:
+        self._watchdog = watchdog or Watchdog()
+        self._watchdog.enter(Phase.BUILD)
+        self.spec, self.copies = spec, copies or 0
+        self._code_digest = files_digest(spec)
+        self._factory = EnvironmentFactory(spec, first_port)
+        self._output, self._info_metrics = FragmentOutput(load_hook(hook)), InfoMetrics()
+        self._first = self._make()
+        with user_code(spec.name):
+            self.agents = agents_of(self._first)
+        self._step_bytes = max(spaces.observation.byte_size for spaces in self.agents.values())
+        self._collector: Collector | None = None
+        self._has_slow_resets = False
+        self.opponents: Pools = {}
+        self.recorded = 0  # the credit spent since the last cut
+        self._watchdog.enter(Phase.OURS)
+
+    def join(self, simulator_id: str) -> Join:
+        solo = self.agents.get("")
+        return Join(
+            protocol_version=PROTOCOL_VERSION,
+            simulator_id=simulator_id,
+            host=socket.gethostname(),
+            spaces={DEFAULT_POLICY: solo.message} if solo else None,
+            agents=None if solo else {name: spaces.message for name, spaces in self.agents.items()},
+            environment=self.spec.wire_fields(),
+            copies=self.copies,
+            copies_are_cheap=self._factory.is_bundled,
+            wants_snapshots=True,
+            can_evaluate=True,
+            code_digest=self._code_digest,
+        )
+
+    def begin(self, welcome: Welcome) -> None:
+        """Enter a generation, and discard the unsent steps of the one before."""
+        if self._collector is None:
+            self.copies = welcome.copies
+            # Many environments draw from the global generators, whatever seed their reset is given.
+            global_seed = int(np.random.SeedSequence(welcome.seed, spawn_key=(1,)).generate_state(1)[0])
+            random.seed(global_seed)
+            np.random.seed(global_seed)
+            self._collector = self._build(welcome)
+            self._watchdog.enter(Phase.OURS)
+        else:  # episodes go on if they can, since one may have taken hours
+            self._collector.forget_steps(restart=welcome.window.mode == WINDOW_MODE_EPISODES)
+        self._collector.past_opponent_share = welcome.past_opponent_share
+        self._info_metrics.begin(welcome.info_keys)
+        self._output.begin(welcome.window)
+        self.recorded = 0
+
+    def step(self, snapshots: Snapshots) -> None:
+        """Step every copy once."""
+        assert self._collector
+        start = time.perf_counter() - self._collector.stepping_seconds
+        try:
+            with user_code(self.spec.name):
+                self.recorded += self._collector.step(snapshots, self.opponents)
+        except UsageError as error:
+            if self.stepping_seconds:  # it has stepped before, so this is a glitch, and not a wrong interface
+                raise EnvironmentFailure(str(error)) from error
+            raise
+        self._has_slow_resets |= (
+            time.perf_counter() - self._collector.stepping_seconds - start > SLOW_RESET_SECONDS
+        )
+        self._watchdog.proven = self._collector.most_episodes > 0
+        self._watchdog.enter(Phase.OURS)
+
+    @property
+    def stepping_seconds(self) -> float:
+        return self._collector.stepping_seconds if self._collector else 0.0
+
+    @property
+    def most_episodes(self) -> int:
+        return self._collector.most_episodes if self._collector else 0
+
+    @property
+    def is_full(self) -> bool:
+        return self.recorded * self._step_bytes >= FULL_FRAGMENT_BYTES
+
+    @property
+    def slow_reset_is_next(self) -> bool:
+        return self._has_slow_resets and self._collector is not None and self._collector.resets_next
+
+    def holds_nothing(self) -> bool:
+        """Return whether it builds or resets with every step sent. Any thread may ask."""
+        waiting = self._watchdog.read().phase in (Phase.BUILD, Phase.RESET)
+        return waiting and not (self.recorded or self._output.may_hold_steps)
+
+    def cut(self) -> list[Chunk]:
+        """Return the fragments that are ready to leave."""
+        if self._collector:
+            self._collector.flush()
+        self.recorded = 0
+        return self._output.take()
+
+    def release(self) -> list[Chunk]:
+        """After a `cut`, return the steps that windows still hold back."""
+        return self._output.release()
+
+    def take_info(self) -> InfoSums:
+        return self._info_metrics.take()
+
+    def collect(self, snapshots: Snapshots, steps: int, interrupted: Callable[[], bool]) -> list[Chunk]:
+        """Take `steps` steps. If interrupted, return nothing, and go on from there at the next call."""
+        while self.recorded < steps and not self.is_full:
+            if interrupted():
+                return []
+            self.step(snapshots)
+        return self.cut()
+
+    def close(self) -> None:
+        """Close the environments. A failure is only logged, since it must not hide why we are closing."""
+        self._watchdog.enter(Phase.CLOSE)
+        for ending in (
+            self._collector.close if self._collector else lambda: close(self._first),
+            self._output.close,
+        ):
+            try:
+                ending()
+            except Exception as error:
+                logger.warning("closing %s raised %r", self.spec.name, error)
+        self._factory.close()
+        self._watchdog.enter(Phase.OURS)
+
+    def _make(self) -> Env:
+        self._watchdog.enter(Phase.BUILD)
+        return self._factory.make()
+
+    def _copies(self) -> list[Env]:
+        return [self._first, *(self._make() for _ in range(self.copies - 1))]
+
+    def _build(self, welcome: Welcome) -> Collector:
+        self._watchdog.enter(Phase.BUILD)
+        generator = np.random.default_rng(np.random.SeedSequence(welcome.seed, spawn_key=(0,)))
+        if (spaces := self.agents.get("")) is None:
+            return MultiAgentCollector(
+                self._copies(),
+                self.agents,
+                welcome,
+                self._watchdog,
+                self._output,
+                self._info_metrics,
+                generator,
+            )
+        # A native vector spends a step on each reset, which would leave a lock-step batch short.
+        native = self._factory.make_native(self.copies) if self.copies > 1 and not welcome.lock_step else None
+        if native:
+            close(self._first)
+            vector: Vector = NativeVector(native, spaces, welcome.seed, self._watchdog)
+        else:
+            vector = SerialVector(self._copies(), spaces, welcome.seed, self._watchdog)
+        return SingleAgentCollector(vector, spaces, self._output, self._info_metrics, generator)

@@ -1,0 +1,98 @@
+"""Stepping copies of an environment with policies: the interface, and the form for one agent."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from thrust_rl_core import DEFAULT_POLICY
+from thrust_rl_core.fragment import Chunk
+from thrust_rl_core.policy.inference import Policy
+from thrust_rl_core.policy.snapshot import Snapshot
+from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_simulator.envs.info_metrics import InfoMetrics
+from thrust_rl_simulator.envs.vector import Vector
+from thrust_rl_simulator.rollout.vector_recorder import Step, VectorRecorder
+from thrust_rl_simulator.rollout.windows import FragmentOutput
+
+Snapshots = Mapping[str, Snapshot]
+Pools = Mapping[str, Sequence[Snapshot]]
+
+
+class Collector(ABC):
+    def __init__(
+        self, output: FragmentOutput, info_metrics: InfoMetrics, random: np.random.Generator
+    ) -> None:
+        self._output, self._info_metrics, self._random = output, info_metrics, random
+        self.stepping_seconds = 0.0  # in all, without resets
+        self.past_opponent_share = 0.0  # of episodes, under self-play
+        self.resets_next = False  # whether the next step begins with a reset
+        self.most_episodes = 0  # that any one copy has ended
+
+    @abstractmethod
+    def step(self, snapshots: Snapshots, opponents: Pools) -> int:
+        """Step every copy once, and return the credit that this cost."""
+
+    @abstractmethod
+    def flush(self) -> None:
+        """Pass the recorded steps to the outlet."""
+
+    @abstractmethod
+    def forget_steps(self, restart: bool) -> None:
+        """Discard the recorded steps, and with `restart` the episodes in progress too."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class SingleAgentCollector(Collector):
+    def __init__(
+        self,
+        vector: Vector,
+        spaces: Spaces,
+        output: FragmentOutput,
+        info_metrics: InfoMetrics,
+        random: np.random.Generator,
+    ) -> None:
+        super().__init__(output, info_metrics, random)
+        self._vector, self._spaces, vector.info_metrics = vector, spaces, info_metrics
+        self._recorder = VectorRecorder(vector.copies)
+        self._episodes = np.zeros(vector.copies, np.int64)
+        self._policy: Policy | None = None
+
+    def step(self, snapshots: Snapshots, opponents: Pools) -> int:
+        vector, snapshot = self._vector, snapshots[DEFAULT_POLICY]
+        if self._policy is None or self._policy.snapshot is not snapshot:
+            self._policy = Policy(snapshot, self._spaces, self._random)
+        observations, masks = vector.observe(), vector.masks()
+        start = time.perf_counter()
+        actions, log_probs = self._policy.decide(observations, masks=masks)
+        outcome = vector.step(self._spaces.action.for_environment(actions))
+        self.resets_next = bool(outcome.abandoned)
+        if np.count_nonzero(ended := outcome.terminated | outcome.truncated):  # faster than `any`
+            self.resets_next = True
+            self._episodes += ended
+            self.most_episodes = int(self._episodes.max())
+        self._recorder.record(Step(observations, masks, actions, log_probs, snapshot.version, outcome))
+        if outcome.abandoned:
+            self._push(self._recorder.abandon(outcome.abandoned))
+            for copy in outcome.abandoned:
+                self._output.abandon(copy)
+        self.stepping_seconds += time.perf_counter() - start
+        return vector.copies
+
+    def flush(self) -> None:
+        self._push(self._recorder.cut())
+
+    def forget_steps(self, restart: bool) -> None:
+        self._recorder.abandon(range(self._vector.copies) if restart else ())
+        if restart:
+            self._vector.restart()
+
+    def close(self) -> None:
+        self._vector.close()
+
+    def _push(self, chunk: Chunk | None) -> None:
+        if chunk:
+            self._output.push(chunk)

@@ -1,0 +1,1 @@
+"""The starting, watching and restarting of simulator processes."""

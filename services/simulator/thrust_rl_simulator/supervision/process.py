@@ -1,0 +1,170 @@
+"""One simulator process, as its parent sees it. `child` is the other side."""
+
+import base64
+import dataclasses
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from thrust_rl_core.errors import EnvironmentFailure, ThrustError, UsageError
+from thrust_rl_core.user_code import importing
+from thrust_rl_simulator.settings import Settings
+from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
+
+REBUILD_DUE = "rebuild due"
+# A simulator's matrices are small, and a thread pool in each of many processes only adds contention.
+_DEFAULT_VARIABLES = {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "GRPC_VERBOSITY": "NONE"}
+_LIMITS = {
+    Phase.BUILD: "build_timeout",
+    Phase.RESET: "reset_timeout",
+    Phase.STEP: "step_timeout",
+    Phase.CLOSE: "close_timeout",
+}
+_LONGEST_TICK_SECONDS = 1.0
+_EXIT_SECONDS = 1.0
+FROZEN_SECONDS = 20.0
+PROVEN_SECONDS = 60.0
+
+
+class SimulatorProcess:
+    def __init__(
+        self,
+        settings: Settings,
+        log_level: int,
+        predecessor: str = "",
+        evaluation: dict[str, Any] | None = None,
+    ) -> None:
+        """`predecessor` says how the process before it failed. With an `evaluation`, it runs only that."""
+        self._settings, objects = settings, _packed(settings.code)
+        self._report = tempfile.TemporaryFile()  # noqa: SIM115
+        descriptor, name = tempfile.mkstemp(prefix="thrust-rl-")
+        self._watchdog, self._watchdog_file = Watchdog(descriptor), Path(name)
+        os.close(descriptor)
+        self._reading, self._polled_at = self._watchdog.read(), time.monotonic()
+        self._call_seconds = self._stepping_seconds = self._still_seconds = 0.0
+        # In a session of its own, it does not get the terminal's Ctrl-C, and its children can be found.
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "thrust_rl_simulator.child"],
+            stdin=subprocess.PIPE,
+            stdout=self._report,
+            env=_DEFAULT_VARIABLES | dict(os.environ),
+            start_new_session=True,
+        )
+        assert self._process.stdin
+        self._orders = self._process.stdin
+        order = {
+            "settings": dataclasses.asdict(settings),
+            "path": sys.path,
+            "log_level": log_level,
+            "watchdog": name,
+            "predecessor": predecessor,
+            "evaluation": evaluation,
+            "objects": objects,
+        }
+        with suppress(OSError):  # it has died already, which `poll` will tell
+            self._orders.write(json.dumps(order).encode() + b"\n")
+            self._orders.flush()
+
+    @property
+    def proven(self) -> bool:
+        """Whether its environment has shown that it can work: for an episode, or for a minute of steps."""
+        return self._reading.proven or self._stepping_seconds >= PROVEN_SECONDS
+
+    @property
+    def retired(self) -> bool:
+        """Whether it has stopped stepping, and waits for an evaluation to end."""
+        return self._reading.phase == Phase.RETIRED
+
+    def poll(self) -> str | ThrustError | None:
+        """Return None while all is well, and then how it has ended or hung."""
+        code, now = self._process.poll(), time.monotonic()
+        before, self._reading = self._reading, self._watchdog.read()
+        # A longer gap means that we were suspended too, which is no fault of the environment's.
+        elapsed, self._polled_at = min(now - self._polled_at, _LONGEST_TICK_SECONDS), now
+        if reported := self._reported():
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_EXIT_SECONDS)
+            return reported
+        if code is not None:
+            return _crash(code)
+        if self._reading.calls == before.calls:
+            self._call_seconds += elapsed
+        else:
+            self._stepping_seconds += self._call_seconds + elapsed if before.phase == Phase.STEP else 0
+            self._call_seconds = 0.0
+        self._still_seconds = self._still_seconds + elapsed if self._reading == before else 0.0
+        if self._reading.phase in (Phase.OURS, Phase.RETIRED) and self._still_seconds > FROZEN_SECONDS:
+            return EnvironmentFailure(f"the simulator's process was frozen for {FROZEN_SECONDS:g} s.")
+        setting = _LIMITS.get(self._reading.phase)
+        if setting and self._call_seconds > (limit := getattr(self._settings, setting)):
+            call = self._reading.phase.name.lower()
+            hang = f"the environment's {call} hung for over {limit:g} s. If it needs longer, raise {setting}."
+            return EnvironmentFailure(hang)
+        return None
+
+    def ask_to_stop(self) -> None:
+        with suppress(OSError):
+            self._orders.close()
+
+    def reap(self, deadline: float = 0.0) -> None:
+        """Wait for it until `deadline`, and then end whatever is left of it and its children."""
+        self.ask_to_stop()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(max(0, deadline - time.monotonic()))
+        if hasattr(os, "killpg"):
+            with suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        elif self._process.poll() is None:
+            with suppress(OSError):  # Windows has no groups to signal, but can end a tree
+                subprocess.run(
+                    ["taskkill", "/F", "/T", "/PID", str(self._process.pid)], capture_output=True, check=False
+                )
+        self._process.kill()
+        self._process.wait()
+        self._report.close()
+        self._watchdog.close()
+        with suppress(OSError):
+            self._watchdog_file.unlink()
+
+    def _reported(self) -> str | ThrustError | None:
+        if not os.fstat(self._report.fileno()).st_size:
+            return None
+        self._report.seek(0)
+        try:
+            report = json.loads(self._report.read().splitlines()[-1])
+        except (ValueError, IndexError):
+            return None
+        if "reason" in report:
+            return str(report["reason"])
+        if report["kind"] == EnvironmentFailure.__name__:
+            return EnvironmentFailure(report["message"], report["trace"])
+        return (UsageError if report["kind"] == UsageError.__name__ else ThrustError)(report["message"])
+
+
+def _packed(names: list[str]) -> str:
+    """Pack the objects that cannot be imported. They go down a pipe to our own child, and nowhere else."""
+    if not (objects := {name: importing.provided[name] for name in names if name in importing.provided}):
+        return ""
+    import cloudpickle
+
+    try:
+        return base64.b64encode(cloudpickle.dumps(objects)).decode()
+    except Exception as error:
+        raise UsageError(
+            f"{', '.join(objects)} cannot be handed to another process: {error}. "
+            "Create such things inside its constructor, or use simulators=0."
+        ) from error
+
+
+def _crash(code: int) -> EnvironmentFailure:
+    how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+    return EnvironmentFailure(
+        f"the simulator's process {how}. Check the environment, and the memory that it uses."
+    )

@@ -1,0 +1,1 @@
+"""The functions and classes that `import thrust_rl` offers."""

@@ -1,0 +1,126 @@
+"""Will an environment train, with what, and how fast?"""
+
+import importlib.util
+import math
+import statistics
+import time
+from contextlib import closing
+from dataclasses import asdict
+from typing import Any
+
+from thrust_rl.api.policies import Source
+from thrust_rl.api.settings import configured
+from thrust_rl_core.config import Config
+from thrust_rl_core.errors import UsageError
+from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_core.user_code.importing import user_code
+from thrust_rl_learner.algorithms.specs import choose_algorithm, fitting_algorithms
+from thrust_rl_simulator.envs.factory import EnvironmentFactory, close
+from thrust_rl_simulator.evaluation.env_checker import CheckResult, check_environment
+
+STEPS, SECONDS = 1000, 5.0
+TIMED_UPDATES = 10
+
+
+def check(env: Any, *, config: Source | None = None, **settings: Any) -> dict[str, Any]:
+    """Return what `thrust-rl check --json` prints. `settings` are keys of the config."""
+    with configured({"env": env, **settings}, config) as loaded:
+        return run_check(loaded)
+
+
+def run_check(config: Config) -> dict[str, Any]:
+    if (spec := config.environment) is None:
+        raise UsageError("no environment is named. Give one, as in: thrust-rl check CartPole-v1")
+    with closing(EnvironmentFactory(spec, config.first_port)) as factory:
+        env = factory.make()
+        try:
+            result = check_environment(env, spec.name, config.steps or STEPS, config.max_time or SECONDS)
+        finally:
+            with user_code(f"closing {spec.name}"):
+                close(env)
+    fitting = [fitting_algorithms(spaces) for spaces in result.agents.values()]
+    learner = _learner_figures(config, result)
+    return {
+        "env": spec.name,
+        "ok": not _has_errors(result),
+        "agents": [_describe(agent, spaces) for agent, spaces in result.agents.items()],
+        "action_masks": result.masked,
+        "info_keys": sorted(result.info_keys),
+        "algorithms": [
+            name for name in (fitting[0] if fitting else ()) if all(name in each for each in fitting)
+        ],
+        "steps": len(result.step_seconds),
+        "episodes": result.episodes,
+        "step_seconds": statistics.fmean(result.step_seconds) if result.step_seconds else None,
+        "reset_seconds": statistics.median(result.reset_seconds) if result.reset_seconds else None,
+        "steps_per_second": result.steps_per_second,
+        **learner,
+        "findings": [asdict(finding) for finding in result.findings.values()],
+        "traceback": result.trace,
+    }
+
+
+def _has_learner() -> bool:
+    """Whether the learner's packages are installed, as they are not on a simulator's host."""
+    return all(map(importlib.util.find_spec, ("psutil", "threadpoolctl", "torch")))
+
+
+def _has_errors(result: CheckResult) -> bool:
+    return any(finding.severity == "error" for finding in result.findings.values())
+
+
+def _describe(agent: str, spaces: Spaces) -> dict[str, Any]:
+    leaves = spaces.observation.leaves
+    return {
+        "agent": agent,
+        "observation": [str(leaf) for leaf in leaves],
+        "has_image": any(leaf.image_axes for leaf in leaves),
+        "action": str(spaces.action.leaf),
+    }
+
+
+def _learner_figures(config: Config, result: CheckResult) -> dict[str, Any]:
+    """Time real updates on the probe's steps, and say how many simulators would keep that learner busy."""
+    figures: dict[str, Any] = dict.fromkeys(
+        ("algo", "device", "learner_steps_per_second", "simulators_that_pay")
+    )
+    if _has_errors(result) or not result.samples or not _has_learner():
+        return figures
+    from thrust_rl_learner.runtime.devices import threads_restored
+
+    with threads_restored():
+        return figures | _timed_updates(config, result)
+
+
+def _timed_updates(config: Config, result: CheckResult) -> dict[str, Any]:
+    from thrust_rl_learner.algorithms.registry import AlgorithmFactory
+
+    agent, sample = next(iter(result.samples.items()))
+    try:
+        name = choose_algorithm(config, result.agents[agent], config.env or "")
+        if ":" in name:  # a user's algorithm may do anything with its steps, such as writing them down
+            return {"algo": name}
+        factory = AlgorithmFactory(config, seed=0)
+        algorithm = factory.build(name, result.agents[agent])
+    except UsageError as error:
+        problem, _, remedy = str(error).rpartition(". ")
+        result.note("learner", "error", problem, remedy)
+        return {}
+    times: list[float] = []
+    while len(times) < 2 or (len(times) < TIMED_UPDATES and sum(times) < 1):
+        while algorithm.steps_wanted():
+            algorithm.receive(sample, "")
+        start = time.perf_counter()
+        algorithm.update()
+        algorithm.actor()
+        times.append(time.perf_counter() - start)
+    speed = algorithm.flow.batch / statistics.median(times[1:])
+    paying = min(
+        math.ceil(speed / (result.steps_per_second or math.inf)), algorithm.flow.budget, config.max_simulators
+    )
+    return {
+        "algo": name,
+        "device": algorithm.device,
+        "learner_steps_per_second": speed,
+        "simulators_that_pay": paying,
+    }

@@ -1,0 +1,183 @@
+"""Running a learner to its end, alone or with simulators on this machine."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from thrust_rl.api.messages import Json, as_json
+from thrust_rl.api.settings import configured
+from thrust_rl.display.progress import Progress
+from thrust_rl_core import run_files
+from thrust_rl_core.config import Config
+from thrust_rl_core.environment import EnvironmentSpec
+from thrust_rl_core.errors import EnvironmentFailure, UsageError
+from thrust_rl_core.policy.inference import Policy
+from thrust_rl_learner.algorithms.specs import choose_algorithm
+from thrust_rl_learner.learner import Learner
+from thrust_rl_learner.runtime.devices import threads_restored
+from thrust_rl_learner.training.local_source import LocalSource
+from thrust_rl_simulator.settings import Settings
+from thrust_rl_simulator.supervision.supervisor import Supervisor
+
+logger = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Result:
+    reason: str  # target, steps, time, shutdown or interrupted
+    env_steps: int
+    dropped_steps: int
+    episodes: int
+    updates: int
+    mean_return: float | None
+    policy_version: int
+    seconds: float
+    run_dir: str
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        """The run's metrics, in rows, ready for a data frame."""
+        return run_files.read_metrics(Path(self.run_dir))
+
+
+class Running:
+    """What a callback is given, about ten times a second."""
+
+    def __init__(self, learner: Learner, status: Json) -> None:
+        self._learner = learner
+        self.status = status  # as `thrust-rl status --json` prints it
+
+    def policy(self, name: str | None = None) -> Policy:
+        """Return the latest version of the policy, or of one of several."""
+        return Policy(run_files.pick(self._learner.view.snapshots, name))
+
+    def stop(self) -> None:
+        """Save and finish the run, with the reason `shutdown`."""
+        self._learner.stop("shutdown")
+
+
+Callback = Callable[[Running], object]
+
+
+def train(
+    env: Any = None,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    callback: Callback | None = None,
+    **settings: Any,
+) -> Result:
+    """Train with a learner and simulators on this machine. `settings` are keys of the config.
+
+    `env`, and any setting that names code, may be the class or factory itself.
+    """
+    with configured({"env": env, **settings}, config) as loaded, threads_restored():
+        return run_cluster(loaded, progress, callback)
+
+
+def run_cluster(config: Config, progress: bool, callback: Callback | None = None) -> Result:
+    with _learner(config, with_simulators=True) as learner, ExitStack() as stack:
+        config = learner.run.config
+        if learner.ended:
+            return Result(**learner.outcome())
+        if (spec := config.environment) is None:
+            raise UsageError("no environment is named. Give one, as in: thrust-rl train CartPole-v1")
+        settings = Settings.of(config).beside_learner(learner.own_address)
+        if config.simulators == 0:
+            from thrust_rl_simulator.evaluation.background import Evaluator
+            from thrust_rl_simulator.rollout.runner import RolloutRunner
+
+            runner = RolloutRunner(spec, config.envs, hook=config.hook, first_port=config.first_port)
+            learner.start(LocalSource(learner.run, runner, Evaluator(settings, spec)))
+            return _wait_for_result(learner, progress, callback)
+
+        verbose = logger.isEnabledFor(logging.DEBUG)
+        simulators = Supervisor(settings, config.simulators, logging.DEBUG if verbose else logging.ERROR)
+        stack.callback(simulators.close)
+        simulators.running()  # they start while the learner does
+        learner.start()
+        return _wait_for_result(learner, progress, callback, simulators.running)
+
+
+def run_learner(config: Config, progress: bool) -> Result:
+    _check_environment(config)
+    with _learner(config, with_simulators=False) as learner:
+        if not learner.ended:
+            learner.start()
+        result = _wait_for_result(learner, progress)
+        if result.reason != "interrupted":
+            with suppress(KeyboardInterrupt):
+                time.sleep(learner.run.config.linger)
+        return result
+
+
+@contextmanager
+def _learner(config: Config, with_simulators: bool) -> Iterator[Learner]:
+    learner, failed = Learner(config, with_simulators), True
+    try:
+        with ExitStack() as stack:
+            if config.prometheus and learner.group.leads:
+                from thrust_rl_learner.server.prometheus import Exporter
+
+                stack.enter_context(closing(Exporter(config.prometheus, config.insecure, learner.status)))
+            yield learner
+        failed = False
+    finally:
+        learner.close(failed)
+
+
+def _wait_for_result(
+    learner: Learner,
+    progress: bool,
+    callback: Callback | None = None,
+    check: Callable[[], object] = lambda: None,
+) -> Result:
+    """Wait for the end. A Ctrl-C saves and stops, and a second one abandons the save."""
+    with Progress(learner.run.config, enabled=progress and learner.group.leads) as display:
+        try:
+            announced = False
+            while not learner.wait(POLL_SECONDS):
+                check()
+                status = learner.status()
+                # Under `train`, bad input should give its error and nothing else.
+                if not announced and (status.env_steps or learner.fleet_size is None):
+                    logger.info(
+                        "listening on %s, and keeping the run in %s", learner.address, learner.run.path
+                    )
+                    announced = True
+                display.show(status)
+                if callback and status.env_steps:
+                    callback(Running(learner, as_json(status)))
+        except KeyboardInterrupt:
+            logger.info("saving and stopping")
+            learner.stop()
+        try:
+            return Result(**learner.outcome())
+        except KeyboardInterrupt:
+            learner.abandon()
+            raise
+
+
+def _check_environment(config: Config) -> None:
+    """Refuse an id, or an algorithm for it, that no simulator could serve. A learner needs no more of it."""
+    spec = config.environment
+    if spec is None or not spec.is_plain_id:
+        return
+    from thrust_rl_simulator.envs.factory import EnvironmentFactory
+    from thrust_rl_simulator.envs.spaces import spaces_of
+
+    factory = EnvironmentFactory(EnvironmentSpec(spec.name, spec.arguments))
+    if config.algo == "sac" and not spec.wrappers:
+        try:
+            with closing(factory), factory.make() as env:
+                spaces = spaces_of(env)
+        except (UsageError, EnvironmentFailure):
+            return  # its packages may be on the simulators' hosts alone
+        choose_algorithm(config, spaces, spec.name)

@@ -1,0 +1,144 @@
+"""`train`, `learner` and `simulator`."""
+
+import dataclasses
+import logging
+import time
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from thrust_rl.cli import options
+from thrust_rl.cli.output import Output, RunOutput, number
+
+if TYPE_CHECKING:
+    from thrust_rl.api.train import Result
+    from thrust_rl_core.config import Config
+
+
+_ENDINGS = {
+    "target": "Reached the target",
+    "steps": "Reached the limit on steps",
+    "time": "Reached the limit on time",
+    "shutdown": "Shut down",
+    "interrupted": "Interrupted",
+}
+
+_envs = click.option("--envs", metavar="N", help="Copies of the environment in each simulator.")
+_fail_if_interrupted = click.option(
+    "--fail-if-interrupted",
+    is_flag=True,
+    help="Exit 1 after Ctrl-C or SIGTERM, so that a scheduler starts it again.",
+)
+_training = options.together(
+    click.argument("env", required=False),
+    click.option(
+        "--algo",
+        metavar="a2c|sac|ppo",
+        help="Or your own, as file.py:Name. Default: SAC for continuous actions, else A2C.",
+    ),
+    click.option(
+        "--init-from", metavar="SOURCE", type=click.Path(), help="Start a new run from this policy."
+    ),
+    click.option("--lr", metavar="RATE", help="The learning rate."),
+    click.option("--seed", metavar="S", help="Default: a random one."),
+    click.option("--device", metavar="cpu|cuda|auto", help="Default: auto."),
+    click.option("--steps", metavar="N", help="Stop after this many steps in all, such as 1e6."),
+    click.option("--max-time", metavar="TIME", help="Stop after this long, such as 90s or 60h."),
+    click.option("--target-return", metavar="R", help="Stop when the mean return reaches this."),
+    click.option("--return-window", metavar="N", help="Episodes in the mean return. Default: 100."),
+    click.option(
+        "--run-dir", metavar="DIR", type=click.Path(), help="Where the run is kept, and resumed from."
+    ),
+    options.switch("--allow-changes", "Resume even though settings differ from the run's."),
+    options.switch("--reopen", "Continue a run that was shut down."),
+    click.option("--listen", metavar="HOST:PORT", help="Default: 127.0.0.1:50051."),
+    click.option("--prometheus", metavar="HOST:PORT", help="Serve metrics here. Default: nowhere."),
+    options.switch("--insecure", "Listen beyond loopback without tokens."),
+    click.option("--tls-cert", metavar="FILE", help="Serve TLS with this certificate."),
+    click.option("--tls-key", metavar="FILE", help="Its key."),
+    click.option("--tls-client-ca", metavar="FILE", help="Admit only clients that this has signed."),
+    options.configuration,
+    _fail_if_interrupted,
+    click.option("--quiet", "-q", is_flag=True, help="Show no progress."),
+    options.reporting,
+)
+POLL_SECONDS = 0.1
+
+
+@click.command()
+@_training
+@click.option("--simulators", metavar="N", help="Processes. 0 steps in the learner and repeats bit for bit.")
+@_envs
+def train(as_json: bool, quiet: bool, fail_if_interrupted: bool, **flags: Any) -> int:
+    """Run a learner and simulators on this machine."""
+    output, config = RunOutput(as_json), options.config_from(**flags)
+    from thrust_rl.api.train import run_cluster
+
+    return _report(output, run_cluster(config, progress=not quiet), fail_if_interrupted)
+
+
+@click.command()
+@_training
+def learner(as_json: bool, quiet: bool, fail_if_interrupted: bool, **flags: Any) -> int:
+    """Run the learner alone, for simulators to join."""
+    output, config = RunOutput(as_json), options.config_from(**flags)
+    from thrust_rl.api.train import run_learner
+
+    return _report(output, run_learner(config, progress=not quiet), fail_if_interrupted)
+
+
+@click.command()
+@click.option("--learner", metavar="HOST:PORT", help="Or several, with commas. Default: 127.0.0.1:50051.")
+@click.option("--env", metavar="ENV", help="Default: the learner's, if that is a registered id.")
+@_envs
+@click.option("--processes", metavar="N", help="Default: 1.")
+@click.option(
+    "--connect-timeout", metavar="TIME", help="How long to wait for a learner at first. Default: 60s."
+)
+@click.option(
+    "--reconnect-timeout", metavar="TIME", help="How long to wait for a lost learner. Default: 10m."
+)
+@options.switch("--accept-env-args", "Take the environment's arguments from the learner.")
+@options.client_tls
+@options.configuration
+@_fail_if_interrupted
+@options.reporting
+def simulator(as_json: bool, fail_if_interrupted: bool, **flags: Any) -> int:
+    """Step an environment for a learner, until its run is finished."""
+    output, config = RunOutput(as_json), options.config_from(**flags)
+
+    try:
+        _run_simulators(config)
+    except KeyboardInterrupt:
+        output.result({"reason": "interrupted"}, "Interrupted.")
+        return int(fail_if_interrupted)
+    output.result({"reason": "finished"}, "The run is finished.")
+    return 0
+
+
+def _run_simulators(config: "Config") -> None:
+    """Keep simulator processes stepping until the run is finished."""
+    from thrust_rl_simulator.settings import Settings
+    from thrust_rl_simulator.supervision.supervisor import Supervisor
+
+    level = logging.getLogger(__name__).getEffectiveLevel()
+    with closing(Supervisor(Settings.of(config), config.processes, level)) as supervisor:
+        while supervisor.running():
+            time.sleep(POLL_SECONDS)
+
+
+def _report(output: Output, result: "Result", fail_if_interrupted: bool) -> int:
+    from thrust_rl_learner.runtime.torchrun import is_leader
+
+    if not is_leader():
+        return int(fail_if_interrupted and result.reason == "interrupted")
+    output.result(
+        dataclasses.asdict(result),
+        f"{_ENDINGS[result.reason]} after {result.env_steps:,} steps, {result.episodes:,} episodes and "
+        f"{result.seconds:.1f} s. Mean return: {number(result.mean_return)}.\nThe run is in {result.run_dir}",
+    )
+    return int(fail_if_interrupted and result.reason == "interrupted")
+
+
+COMMANDS = (train, learner, simulator)

@@ -1,0 +1,159 @@
+"""Drawing runs side by side."""
+
+import io
+import json
+import logging
+import math
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thrust_rl_core import run_files
+from thrust_rl_core.arrays import Array
+from thrust_rl_core.config import Config
+from thrust_rl_core.config.loading import flattened
+from thrust_rl_core.config.schema import TRAINING_SETTINGS
+from thrust_rl_core.errors import ThrustError, UsageError, printable, suggestion
+from thrust_rl_core.files import write_for_user
+
+FORMATS = ("png", "svg", "pdf")
+_DASHES = ("-", "--", ":")
+logger = logging.getLogger(__name__)
+
+_COMPARED = (*(name for name in TRAINING_SETTINGS if name != "seed"), "simulators", "envs")
+MOST_DIFFERENCES = 3
+BAND_POINTS = 300
+
+
+class Series(NamedTuple):
+    directory: Path
+    env_steps: Array
+    seconds: Array
+    values: Array
+
+
+class Band(NamedTuple):
+    x: Array
+    mean: Array
+    low: Array
+    high: Array
+
+
+def compare(directories: Sequence[Path], metric: str) -> list[tuple[str, list[Series]]]:
+    """Return each set of runs, under a label that says how it differs from the others."""
+    sets: dict[str, list[Series]] = {}
+    names: set[str] = set()
+    for directory in dict.fromkeys(each.expanduser().resolve() for each in directories):
+        if not (directory / run_files.RECORD).is_file():
+            raise UsageError(f"{directory} is not a run directory. Name some, as in: thrust-rl plot runs/*")
+        rows = run_files.read_metrics(directory)
+        names.update(*rows)
+        config = run_files.read_json(directory / run_files.CONFIG)
+        settings = dict(flattened({name: config[name] for name in _COMPARED if name in config}))
+        settings["env"] = re.sub(r".*[\\/](?=.*\.py:)", "", settings.get("env") or "")  # less its folder
+        sets.setdefault(json.dumps(settings, sort_keys=True), []).append(_series(directory, rows, metric))
+    empty = [each for runs in sets.values() for each in runs if not len(each.values)]
+    sets = {key: full for key, runs in sets.items() if (full := [each for each in runs if len(each.values)])}
+    if not sets:
+        hint = suggestion(metric, names - {metric}) or " Pick another with --metric, such as reward_per_step."
+        raise UsageError(f"no run has any {printable(metric)}.{hint}")
+    for each in empty:
+        logger.warning("left %s out, since it has no %s", each.directory, printable(metric))
+    settings_of = [json.loads(key) for key in sets]
+    return [
+        (_label(ours, settings_of, runs), runs) for ours, runs in zip(settings_of, sets.values(), strict=True)
+    ]
+
+
+def band(xs: Sequence[Array], ys: Sequence[Array]) -> Band:
+    """Return the mean and the range of curves, over the stretch that all of them cover."""
+    start, end = max(x[0] for x in xs), min(x[-1] for x in xs)
+    grid = np.linspace(start, end, BAND_POINTS if start <= end else 0)
+    values = np.array([np.interp(grid, x, y) for x, y in zip(xs, ys, strict=True)])
+    return Band(grid, values.mean(axis=0), values.min(axis=0), values.max(axis=0))
+
+
+def _series(directory: Path, rows: list[dict[str, Any]], metric: str) -> Series:
+    points: list[tuple[float, float, float]] = []
+    for row in rows:
+        while points and points[-1][0] > row["env_steps"]:  # the run went back to a checkpoint
+            points.pop()
+        if isinstance(value := row.get(metric), int | float) and math.isfinite(value):
+            points.append((row["env_steps"], row.get("seconds", math.nan), value))
+    return Series(directory, *np.reshape(points, (-1, 3)).T)
+
+
+def _label(ours: dict[str, Any], everyones: list[dict[str, Any]], runs: list[Series]) -> str:
+    defaults = dict(flattened(Config().model_dump(mode="json")))
+    differences = [
+        f"{name}={ours[name]}"
+        for name in sorted(ours, key=lambda name: ("." in name, name))
+        if name != "env"
+        and ours[name] != defaults.get(name)
+        and any(other.get(name) != ours[name] for other in everyones)
+    ]
+    if len(differences) > MOST_DIFFERENCES:
+        differences[MOST_DIFFERENCES:] = [f"in {runs[0].directory.name}"]
+    name = ours["env"] or runs[0].directory.name
+    return printable(", ".join([name, *differences]), 100) + (
+        f" ({len(runs)} seeds)" if len(runs) > 1 else ""
+    )
+
+
+def plot(
+    *run_dirs: str | os.PathLike[str], out: str | os.PathLike[str], metric: str = "mean_return"
+) -> dict[str, Any]:
+    """Draw a metric of some runs, by steps and by time. Return the path, and each curve's runs."""
+    if (kind := Path(out).suffix.lower()[1:]) not in FORMATS:
+        raise UsageError(f"cannot draw to {out}. Name a file that ends in .png, .svg or .pdf.")
+    sets = compare([Path(each) for each in run_dirs], metric)
+    path = write_for_user(out, draw(sets, metric.replace("_", " "), kind))
+    curves = [{"label": label, "runs": [str(each.directory) for each in runs]} for label, runs in sets]
+    return {"path": str(path), "curves": curves}
+
+
+def draw(
+    sets: Sequence[tuple[str, Sequence[Series]]],
+    name: str,
+    kind: str,
+    clock: str = "seconds from the first step",
+) -> bytes:
+    try:
+        from matplotlib import rc_context
+        from matplotlib.figure import Figure
+        from matplotlib.ticker import EngFormatter
+    except ImportError as error:
+        raise ThrustError("drawing needs matplotlib. Run: pip install matplotlib") from error
+
+    with rc_context(
+        {"text.parse_math": False, "axes.grid": True, "grid.alpha": 0.3}
+    ):  # labels are users' text
+        figure = Figure((10, 3.8 + 0.22 * len(sets)), layout="constrained")
+        panels = figure.subplots(1, 2, sharey=True)
+        titles = {"env_steps": "environment steps", "seconds": clock}
+        for panel, (axis, title) in zip(panels, titles.items(), strict=True):
+            handles = [_draw_set(panel, axis, runs, index) for index, (_, runs) in enumerate(sets)]
+            panel.set_xlabel(title)
+            panel.set_xlim(left=0)
+        panels[0].set_ylabel(name)
+        panels[0].xaxis.set_major_formatter(EngFormatter(sep=""))
+        figure.legend(handles, [label for label, _ in sets], loc="outside lower center", frameon=False)
+        figure.savefig(buffer := io.BytesIO(), format=kind, dpi=110)
+    return buffer.getvalue()
+
+
+def _draw_set(panel: Any, axis: str, runs: Sequence[Series], index: int) -> Any:
+    """Draw the mean as far as every run goes, and the runs faintly. Return the line for the legend."""
+    xs, ys, colour = [getattr(each, axis) for each in runs], [each.values for each in runs], f"C{index % 10}"
+    x, y = xs[0], ys[0]
+    if len(runs) > 1:
+        for own_x, own_y in zip(xs, ys, strict=True):
+            panel.plot(own_x, own_y, color=colour, alpha=0.35, linewidth=0.6)
+        x, y, low, high = band(xs, ys)
+        panel.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
+    dash = _DASHES[index // 10 % len(_DASHES)]
+    return panel.plot(x, y, dash, color=colour, linewidth=2, marker="o" if len(x) == 1 else None)[0]

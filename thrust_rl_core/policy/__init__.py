@@ -1,0 +1,1 @@
+"""Policy snapshots, and the code that runs or exports them."""

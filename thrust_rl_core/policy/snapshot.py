@@ -1,0 +1,164 @@
+"""One version of a policy, with all that acting needs, and its way over the wire."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from thrust_rl_core import DEFAULT_POLICY, archive
+from thrust_rl_core.arrays import Array
+from thrust_rl_core.environment import EnvironmentSpec
+from thrust_rl_core.errors import FormatError
+from thrust_rl_core.limits import MAX_SNAPSHOT_BYTES, SNAPSHOT_PIECE_BYTES
+from thrust_rl_core.policy.normalization import CLIP, Scaling
+from thrust_rl_core.policy_mapping import SHARED, PolicyMapping, checked_mapping
+from thrust_rl_core.v1.policy_pb2 import PolicySnapshot
+
+Activation = Literal["tanh", "relu"]
+Distribution = Literal["categorical", "gaussian", "squashed_gaussian"]
+Mode = Literal["random", "sample", "greedy"]
+
+
+_MEAN, _STD, _GRAPH = "observation.mean", "observation.std", "onnx"
+
+
+@dataclass(frozen=True, eq=False)
+class Actor:
+    """A multilayer perceptron, what comes before it, and how its outputs become actions.
+
+    `weights` has `layers.<i>.weight` [out, in] and `layers.<i>.bias` [out], for a Gaussian
+    `log_std` [A], and whatever the encoder takes.
+    """
+
+    activation: Activation
+    distribution: Distribution
+    mode: Mode
+    weights: Mapping[str, Array]
+    scaling: Scaling | None = None
+    encoder: bytes | None = None  # an ONNX graph
+    reward_scale: float = 1.0  # what training divides rewards by; acting does not need it
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    version: int
+    actor: Actor
+    spaces: dict[str, Any]  # as `Spaces.to_json` gives them
+    environment: dict[str, Any] = field(default_factory=dict)  # its `name`, `arguments` and `wrappers`
+    policy_id: str = DEFAULT_POLICY
+    roles: PolicyMapping = SHARED
+    masked: bool = False  # whether it was trained with action masks, and so needs them
+
+    @property
+    def environment_spec(self) -> EnvironmentSpec:
+        """The environment that it was trained in."""
+        given = self.environment
+        return EnvironmentSpec.checked(
+            given.get("name", ""), given.get("arguments", {}), given.get("wrappers", [])
+        )
+
+    @cached_property
+    def data(self) -> bytes:
+        """The snapshot as a file, serialised once however many ask."""
+        actor = self.actor
+        tensors = dict(actor.weights)
+        preprocessing: dict[str, Any] = {"type": "flatten", "reward_scale": actor.reward_scale}
+        if actor.scaling:
+            preprocessing |= {"type": "scale", "clip": CLIP, "count": actor.scaling.count}
+            tensors |= {_MEAN: actor.scaling.mean, _STD: actor.scaling.std}
+        if actor.encoder:
+            tensors[_GRAPH] = np.frombuffer(actor.encoder, np.uint8)
+        header = {
+            "policy_id": self.policy_id,
+            "version": self.version,
+            "spaces": self.spaces,
+            "environment": self.environment,
+            "roles": self.roles,
+            "masked": self.masked,
+            "preprocessing": preprocessing,
+            "network": {"type": "onnx+mlp" if actor.encoder else "mlp", "activation": actor.activation},
+            "distribution": actor.distribution,
+            "mode": actor.mode,
+        }
+        return archive.pack("snapshot", header, tensors)
+
+    @cached_property
+    def _checksum(self) -> bytes:
+        return hashlib.sha256(self.data).digest()
+
+    def pieces(self) -> list[PolicySnapshot]:
+        return [
+            PolicySnapshot(
+                policy_id=self.policy_id,
+                version=self.version,
+                checksum=self._checksum,
+                size=len(self.data),
+                offset=offset,
+                data=self.data[offset : offset + SNAPSHOT_PIECE_BYTES],
+            )
+            for offset in range(0, len(self.data), SNAPSHOT_PIECE_BYTES)
+        ]
+
+    @classmethod
+    def parse(cls, data: bytes) -> "Snapshot":
+        header, weights = archive.unpack(data, "snapshot")
+        with archive.malformed_as_error():
+            preprocessing, network = header["preprocessing"], header["network"]
+            scaled = _known("preprocessing", preprocessing["type"], ("flatten", "scale")) == "scale"
+            encoded = _known("network", network["type"], ("mlp", "onnx+mlp")) == "onnx+mlp"
+            graph = weights.pop(_GRAPH).tobytes() if encoded else None
+            for name, weight in weights.items():
+                archive.check_tensor(weight, np.float32, name)
+            scaling = None
+            if scaled:
+                count = archive.number(preprocessing["count"], "count of observations")
+                scaling = Scaling(weights.pop(_MEAN), weights.pop(_STD), count)
+            actor = Actor(
+                _known("activation", network["activation"], get_args(Activation)),
+                _known("distribution", header["distribution"], get_args(Distribution)),
+                _known("mode", header["mode"], get_args(Mode)),
+                weights,
+                scaling,
+                graph,
+                archive.number(preprocessing.get("reward_scale", 1.0), "reward scale", high=1e39),
+            )
+            snapshot = cls(
+                int(archive.number(header["version"], "version")),
+                actor,
+                header["spaces"],
+                dict(header["environment"]),
+                str(header["policy_id"]),
+                checked_mapping(header.get("roles", SHARED)),
+                bool(header.get("masked")),
+            )
+        vars(snapshot)["data"] = data  # so that it is passed on as it came
+        return snapshot
+
+
+def _known(what: str, value: Any, known: tuple[str, ...]) -> Any:
+    if value not in known:
+        raise FormatError(f"its {what} is {value!r:.60}, which needs a newer thrust-rl")
+    return value
+
+
+class SnapshotAssembler:
+    """Puts the pieces of snapshots together."""
+
+    def __init__(self) -> None:
+        self._data = bytearray()
+
+    def add(self, piece: PolicySnapshot) -> bytes | None:
+        """Take the next piece, and return the whole file if it was the last."""
+        if piece.offset == 0:
+            self._data.clear()
+        if piece.offset != len(self._data) or piece.size > MAX_SNAPSHOT_BYTES:
+            raise FormatError("a snapshot's pieces are out of order, or it is over the size limit")
+        self._data += piece.data
+        if len(self._data) < piece.size:
+            return None
+        if hashlib.sha256(self._data).digest() != piece.checksum:
+            raise FormatError("a snapshot was damaged on its way (its checksum does not match)")
+        return bytes(self._data)

@@ -1,0 +1,1 @@
+"""Observations, actions and the other columns of experience, as arrays."""

@@ -1,0 +1,1 @@
+"""Fragments in their wire forms, and the gRPC channels that carry them."""

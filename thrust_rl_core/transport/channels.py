@@ -1,0 +1,117 @@
+"""Addresses, tokens and the gRPC options that both ends must agree on."""
+
+import ipaddress
+import os
+import re
+from pathlib import Path
+
+import grpc
+
+from thrust_rl_core.errors import UsageError
+from thrust_rl_core.limits import MAX_MESSAGE_BYTES
+from thrust_rl_core.transport.tls import ClientTls
+
+SIMULATOR_TOKEN = "THRUST_RL_TOKEN"
+ADMIN_TOKEN = "THRUST_RL_ADMIN_TOKEN"
+
+_SHARED_OPTIONS = [
+    ("grpc.keepalive_time_ms", 3000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+]
+# Where only small messages travel, a frozen or cut-off peer is noticed within ten seconds.
+_SHORT_TIMEOUTS = [("grpc.keepalive_timeout_ms", 7000), ("grpc.http2.ping_timeout_ms", 7000)]
+# Pings and settings wait behind the data in a connection's buffers, which on a slow link takes minutes.
+_TRANSFER_TIMEOUTS = [
+    ("grpc.keepalive_timeout_ms", 120_000),  # also how long TCP may get nothing through
+    ("grpc.http2.ping_timeout_ms", 900_000),
+    ("grpc.http2.settings_timeout", 900_000),
+]
+SERVER_OPTIONS = [
+    *_SHARED_OPTIONS,
+    *_TRANSFER_TIMEOUTS,
+    ("grpc.http2.min_ping_interval_without_data_ms", 1000),
+    ("grpc.http2.max_ping_strikes", 0),
+    ("grpc.so_reuseport", 0),  # or a second learner would silently share the port
+]
+_CLIENT_OPTIONS = [
+    *_SHARED_OPTIONS,
+    ("grpc.enable_http_proxy", 0),  # or a proxy variable would capture the traffic
+    ("grpc.use_local_subchannel_pool", 1),  # so that a fresh channel inherits no backoff
+    ("grpc.enable_retries", 0),
+]
+
+
+def split_address(address: str) -> tuple[str, int]:
+    """Split HOST:PORT, where an IPv6 host stands in brackets."""
+    host, _, port = address.rpartition(":")
+    bare_ipv6 = ":" in host and not host.startswith("[")
+    if not host or bare_ipv6 or "/" in host or not (port.isascii() and port.isdigit() and int(port) < 65536):
+        raise UsageError(f"{address!r} is not an address. Write HOST:PORT, such as 127.0.0.1:50051.")
+    return host, int(port)
+
+
+def split_addresses(addresses: str) -> list[str]:
+    """Split the addresses of a group of learners, which have commas between them."""
+    return [address.strip() for address in addresses.split(",") if address.strip()] or [addresses]
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Endpoint:
+    """A learner, as a client reaches it."""
+
+    def __init__(self, address: str, token: str | None, tls: ClientTls) -> None:
+        split_address(address)
+        self.address = address
+        # Call credentials would need TLS, so the token travels as plain metadata.
+        self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
+        self._credentials = tls.credentials()
+        name = [("grpc.ssl_target_name_override", tls.server_name)] if tls.server_name else []
+        self._options = [*_CLIENT_OPTIONS, *name]
+
+    def open_channel(self, for_transfers: bool = False) -> grpc.Channel:
+        """Open a fresh channel. An old one is slow to notice that the learner is back or has moved.
+
+        One `for_transfers` outlasts a slow link, and needs a `KeepAlive` to notice a frozen learner soon.
+        """
+        target = f"dns:///{self.address}"
+        options = [*self._options, *(_TRANSFER_TIMEOUTS if for_transfers else _SHORT_TIMEOUTS)]
+        if self._credentials:
+            return grpc.secure_channel(target, self._credentials, options)
+        return grpc.insecure_channel(target, options)
+
+    def explain(self, error: grpc.RpcError | None) -> str:
+        """Say why a call did not get through, and what to do."""
+        details = (error.details() or "").lower() if error else ""
+        if error and error.code() == grpc.StatusCode.UNIMPLEMENTED:
+            return f"what answers at {self.address} is not a thrust-rl learner. Check --learner."
+        remedy = "Start one, or check --learner."
+        if re.search("ssl|tls|handshake|certificate|verification|peer name", details):
+            remedy = "TLS failed. Check that the learner uses it, and the --tls options."
+        elif re.search("socket closed|reset by peer|end of tcp|broken pipe", details):
+            remedy = "It hung up. If it uses TLS, check the --tls options."
+        return f"cannot reach a learner at {self.address}. {remedy}"
+
+
+def read_token(variable: str) -> str | None:
+    """Return the token in an environment variable, or in the file that its `_FILE` twin names."""
+    token = os.environ.get(variable, "")
+    if not token and (path := os.environ.get(f"{variable}_FILE")):
+        try:
+            token = Path(path).read_text(encoding="utf-8-sig", errors="replace")
+        except OSError as error:
+            raise UsageError(
+                f"cannot read {variable}_FILE, {path}: {error.strerror}. Check the path."
+            ) from error
+        if not token.strip():
+            raise UsageError(f"{variable}_FILE names an empty file, {path}. Put the token in it.")
+    token = token.strip()
+    if not (token.isascii() and token.isprintable()):
+        raise UsageError(f"{variable} must be one line of ASCII. Make one with: openssl rand -hex 32")
+    return token or None
