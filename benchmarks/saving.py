@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 from gymnasium.spaces import Box
 
+from thrust_rl_learner.storage.run_writer import RunWriter
+
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 import harness
@@ -17,10 +19,8 @@ from thrust_rl_core.config import load_config
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_learner.algorithms.registry import AlgorithmFactory
 from thrust_rl_learner.messages.inbox import Arrival
-from thrust_rl_learner.storage.best_policy import BestPolicy
-from thrust_rl_learner.storage.checkpoints import CheckpointStore
+from thrust_rl_learner.runtime.group import Group
 from thrust_rl_learner.storage.run_directory import RunDirectory
-from thrust_rl_learner.storage.run_writer import CheckpointWriter
 from thrust_rl_learner.training.state import TrainingState
 
 SIZES = {"Pendulum": (3, 1), "HalfCheetah": (17, 6), "Ant": (105, 8)}
@@ -34,11 +34,11 @@ def measure(directory: str, observations: int, actions: int) -> str:
     )
     for seed in range(100):
         training.receive(Arrival("one", 1, make_fragment(spaces, [1000] * 10, seed), []))
-    saver, pauses, writes = CheckpointWriter(CheckpointStore(run), BestPolicy(run), 60), [], []
+    saver, pauses, writes = RunWriter(run, Group()), [], []
     for _ in range(3):
         training.update()
         times = [time.perf_counter()]
-        writing = saver.save(training, "full.ckpt")
+        writing = saver.save(training.checkpoint, "full.ckpt", asked_by=0)
         while len(times) < 2 or not writing.done():
             training.receive(Arrival("one", 1, make_fragment(spaces, [1]), []))
             training.update()

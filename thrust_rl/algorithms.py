@@ -1,13 +1,18 @@
 """What an algorithm of your own is written with. Importing this loads torch."""
 
+from thrust_rl_core.config.schema import OffPolicyConfig
 from thrust_rl_core.fragment import Fragment, Segment
 from thrust_rl_core.policy.snapshot import Actor
 from thrust_rl_learner.algorithms.a2c import A2C
 from thrust_rl_learner.algorithms.base import Algorithm, Flow, Losses, Setup, State
+from thrust_rl_learner.algorithms.model_state import ModelState
+from thrust_rl_learner.algorithms.off_policy import OffPolicy
 from thrust_rl_learner.algorithms.ppo import PPO
 from thrust_rl_learner.algorithms.sac import SAC
+from thrust_rl_learner.algorithms.specs import AlgorithmSpec
 from thrust_rl_learner.networks.adam import Adam, flat_gradients, step_all
 from thrust_rl_learner.networks.mlp import MLP
+from thrust_rl_learner.networks.q_network import soft_update
 from thrust_rl_learner.networks.state_dict import copy_in, copy_out, named_tensors, weights_of
 
 __all__ = [
@@ -18,9 +23,13 @@ __all__ = [
     "Actor",
     "Adam",
     "Algorithm",
+    "AlgorithmSpec",
     "Flow",
     "Fragment",
     "Losses",
+    "ModelState",
+    "OffPolicy",
+    "OffPolicyConfig",
     "Segment",
     "Setup",
     "State",
@@ -28,6 +37,7 @@ __all__ = [
     "copy_out",
     "flat_gradients",
     "named_tensors",
+    "soft_update",
     "step_all",
     "weights_of",
 ]

@@ -125,3 +125,12 @@ def _digest(text: str, tensors: Mapping[str, Array]) -> bytes:
         digest.update(f"\n{name} {array.dtype.kind}{array.itemsize} {shape}\n".encode())
         digest.update(little_endian(array).data)
     return digest.digest()
+
+
+def with_prefix(prefix: str, tensors: Mapping[str, Array]) -> Tensors:
+    return {prefix + name: each for name, each in tensors.items()}
+
+
+def under_prefix(prefix: str, tensors: Mapping[str, Array]) -> Tensors:
+    """Return the tensors whose names have a prefix, without it."""
+    return {name.removeprefix(prefix): each for name, each in tensors.items() if name.startswith(prefix)}

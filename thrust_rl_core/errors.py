@@ -4,15 +4,24 @@ from collections.abc import Iterable
 
 
 class ThrustError(Exception):
-    """Any failure that we can explain."""
+    """A failure that can be explained to the user. Its message is the problem, and then any remedy."""
 
     exit_code = 1
+
+    def __init__(self, problem: str = "", remedy: str = "") -> None:
+        super().__init__(f"{problem}. {remedy}" if remedy else problem)
+        self.problem = str(problem).removesuffix(".")
+        self.remedy = remedy
 
 
 class UsageError(ThrustError):
     """A wrong command or config, or an unsupported environment."""
 
     exit_code = 2
+
+
+class ArgumentError(UsageError):
+    """Arguments that the user's class or function does not take."""
 
 
 class Unreachable(ThrustError):
@@ -30,8 +39,8 @@ class FormatError(ThrustError):
 class EnvironmentFailure(ThrustError):
     """The user's environment, or other code of theirs, raised. `trace` is its traceback."""
 
-    def __init__(self, message: str, trace: str = "") -> None:
-        super().__init__(message)
+    def __init__(self, problem: str, remedy: str = "", *, trace: str = "") -> None:
+        super().__init__(problem, remedy)
         self.trace = trace
 
 

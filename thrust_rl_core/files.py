@@ -55,7 +55,7 @@ def write_for_user(file: str | os.PathLike[str], data: bytes) -> Path:
             partial.write_bytes(data)
     except (OSError, ValueError) as error:
         raise ThrustError(
-            f"cannot write {path}: {getattr(error, 'strerror', error)}. Name another file."
+            f"cannot write {path}: {getattr(error, 'strerror', error)}", "Name another file."
         ) from error
     return path
 

@@ -10,15 +10,9 @@ import numpy as np
 
 from thrust_rl_core import DEFAULT_POLICY
 from thrust_rl_core.arrays import Array
-
-# The columns with one number for each step, which every fragment has.
-SCALAR_COLUMNS: dict[str, type] = {
-    "reward": np.float32,
-    "terminated": np.bool_,
-    "truncated": np.bool_,
-    "log_prob": np.float32,
-    "policy_version": np.int64,
-}
+from thrust_rl_core.errors import FormatError
+from thrust_rl_core.spaces.columns import check_columns, check_observations, concatenate_columns
+from thrust_rl_core.spaces.specs import Spaces
 
 InfoSums = Mapping[str, tuple[float, int]]  # by key of the environment's `info`: a total, and a count
 
@@ -49,8 +43,8 @@ class Fragment:
     """N steps in S segments, one segment after another.
 
     `observations` has an array [N + S, ...] for each leaf: a segment's observations, then the one
-    after its last step. `columns` has `action` [N, A], and `reward`, `terminated`, `truncated`,
-    `log_prob` and `policy_version`, each [N]. It may have `value` [N] and `action_mask` [N, choices].
+    after its last step. `columns` has an array [N, ...] for each required name of `COLUMNS`, and may
+    have the others.
     """
 
     segments: Sequence[Segment]
@@ -131,17 +125,13 @@ class Chunk(NamedTuple):
 
 def concatenate(fragments: Sequence[Fragment]) -> Fragment:
     """Put fragments of one policy end to end."""
-    columns = [part.columns for part in fragments]
-    if masked := [each["action_mask"] for each in columns if "action_mask" in each]:
-        width = masked[0].shape[1]
-        columns = [{"action_mask": np.ones((len(each["reward"]), width), bool)} | each for each in columns]
     return Fragment(
         [segment for fragment in fragments for segment in fragment.segments],
         [
             np.concatenate(leaf)
             for leaf in zip(*(fragment.observations for fragment in fragments), strict=True)
         ],
-        {name: np.concatenate([each[name] for each in columns]) for name in columns[0]},
+        concatenate_columns([fragment.columns for fragment in fragments]),
         fragments[0].policy_id,
     )
 
@@ -152,3 +142,11 @@ def stitch(pieces: Sequence[Fragment]) -> Fragment:
     kept = np.append(whole.rows, whole.rows[-1] + 1)
     segment = whole.segments[0]._replace(length=len(whole))
     return Fragment([segment], [leaf[kept] for leaf in whole.observations], whole.columns, whole.policy_id)
+
+
+def check_steps(fragment: Fragment, spaces: Spaces) -> None:
+    """Refuse steps that do not fit the spaces, or are not finite."""
+    check_observations(fragment.observations, spaces.observation)
+    check_columns(fragment.columns, spaces.action)
+    if ((fragment.columns["terminated"] | fragment.columns["truncated"]) & ~fragment.last).any():
+        raise FormatError("an episode ends in the middle of a segment")

@@ -25,7 +25,8 @@ MAX_LEARNING_RATE = 100.0
 def check_learning_rate(rate: float) -> float:
     if not 0 < rate <= MAX_LEARNING_RATE:
         raise UsageError(
-            f"the learning rate cannot be {rate:g}. Give one above 0 and at most {MAX_LEARNING_RATE:g}, "
-            "such as 3e-4, or use pause to stop learning."
+            f"the learning rate cannot be {rate:g}",
+            f"Give one above 0 and at most {MAX_LEARNING_RATE:g}, such as 3e-4, or use pause to stop "
+            "learning.",
         )
     return rate

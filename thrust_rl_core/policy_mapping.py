@@ -21,7 +21,9 @@ def policy_of(agent: str, roles: PolicyMapping) -> str:
         if agent == pattern or fnmatchcase(agent, pattern):
             return policy
     name = printable(agent, 64)
-    raise UsageError(f"the agent {name} has no policy. Add it to the mapping `policies`, as {name} = NAME.")
+    raise UsageError(
+        f"the agent {name} has no policy", f"Add it to the mapping `policies`, as {name} = NAME."
+    )
 
 
 def agents_of(policy: str, roles: PolicyMapping) -> str | None:

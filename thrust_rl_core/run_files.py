@@ -53,7 +53,7 @@ def read_record(directory: Path) -> RunRecord:
         return RunRecord(**{each.name: values[each.name] for each in fields(RunRecord)})
     except (KeyError, TypeError) as error:
         raise FormatError(
-            f"{directory / RECORD} is damaged ({error!r}). Restore it, or start a new run."
+            f"{directory / RECORD} is damaged ({error!r})", "Restore it, or start a new run."
         ) from error
 
 
@@ -87,7 +87,7 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
-        raise FormatError(f"cannot read {path}: {error}. Restore it, or start a new run.") from error
+        raise FormatError(f"cannot read {path}: {error}", "Restore it, or start a new run.") from error
 
 
 def read_metrics(directory: Path) -> list[dict[str, Any]]:
@@ -111,7 +111,7 @@ def read_snapshots(source: Path) -> dict[str, Snapshot]:
         _, tensors = archive.peek(source, SNAPSHOT_ENDING)
         return take_snapshots(tensors) if tensors else _by_id([Snapshot.parse(source.read_bytes())])
     except (FormatError, OSError) as error:
-        raise FormatError(f"cannot read {source}: {error}. Use another checkpoint or snapshot.") from error
+        raise FormatError(f"cannot read {source}: {error}", "Use another checkpoint or snapshot.") from error
 
 
 def parse_snapshots(data: bytes) -> dict[str, Snapshot]:
@@ -129,7 +129,9 @@ def file_of(source: Path) -> Path:
     if source.is_dir():
         source = _latest_checkpoint(source)
     if not source.is_file():
-        raise NotFoundError(f"there is no {source}. Name a run directory, a checkpoint or a pulled snapshot.")
+        raise NotFoundError(
+            f"there is no {source}", "Name a run directory, a checkpoint or a pulled snapshot."
+        )
     return source
 
 
@@ -159,7 +161,7 @@ def pick(snapshots: Mapping[str, Snapshot], policy: str | None) -> Snapshot:
     problem = (
         "there are several policies" if policy is None else f"there is no policy {printable(policy, 64)}"
     )
-    raise UsageError(f"{problem}. Pick one with --policy: {printable(', '.join(snapshots))}.")
+    raise UsageError(f"{problem}", f"Pick one with --policy: {printable(', '.join(snapshots))}.")
 
 
 def _by_id(snapshots: Iterable[Snapshot]) -> dict[str, Snapshot]:
@@ -169,9 +171,9 @@ def _by_id(snapshots: Iterable[Snapshot]) -> dict[str, Snapshot]:
 def _latest_checkpoint(directory: Path) -> Path:
     if not (directory / RECORD).exists():
         raise NotFoundError(
-            f"{directory} is not a run directory. Name one with a {RECORD}, such as those in runs/."
+            f"{directory} is not a run directory", f"Name one with a {RECORD}, such as those in runs/."
         )
     for name in with_unlisted_checkpoints(directory, read_record(directory)).resume_from:
         if (directory / name).is_file():
             return directory / name
-    raise NotFoundError(f"{directory} has no checkpoint yet. Make one with: thrust-rl save NAME")
+    raise NotFoundError(f"{directory} has no checkpoint yet", "Make one with: thrust-rl save NAME")

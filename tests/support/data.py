@@ -98,13 +98,15 @@ def snapshot_of(algorithm, spaces, version=0):
 
 def shake(algorithm, seed=0, size=0.3):
     """Move the weights away from their start, where a policy is nearly uniform and hides mistakes."""
-    random, weights = np.random.default_rng(seed), algorithm.engine.weights
+    random, weights = np.random.default_rng(seed), algorithm.model_state.weights
     arrays = sorted(copy_out(weights).items())
     assign(weights, {name: each + size * random.standard_normal(each.shape) for name, each in arrays})
 
 
 def weights_of(algorithm):
-    return {name: torch.tensor(each) for name, each in sorted(copy_out(algorithm.engine.weights).items())}
+    return {
+        name: torch.tensor(each) for name, each in sorted(copy_out(algorithm.model_state.weights).items())
+    }
 
 
 def assert_same_arrays(ours, theirs):

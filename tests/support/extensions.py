@@ -30,7 +30,7 @@ def listener():
                 raise KeyError("the gear slipped")
             if self.fail == "nan":
                 losses = super().update()
-                self.engine.weights["actor.layers.0.bias"][:] = np.nan
+                self.model_state.weights["actor.layers.0.bias"][:] = np.nan
                 return losses
             return super().update()
 

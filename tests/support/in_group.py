@@ -7,12 +7,11 @@ import torch
 
 from support.data import make_algorithm, make_fragment, make_spaces, shake, weights_of
 from thrust_rl_core.errors import UsageError
-from thrust_rl_learner.algorithms import actor_critic as on_policy
-from thrust_rl_learner.algorithms import sac_update as sac
 from thrust_rl_learner.networks import adam
 from thrust_rl_learner.runtime.group import GroupBroken
 from thrust_rl_learner.runtime.torchrun import join_group
 
+DESCEND = adam.descend
 CASES = {
     "a2c": ("a2c", "multi", {"batch_size": 15}),
     "a2c, with no row for one learner": ("a2c", "discrete", {"batch_size": 1, "normalize_advantages": False}),
@@ -27,9 +26,9 @@ def trace(name, action, settings, group):
 
     def descend(optimisers, given, *more):
         gradients.extend(each.clone() for each in given)
-        return adam.descend(optimisers, given, *more)
+        return DESCEND(optimisers, given, *more)
 
-    on_policy.descend = sac.descend = descend
+    adam.descend = descend
     algorithm = make_algorithm(name, spaces, hidden=[8, 8], group=group, fast=False, **settings)
     shake(algorithm)
     for seed in range(4):

@@ -18,6 +18,7 @@ from thrust_rl_core.policy.snapshot import Snapshot, SnapshotAssembler
 from thrust_rl_core.run_files import policy_file
 from thrust_rl_core.transport.channels import (
     ADMIN_TOKEN,
+    FROM_LEARNER,
     SIMULATOR_TOKEN,
     Endpoint,
     read_token,
@@ -147,7 +148,7 @@ class Admin:
                     keep_alive.note_progress()
                     data = assembler.add(piece)
         if data is None:
-            raise ThrustError("the learner sent only part of the snapshot. Try again.")
+            raise ThrustError("the learner sent only part of the snapshot", "Try again.")
         return Snapshot.parse(data)
 
     def _control(self, **kind: Any) -> Json:
@@ -164,7 +165,9 @@ class Admin:
             code, details = error.code(), printable(error.details() or "", 1000)
             if code == grpc.StatusCode.DEADLINE_EXCEEDED:
                 details = f"the learner at {self.address} did not answer in time. Check it, and --learner."
-            elif code in _UNREACHED and not details.startswith("the learner"):
+            elif code in _UNREACHED and not any(
+                each.key == FROM_LEARNER for each in error.trailing_metadata() or ()
+            ):
                 details = self._endpoint.explain(error)
                 self._channel.close()
                 self._channel = self._endpoint.open_channel()

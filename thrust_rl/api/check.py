@@ -30,7 +30,7 @@ def check(env: Any, *, config: Source | None = None, **settings: Any) -> dict[st
 
 def run_check(config: Config) -> dict[str, Any]:
     if (spec := config.environment) is None:
-        raise UsageError("no environment is named. Give one, as in: thrust-rl check CartPole-v1")
+        raise UsageError("no environment is named", "Give one, as in: thrust-rl check CartPole-v1")
     with closing(EnvironmentFactory(spec, config.first_port)) as factory:
         env = factory.make()
         try:
@@ -70,11 +70,10 @@ def _has_errors(result: CheckResult) -> bool:
 
 
 def _describe(agent: str, spaces: Spaces) -> dict[str, Any]:
-    leaves = spaces.observation.leaves
     return {
         "agent": agent,
-        "observation": [str(leaf) for leaf in leaves],
-        "has_image": any(leaf.image_axes for leaf in leaves),
+        "observation": [str(leaf) for leaf in spaces.observation.leaves],
+        "has_image": spaces.observation.has_image,
         "action": str(spaces.action.leaf),
     }
 
@@ -86,9 +85,9 @@ def _learner_figures(config: Config, result: CheckResult) -> dict[str, Any]:
     )
     if _has_errors(result) or not result.samples or not _has_learner():
         return figures
-    from thrust_rl_learner.runtime.devices import threads_restored
+    from thrust_rl_learner.runtime.process import tuned_process
 
-    with threads_restored():
+    with tuned_process(config.threads):
         return figures | _timed_updates(config, result)
 
 
@@ -103,8 +102,7 @@ def _timed_updates(config: Config, result: CheckResult) -> dict[str, Any]:
         factory = AlgorithmFactory(config, seed=0)
         algorithm = factory.build(name, result.agents[agent])
     except UsageError as error:
-        problem, _, remedy = str(error).rpartition(". ")
-        result.note("learner", "error", problem, remedy)
+        result.note("learner", "error", error.problem, error.remedy)
         return {}
     times: list[float] = []
     while len(times) < 2 or (len(times) < TIMED_UPDATES and sum(times) < 1):

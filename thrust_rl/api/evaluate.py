@@ -13,7 +13,7 @@ from thrust_rl.display.video import MAX_FRAMES, Video
 from thrust_rl_core import run_files
 from thrust_rl_core.config import Config
 from thrust_rl_core.environment import EnvironmentSpec
-from thrust_rl_core.errors import UsageError, printable
+from thrust_rl_core.errors import ArgumentError, UsageError, printable
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.user_code.importing import user_code
 from thrust_rl_simulator.envs.factory import Env, EnvironmentFactory, close
@@ -53,7 +53,7 @@ def run_evaluation(options: EvaluationOptions, config: Config) -> dict[str, Any]
     seed, snapshots = config.seed or 0, _read(options.source)
     if options.policy:
         if not snapshots:
-            raise UsageError("random play has no policies. Leave --policy out, or use --baseline on a run.")
+            raise UsageError("random play has no policies", "Leave --policy out, or use --baseline on a run.")
         run_files.pick(snapshots, options.policy)
     opponent = (
         None if options.opponent is None else Player(_read(options.opponent), seed + 1, options.stochastic)
@@ -110,8 +110,8 @@ def _build(stack: ExitStack, spec: EnvironmentSpec, first_port: int, rendering: 
         env = make(
             replace(spec, arguments=spec.arguments | {"render_mode": "rgb_array"}) if rendering else spec
         )
-    except UsageError as error:
-        if not rendering or "render_mode" not in str(error):
+    except ArgumentError:
+        if not rendering:
             raise
         env = make(spec)  # it may render without being told how
     stack.callback(close_env)
@@ -122,7 +122,7 @@ def _environment(source: Path, snapshots: dict[str, Snapshot], config: Config) -
     """Lay the given environment, arguments and wrappers over those of training."""
     if not snapshots:
         if config.environment is None:
-            raise UsageError("random play needs an environment. Pass --env.")
+            raise UsageError("random play needs an environment", "Pass --env.")
         return config.environment
     trained_in = next(iter(snapshots.values())).environment_spec
     # The config of a run directory is the user's own. A snapshot only repeats what a simulator said.
@@ -139,7 +139,7 @@ def _environment(source: Path, snapshots: dict[str, Snapshot], config: Config) -
     for code in (each for each in spec.code if each not in named):
         flag = f"--env {printable(code) or 'ENV'}" if code == name else f"--wrapper {printable(code)}"
         raise UsageError(
-            f"the policy's environment is code, which is imported only when you name it. Pass {flag}."
+            "the policy's environment is code, which is imported only when you name it", f"Pass {flag}."
         )
     return spec
 

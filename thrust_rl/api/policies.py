@@ -22,7 +22,7 @@ def load_policy(source: Source, *, policy: str | None = None, seed: int | None =
 def export(source: Source, file: Source, *, policy: str | None = None) -> Path:
     """Write a policy as an ONNX model, with its preprocessing and its action scaling inside."""
     if Path(file).suffix.lower() != ".onnx":
-        raise UsageError(f"{file} would be taken for something else. End its name with .onnx.")
+        raise UsageError(f"{file} would be taken for something else", "End its name with .onnx.")
     loaded = load_policy(source, policy=policy)
     try:
         from thrust_rl_core.policy.onnx_export import to_onnx

@@ -17,9 +17,8 @@ from thrust_rl_core.config import Config
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import EnvironmentFailure, UsageError
 from thrust_rl_core.policy.inference import Policy
-from thrust_rl_learner.algorithms.specs import choose_algorithm
+from thrust_rl_learner.algorithms.specs import SPECS, choose_algorithm
 from thrust_rl_learner.learner import Learner
-from thrust_rl_learner.runtime.devices import threads_restored
 from thrust_rl_learner.training.local_source import LocalSource
 from thrust_rl_simulator.settings import Settings
 from thrust_rl_simulator.supervision.supervisor import Supervisor
@@ -78,7 +77,7 @@ def train(
 
     `env`, and any setting that names code, may be the class or factory itself.
     """
-    with configured({"env": env, **settings}, config) as loaded, threads_restored():
+    with configured({"env": env, **settings}, config) as loaded:
         return run_cluster(loaded, progress, callback)
 
 
@@ -88,7 +87,7 @@ def run_cluster(config: Config, progress: bool, callback: Callback | None = None
         if learner.ended:
             return Result(**learner.outcome())
         if (spec := config.environment) is None:
-            raise UsageError("no environment is named. Give one, as in: thrust-rl train CartPole-v1")
+            raise UsageError("no environment is named", "Give one, as in: thrust-rl train CartPole-v1")
         settings = Settings.of(config).beside_learner(learner.own_address)
         if config.simulators == 0:
             from thrust_rl_simulator.evaluation.background import Evaluator
@@ -174,7 +173,7 @@ def _check_environment(config: Config) -> None:
     from thrust_rl_simulator.envs.spaces import spaces_of
 
     factory = EnvironmentFactory(EnvironmentSpec(spec.name, spec.arguments))
-    if config.algo == "sac" and not spec.wrappers:
+    if config.algo in SPECS and SPECS[config.algo].needs and not spec.wrappers:
         try:
             with closing(factory), factory.make() as env:
                 spaces = spaces_of(env)

@@ -49,7 +49,7 @@ def compare(directories: Sequence[Path], metric: str) -> list[tuple[str, list[Se
     names: set[str] = set()
     for directory in dict.fromkeys(each.expanduser().resolve() for each in directories):
         if not (directory / run_files.RECORD).is_file():
-            raise UsageError(f"{directory} is not a run directory. Name some, as in: thrust-rl plot runs/*")
+            raise UsageError(f"{directory} is not a run directory", "Name some, as in: thrust-rl plot runs/*")
         rows = run_files.read_metrics(directory)
         names.update(*rows)
         config = run_files.read_json(directory / run_files.CONFIG)
@@ -109,7 +109,7 @@ def plot(
 ) -> dict[str, Any]:
     """Draw a metric of some runs, by steps and by time. Return the path, and each curve's runs."""
     if (kind := Path(out).suffix.lower()[1:]) not in FORMATS:
-        raise UsageError(f"cannot draw to {out}. Name a file that ends in .png, .svg or .pdf.")
+        raise UsageError(f"cannot draw to {out}", "Name a file that ends in .png, .svg or .pdf.")
     sets = compare([Path(each) for each in run_dirs], metric)
     path = write_for_user(out, draw(sets, metric.replace("_", " "), kind))
     curves = [{"label": label, "runs": [str(each.directory) for each in runs]} for label, runs in sets]
@@ -127,7 +127,7 @@ def draw(
         from matplotlib.figure import Figure
         from matplotlib.ticker import EngFormatter
     except ImportError as error:
-        raise ThrustError("drawing needs matplotlib. Run: pip install matplotlib") from error
+        raise ThrustError("drawing needs matplotlib", "Run: pip install matplotlib") from error
 
     with rc_context(
         {"text.parse_math": False, "axes.grid": True, "grid.alpha": 0.3}

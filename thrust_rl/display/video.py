@@ -21,7 +21,7 @@ class Video:
 
     def __init__(self, file: Path) -> None:
         if file.suffix.lower() not in FORMATS:
-            raise UsageError(f"cannot tell the format of {file}. End its name with {', '.join(FORMATS)}.")
+            raise UsageError(f"cannot tell the format of {file}", f"End its name with {', '.join(FORMATS)}.")
         try:
             import imageio_ffmpeg
         except ModuleNotFoundError as error:
@@ -86,7 +86,7 @@ def _frame(env: Any) -> Any:
         frame = frame[..., None]
     if frame.ndim != 3 or frame.shape[2] not in (1, 3, 4):
         raise UsageError(
-            "the environment's render gave no image. Make it return one, as render_mode rgb_array does."
+            "the environment's render gave no image", "Make it return one, as render_mode rgb_array does."
         )
     if frame.dtype.kind == "f" and frame.max() <= 1:
         frame = frame * 255

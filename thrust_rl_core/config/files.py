@@ -24,11 +24,11 @@ def read_settings(path: Path) -> dict[str, Any]:
     parsers = {".toml": _parse_toml, ".yaml": _parse_yaml, ".yml": _parse_yaml, ".json": _parse_yaml}
     parse = parsers.get(path.suffix.lower())
     if parse is None and not holds_variables(path):
-        raise UsageError(f"cannot tell the format of {path}. Name it .toml, .yaml or .env.")
+        raise UsageError(f"cannot tell the format of {path}", "Name it .toml, .yaml or .env.")
     try:
         settings = (parse or _parse_variables)(_text(path))
     except OSError as error:
-        raise UsageError(f"cannot read the config {path}: {error.strerror}. Check the path.") from error
+        raise UsageError(f"cannot read the config {path}: {error.strerror}", "Check the path.") from error
     except ValueError as error:
         raise UsageError(f"cannot read the config {path}: {error}.") from error
     if not isinstance(settings, dict):

@@ -6,6 +6,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from thrust_rl_core import DEFAULT_ADDRESS
 from thrust_rl_core.config.values import (
+    ALGORITHMS,
     Count,
     Decay,
     Duration,
@@ -118,17 +119,11 @@ class PPOConfig(OnPolicyConfig):
     """How far from 1 the ratio of probabilities may move before the objective is flat."""
 
 
-class SACConfig(Section):
+class OffPolicyConfig(Section):
     lr: Rate = 1e-3
     """The actor's learning rate."""
-    critic_lr_ratio: Positive = 1.0
-    """The critics' rate, as a multiple of the actor's."""
-    temperature_lr_ratio: Positive = 1.0
-    """The temperature's rate, as a multiple of the actor's."""
     gamma: Fraction = 0.99
     """The discount."""
-    tau: Fraction = 0.02
-    """How far the targets move toward the critics at each update."""
     batch_size: Count = 128
     """Steps drawn from the replay for an update."""
     replay_size: Count = 1_000_000
@@ -139,14 +134,32 @@ class SACConfig(Section):
     """Updates for each step after the warm-up."""
     slack_steps: Count = 256
     """How many steps the simulators may run ahead of those updates."""
+    scale_rewards: bool = True
+    """Shrink rewards whose root mean square is over 10 to that size."""
+
+    @model_validator(mode="after")
+    def _warm_up_fits(self) -> Self:
+        if self.warmup_steps > self.replay_size:
+            raise ValueError(
+                f"a warm-up of {self.warmup_steps} steps does not fit a replay of {self.replay_size}. "
+                "Lower warmup_steps or raise replay_size"
+            )
+        return self
+
+
+class SACConfig(OffPolicyConfig):
+    critic_lr_ratio: Positive = 1.0
+    """The critics' rate, as a multiple of the actor's."""
+    temperature_lr_ratio: Positive = 1.0
+    """The temperature's rate, as a multiple of the actor's."""
+    tau: Fraction = 0.02
+    """How far the targets move toward the critics at each update."""
     temperature: Positive = 0.2
     """The weight of entropy: its first value, or its fixed one."""
     learn_temperature: bool = True
     """Tune the temperature toward `target_entropy`."""
     target_entropy: Real | None = None
     """Of actions scaled to [-1, 1]. By default, minus their dimension."""
-    scale_rewards: bool = True
-    """Shrink rewards whose root mean square is over 10 to that size."""
     hidden: Annotated[Widths, Field(min_length=2, max_length=3)] | None = None
     """Two or three widths. By default 2 × 256, or 2 × 128 for up to 16 features and actions in all."""
     activation: Literal["relu", "tanh"] = "relu"
@@ -154,14 +167,9 @@ class SACConfig(Section):
     init: Literal["kaiming", "orthogonal"] = "kaiming"
     """How weights start: uniform within 1/√fan-in, or orthogonal."""
 
-    @model_validator(mode="after")
-    def _warm_up_fits(self) -> Self:
-        if self.warmup_steps > self.replay_size:
-            raise ValueError(
-                f"a warm-up of {self.warmup_steps} steps does not fit a replay of {self.replay_size}. "
-                "Lower sac.warmup_steps or raise sac.replay_size"
-            )
-        return self
+    def widths(self, inputs: int) -> list[int]:
+        """Return the hidden widths for a critic with so many inputs. Checkpoints depend on this rule."""
+        return self.hidden or ([128, 128] if inputs <= 16 else [256, 256])
 
 
 class WindowConfig(Section):
@@ -190,6 +198,9 @@ class ObservationConfig(Section):
     """`auto` for a CNN where there is an image, `none`, or your own torch module as `file.py:Name`."""
     encoder_args: dict[str, JsonValue] = Field(default_factory=dict)
     """Keyword arguments for the encoder. The CNN takes `width`, the features of each image (256)."""
+
+    def uses_encoder(self, has_image: bool) -> bool:
+        return has_image if self.encoder == "auto" else self.encoder != "none"
 
 
 class EvaluationConfig(Section):
@@ -368,7 +379,7 @@ class Config(Section):
 LIMITS = ("steps", "max_time", "target_return", "return_window")
 TRAINING_SETTINGS = (
     *("env", "env_args", "wrappers", "algo", "algo_args", "policies", "init_from", "clip_rewards", "preset"),
-    *("lr", "lr_decay_steps", "seed", "a2c", "ppo", "sac", "observations", "self_play", "window"),
+    *("lr", "lr_decay_steps", "seed", *ALGORITHMS, "observations", "self_play", "window"),
 )
 # A group takes these from its leader.
 SHARED_SETTINGS = (*TRAINING_SETTINGS, *LIMITS, "evaluation", "info_keys", "hook", "old_steps")

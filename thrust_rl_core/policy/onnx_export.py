@@ -63,17 +63,8 @@ def to_onnx(policy: Policy) -> bytes:
         x = graph("Clip", x, np.float32(-CLIP), np.float32(CLIP))
     if actor.encoder:
         x = _encoded(graph, x, policy)
-    count = sum(name.startswith("layers.") and name.endswith(".bias") for name in actor.weights)
-    for index in range(count):
-        x = graph(
-            "Gemm",
-            x,
-            actor.weights[f"layers.{index}.weight"],
-            actor.weights[f"layers.{index}.bias"],
-            transB=1,
-        )
-        if index < count - 1:
-            x = graph(actor.activation.capitalize(), x)
+    for index, (weight, bias) in enumerate(policy.layers):
+        x = graph("Gemm", graph(actor.activation.capitalize(), x) if index else x, weight.T, bias, transB=1)
 
     if action.continuous:
         x = _continuous(graph, x, policy)
@@ -141,7 +132,7 @@ def _continuous(graph: _Graph, outputs: str, policy: Policy) -> str:
 
 def _mask(graph: _Graph, inputs: dict[tuple[str | int, ...], str], policy: Policy) -> str | None:
     """Return flags [batch, choices], as `flat_mask` reads them from the observation, or from an input."""
-    action, width = policy.spaces.action, sum(policy.spaces.action.choices)
+    action, width = policy.spaces.action, policy.spaces.action.mask_width
     leaves = [leaf for leaf in policy.spaces.observation.leaves if leaf.path[:1] == (KEY,)]
     size = sum(leaf.size for leaf in leaves)
     by_value = action.leaf.kind == "MultiBinary" and size == action.size
@@ -158,13 +149,13 @@ def _discrete(graph: _Graph, logits: str, mask: str | None, policy: Policy) -> s
     space = policy.spaces.action
     choices = np.array(space.choices)
     # A row for each element. A short one repeats its last choice, and a tie goes to the first.
-    places = (np.cumsum(choices) - choices)[:, None] + np.minimum(
+    indices = np.array(space.mask_starts)[:, None] + np.minimum(
         np.arange(choices.max()), choices[:, None] - 1
     )
-    x = graph("Gather", logits, places, axis=1)
+    x = graph("Gather", logits, indices, axis=1)
     if mask:
-        flags = graph.cast(graph.cast(graph.reshape(mask, int(choices.sum())), bool), np.float32)
-        flags = graph("Gather", flags, places, axis=1)
+        flags = graph.cast(graph.cast(graph.reshape(mask, space.mask_width), bool), np.float32)
+        flags = graph("Gather", flags, indices, axis=1)
         # Where no choice is open, all are.
         closed = graph("Less", flags, graph("ReduceMax", flags, np.array([2], np.int64)))
         x = graph("Where", closed, np.float32(CLOSED), x)

@@ -15,10 +15,10 @@ from thrust_rl_core.errors import FormatError
 from thrust_rl_core.limits import MAX_SNAPSHOT_BYTES, SNAPSHOT_PIECE_BYTES
 from thrust_rl_core.policy.normalization import CLIP, Scaling
 from thrust_rl_core.policy_mapping import SHARED, PolicyMapping, checked_mapping
+from thrust_rl_core.spaces.specs import Distribution
 from thrust_rl_core.v1.policy_pb2 import PolicySnapshot
 
 Activation = Literal["tanh", "relu"]
-Distribution = Literal["categorical", "gaussian", "squashed_gaussian"]
 Mode = Literal["random", "sample", "greedy"]
 
 

@@ -12,14 +12,14 @@ from thrust_rl_core.errors import FormatError, printable
 from thrust_rl_core.limits import MAX_AXES, MAX_FEATURES
 from thrust_rl_core.v1 import spaces_pb2
 
-Path = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 
 SMALLEST_IMAGE = 8  # pixels on a side
 
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
-    path: Path  # the keys and indices that lead to it
+    path: KeyPath  # the keys and indices that lead to it
     kind: Literal["Box", "Discrete", "MultiDiscrete", "MultiBinary"]
     dtype: np.dtype[Any]  # as the environment has it
     shape: tuple[int, ...]
@@ -81,7 +81,7 @@ class Leaf:
         return f"{text} at {where}" if where else text
 
 
-def leaves_of(space: spaces_pb2.Space, path: Path = ()) -> Iterator[Leaf]:
+def leaves_of(space: spaces_pb2.Space, path: KeyPath = ()) -> Iterator[Leaf]:
     """Yield the leaves depth first, with dict keys sorted, and refuse a malformed space."""
     match space.WhichOneof("kind"):
         case "dict":

@@ -27,18 +27,16 @@ def flat_mask(mask: Any, space: ActionSpace) -> Array | None:
         return None
     flags = _flattened(mask)
     if space.leaf.kind == "MultiBinary" and len(flags) == space.size:
-        flags = np.stack(
-            [flags != 1, flags != 0], axis=1
-        ).ravel()  # as Gymnasium has it: 0, 1, or 2 for either
-    if len(flags) != sum(space.choices):
+        # As Gymnasium has it, an entry is 0, 1, or 2 for either.
+        flags = np.stack([flags != 1, flags != 0], axis=1).ravel()
+    if len(flags) != space.mask_width:
         raise UsageError(
-            f"an action mask has {len(flags)} entries, but {space.leaf} has {sum(space.choices)} choices. "
-            "Give one entry for each choice."
+            f"an action mask has {len(flags)} entries, but {space.leaf} has {space.mask_width} choices",
+            "Give one entry for each choice.",
         )
     flags = flags.astype(bool)
     # Something must be chosen, so an element with no open choice has them all.
-    starts = np.cumsum([0, *space.choices[:-1]])
-    opened: Array = flags | np.repeat(~np.logical_or.reduceat(flags, starts), space.choices)
+    opened: Array = flags | np.repeat(~np.logical_or.reduceat(flags, space.mask_starts), space.choices)
     return opened
 
 

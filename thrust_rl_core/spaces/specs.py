@@ -1,8 +1,8 @@
 """What a policy sees and does, and how both map to a network's inputs and outputs."""
 
 from collections.abc import Sequence
-from itertools import zip_longest
-from typing import Any
+from itertools import accumulate, zip_longest
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from google.protobuf import json_format
@@ -13,6 +13,16 @@ from thrust_rl_core.errors import FormatError, UsageError
 from thrust_rl_core.limits import MAX_ACTION_OUTPUTS, MAX_FEATURES, MAX_LEAVES
 from thrust_rl_core.spaces.leaves import Leaf, leaves_of
 from thrust_rl_core.v1 import spaces_pb2
+
+Distribution = Literal["categorical", "gaussian", "squashed_gaussian"]
+
+
+class Head(NamedTuple):
+    """One independent part of an action, and the outputs of the policy network that it is drawn from."""
+
+    distribution: Distribution
+    elements: slice  # of the action
+    outputs: slice  # logits, means, or for a squashed Gaussian the means and then the log deviations
 
 
 class ObservationSpace:
@@ -28,11 +38,12 @@ class ObservationSpace:
             self.width += leaf.width
             if len(self.leaves) > MAX_LEAVES or self.width > MAX_FEATURES:
                 raise UsageError(
-                    f"an observation may have up to {MAX_LEAVES} parts and {MAX_FEATURES} features. "
-                    "Wrap the environment so that it observes less."
+                    f"an observation may have up to {MAX_LEAVES} parts and {MAX_FEATURES} features",
+                    "Wrap the environment so that it observes less.",
                 )
         if not self.leaves:
-            raise UsageError("the observation space is empty. Give the policy something to observe.")
+            raise UsageError("the observation space is empty", "Give the policy something to observe.")
+        self.has_image = any(leaf.image_axes for leaf in self.leaves)
         self.byte_size = sum(leaf.size * leaf.wire_dtype.itemsize for leaf in self.leaves)
         self._dtype = np.uint8 if all(leaf.wire_dtype == np.uint8 for leaf in self.leaves) else np.float32
 
@@ -47,8 +58,8 @@ class ObservationSpace:
                 arrays.append(np.array(value, leaf.wire_dtype).reshape(batch + leaf.shape))
             except (LookupError, TypeError, ValueError) as error:
                 raise UsageError(
-                    f"an observation does not fit its space, {leaf}: {error}. "
-                    "Make observation_space describe what the environment returns."
+                    f"an observation does not fit its space, {leaf}: {error}",
+                    "Make observation_space describe what the environment returns.",
                 ) from error
         return arrays
 
@@ -66,7 +77,7 @@ class ObservationSpace:
 
 def _one_hot(leaf: Leaf, values: Array) -> Array:
     if (values < leaf.low).any() or (values > leaf.high).any():
-        raise UsageError(f"an observation is outside {leaf}. Make observation_space cover every value.")
+        raise UsageError(f"an observation is outside {leaf}", "Make observation_space cover every value.")
     ends = np.cumsum(leaf.choices)
     encoded = np.zeros((len(values), ends[-1]), np.float32)
     np.put_along_axis(encoded, values - leaf.low + ends - leaf.choices, 1.0, axis=1)
@@ -79,20 +90,23 @@ class ActionSpace:
     def __init__(self, space: spaces_pb2.Space) -> None:
         if space.WhichOneof("kind") in ("dict", "tuple"):
             raise UsageError(
-                "Dict and Tuple action spaces are not supported. "
-                "Wrap the environment so that it takes one Box or MultiDiscrete."
+                "Dict and Tuple action spaces are not supported",
+                "Wrap the environment so that it takes one Box or MultiDiscrete.",
             )
         self.leaf = leaf = next(leaves_of(space))
         self.size = leaf.size
         self.continuous = leaf.kind == "Box"
         self.dtype: np.dtype[Any] = np.dtype(np.float32 if self.continuous else np.int64)
         if self.continuous and leaf.dtype.kind != "f":
-            raise UsageError(f"the action space {leaf} holds no floats. Declare it as MultiDiscrete.")
+            raise UsageError(f"the action space {leaf} holds no floats", "Declare it as MultiDiscrete.")
         if (self.size if self.continuous else leaf.choices.sum()) > MAX_ACTION_OUTPUTS:
             raise UsageError(
-                f"the action space {leaf} has over {MAX_ACTION_OUTPUTS} choices. Use a smaller one."
+                f"the action space {leaf} has over {MAX_ACTION_OUTPUTS} choices", "Use a smaller one."
             )
+
         self.choices: list[int] = [] if self.continuous else leaf.choices.tolist()
+        # A mask has a flag for each choice of each element in turn.
+        *self.mask_starts, self.mask_width = accumulate(self.choices, initial=0)
 
         if self.continuous:  # where a bound is missing, the dtype's own keeps the action finite
             largest = float(np.finfo(leaf.dtype).max)
@@ -104,7 +118,19 @@ class ActionSpace:
         self.bounded = self.continuous and bool(finite.all())
         self.center: Array = ((low + high) / 2).astype(np.float32)
         self.scale: Array = np.where(high > low, (high - low) / 2, 1.0).astype(np.float32)
-        self.log_scale = float(np.log(self.scale).sum())
+
+        # What a log-probability gains when its action is converted by `to_unit`.
+        self.log_scale = float(np.log(self.scale).sum()) if self.continuous else 0.0
+
+    def heads(self, continuous: Distribution = "gaussian") -> list[Head]:
+        """Return a categorical head for each discrete element, or one head of this kind for a Box."""
+        if self.continuous:
+            width = self.size * (2 if continuous == "squashed_gaussian" else 1)
+            return [Head(continuous, slice(0, self.size), slice(0, width))]
+        return [
+            Head("categorical", slice(index, index + 1), slice(start, start + count))
+            for index, (start, count) in enumerate(zip(self.mask_starts, self.choices, strict=True))
+        ]
 
     def to_unit(self, actions: Array) -> Array:
         """Turn actions [N, size] into a network's terms: indices from 0, or [-1, 1] between the bounds."""

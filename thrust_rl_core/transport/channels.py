@@ -13,6 +13,7 @@ from thrust_rl_core.transport.tls import ClientTls
 
 SIMULATOR_TOKEN = "THRUST_RL_TOKEN"
 ADMIN_TOKEN = "THRUST_RL_ADMIN_TOKEN"
+FROM_LEARNER = "thrust-rl-error"  # a key of trailing metadata, which tells the learner's errors from gRPC's
 
 _SHARED_OPTIONS = [
     ("grpc.keepalive_time_ms", 3000),
@@ -47,7 +48,7 @@ def split_address(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
     bare_ipv6 = ":" in host and not host.startswith("[")
     if not host or bare_ipv6 or "/" in host or not (port.isascii() and port.isdigit() and int(port) < 65536):
-        raise UsageError(f"{address!r} is not an address. Write HOST:PORT, such as 127.0.0.1:50051.")
+        raise UsageError(f"{address!r} is not an address", "Write HOST:PORT, such as 127.0.0.1:50051.")
     return host, int(port)
 
 
@@ -107,11 +108,11 @@ def read_token(variable: str) -> str | None:
             token = Path(path).read_text(encoding="utf-8-sig", errors="replace")
         except OSError as error:
             raise UsageError(
-                f"cannot read {variable}_FILE, {path}: {error.strerror}. Check the path."
+                f"cannot read {variable}_FILE, {path}: {error.strerror}", "Check the path."
             ) from error
         if not token.strip():
-            raise UsageError(f"{variable}_FILE names an empty file, {path}. Put the token in it.")
+            raise UsageError(f"{variable}_FILE names an empty file, {path}", "Put the token in it.")
     token = token.strip()
     if not (token.isascii() and token.isprintable()):
-        raise UsageError(f"{variable} must be one line of ASCII. Make one with: openssl rand -hex 32")
+        raise UsageError(f"{variable} must be one line of ASCII", "Make one with: openssl rand -hex 32")
     return token or None

@@ -9,11 +9,11 @@ import zstandard
 from thrust_rl_core import DEFAULT_POLICY
 from thrust_rl_core.arrays import Array, byte_size, dtype_code, from_bytes, little_endian, numpy_dtype
 from thrust_rl_core.errors import FormatError, printable
-from thrust_rl_core.fragment import SCALAR_COLUMNS, Episode, Fragment, InfoSums, Segment
+from thrust_rl_core.fragment import Episode, Fragment, InfoSums, Segment
 from thrust_rl_core.limits import MAX_FRAGMENT_BYTES, MAX_LEAVES
+from thrust_rl_core.spaces.columns import REQUIRED_COLUMNS
 from thrust_rl_core.v1 import experience_pb2
 
-REQUIRED_COLUMNS = ("action", *SCALAR_COLUMNS)
 _segment_fields = attrgetter(*Segment._fields)
 
 

@@ -1,36 +1,15 @@
 """Fragments to and from `Experience` rows, the form that is simplest to write in another language."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from thrust_rl_core import DEFAULT_POLICY
-from thrust_rl_core.arrays import Array, decode_array, encode_array
+from thrust_rl_core.arrays import Array, decode_array
 from thrust_rl_core.errors import FormatError
-from thrust_rl_core.fragment import SCALAR_COLUMNS, Fragment, Segment
-from thrust_rl_core.v1.experience_pb2 import Action, Experience, ExperienceRows, Floats, Integers, Observation
-
-
-def to_rows(fragment: Fragment) -> ExperienceRows:
-    message = ExperienceRows(policy_id=fragment.policy_id)
-    places = [(segment, offset) for segment in fragment.segments for offset in range(segment.length)]
-    values, masks = fragment.columns.get("value"), fragment.columns.get("action_mask")
-    for index, (segment, offset) in enumerate(places):
-        message.rows.add(
-            agent_id=segment.agent_id,
-            copy=segment.copy,
-            episode=segment.episode,
-            step=segment.first_step + offset,
-            overlap=offset < segment.overlap,
-            observation=_observation(fragment, fragment.rows[index]),
-            next_observation=_observation(fragment, fragment.rows[index] + 1),
-            action=_action_message(fragment.columns["action"][index]),
-            value=None if values is None or math.isnan(values[index]) else values[index].item(),
-            action_mask=None if masks is None else masks[index].tolist(),
-            **{name: fragment.columns[name][index].item() for name in SCALAR_COLUMNS},
-        )
-    return message
+from thrust_rl_core.fragment import Fragment, Segment
+from thrust_rl_core.spaces.columns import REQUIRED_COLUMNS, make_columns, stack_optional
+from thrust_rl_core.v1.experience_pb2 import Action, Experience, ExperienceRows
 
 
 def from_rows(message: ExperienceRows) -> Fragment:
@@ -50,21 +29,17 @@ def from_rows(message: ExperienceRows) -> Fragment:
         _stack("observations", [decode_array(array) for array in leaf])
         for leaf in zip(*(observation.leaves for observation in observed), strict=True)
     ]
+    if len({len(row.action_mask) for row in rows} - {0}) > 1:
+        raise FormatError("the rows' action masks differ in dtype or shape")
     try:
-        columns: dict[str, Array] = {
-            name: np.array([getattr(row, name) for row in rows], dtype)
-            for name, dtype in SCALAR_COLUMNS.items()
-        }
+        columns = make_columns(
+            **{name: [getattr(row, name) for row in rows] for name in REQUIRED_COLUMNS if name != "action"},
+            action=_stack("actions", [_action_array(row.action) for row in rows]),
+            value=stack_optional("value", [row.value if row.HasField("value") else None for row in rows]),
+            action_mask=stack_optional("action_mask", [list(row.action_mask) or None for row in rows]),
+        )
     except OverflowError:
         raise FormatError("a row has an impossible policy version") from None
-    columns["action"] = _stack("actions", [_action_array(row.action) for row in rows])
-    if any(row.HasField("value") for row in rows):
-        columns["value"] = np.array(
-            [row.value if row.HasField("value") else np.nan for row in rows], np.float32
-        )
-    if width := max(len(row.action_mask) for row in rows):
-        masks = [np.array(row.action_mask or [True] * width, bool) for row in rows]
-        columns["action_mask"] = _stack("action masks", masks)
     return Fragment(
         [_segment(run) for run in runs], observations, columns, message.policy_id or DEFAULT_POLICY
     )
@@ -104,18 +79,6 @@ def _stack(what: str, arrays: list[Array]) -> Array:
     if len({(array.dtype, array.shape) for array in arrays}) > 1:
         raise FormatError(f"the rows' {what} differ in dtype or shape")
     return np.stack(arrays)
-
-
-def _observation(fragment: Fragment, row: int) -> Observation:
-    return Observation(leaves=[encode_array(leaf[row, ...]) for leaf in fragment.observations])
-
-
-def _action_message(action: Array) -> Action:
-    if action.dtype.kind == "f":
-        return Action(continuous=Floats(values=action.tolist()))
-    if len(action) == 1:
-        return Action(discrete=action.item())
-    return Action(multi_discrete=Integers(values=action.tolist()))
 
 
 def _action_array(action: Action) -> Array:

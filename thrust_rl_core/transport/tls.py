@@ -44,7 +44,7 @@ def server_credentials(
     pair = _key_pair(cert, key, "--tls-cert", "--tls-key")
     if pair is None:
         if client_ca:
-            raise UsageError("--tls-client-ca needs TLS itself. Give --tls-cert and --tls-key too.")
+            raise UsageError("--tls-client-ca needs TLS itself", "Give --tls-cert and --tls-key too.")
         return None
     authority = _authority(client_ca) if client_ca else None
     return grpc.ssl_server_credentials([pair], authority, require_client_auth=bool(client_ca))
@@ -54,7 +54,7 @@ def _key_pair(cert: str | None, key: str | None, cert_flag: str, key_flag: str) 
     if not (cert or key):
         return None
     if not (cert and key):
-        raise UsageError(f"{cert_flag} and {key_flag} go together. Give both.")
+        raise UsageError(f"{cert_flag} and {key_flag} go together", "Give both.")
     pair = _read(key), _read(cert)
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(
@@ -70,7 +70,7 @@ def _authority(path: str) -> bytes:
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(Path(path).expanduser())
     except ssl.SSLError as error:
-        raise UsageError(f"{path} holds no PEM certificate. Check the path.") from error
+        raise UsageError(f"{path} holds no PEM certificate", "Check the path.") from error
     return data
 
 
@@ -79,5 +79,5 @@ def _read(path: str) -> bytes:
         return Path(path).expanduser().read_bytes()
     except OSError as error:
         raise UsageError(
-            f"cannot read {path}: {error.strerror}. Check the path and its permissions."
+            f"cannot read {path}: {error.strerror}", "Check the path and its permissions."
         ) from error

@@ -43,6 +43,11 @@ def files_digest(spec: EnvironmentSpec) -> str:
     return "" if importing.provided.keys() & {spec.name, *spec.code} else code_digest(spec)
 
 
+def was_edited(old_digest: str, new_digest: str) -> bool:
+    """Return whether two digests are both known, and differ."""
+    return bool(old_digest and new_digest) and old_digest != new_digest
+
+
 def _sources(where: str) -> Iterator[str]:
     """Yield the source of a file or module, and of all that it imports from the same folder."""
     if where.endswith(".py"):

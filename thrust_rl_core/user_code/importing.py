@@ -2,15 +2,16 @@
 
 import importlib
 import importlib.util
+import inspect
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from thrust_rl_core.errors import EnvironmentFailure, ThrustError, UsageError, suggestion
+from thrust_rl_core.errors import ArgumentError, EnvironmentFailure, ThrustError, UsageError, suggestion
 
 # Objects that were handed to the Python API and cannot be imported, by the names that stand for them.
 provided: dict[str, Any] = {}
@@ -42,7 +43,9 @@ def user_code(what: str) -> Iterator[None]:
     except ThrustError:
         raise
     except (Exception, SystemExit) as error:
-        raise EnvironmentFailure(f"{what} raised {type(error).__name__}: {error}", _trace(error)) from error
+        raise EnvironmentFailure(
+            f"{what} raised {type(error).__name__}: {error}", trace=_trace(error)
+        ) from error
 
 
 def _trace(error: BaseException) -> str:
@@ -58,16 +61,42 @@ def build(
     name: str, maker: Callable[..., Any], *given: Any, arguments: Mapping[str, Any], setting: str
 ) -> Any:
     """Call a user's class or factory. `setting` is where they would correct its `arguments`."""
+    with building(name), checking_arguments(name, maker, given, arguments, setting):
+        return maker(*given, **arguments)
+
+
+@contextmanager
+def building(name: str) -> Iterator[None]:
+    """Do as `user_code` does, but report a missing package as a `UsageError`."""
     with user_code(f"building {name}"):
         try:
-            return maker(*given, **arguments)
+            yield
         except ModuleNotFoundError as error:
             raise UsageError(f"{name} needs a package that is not installed: {error}") from error
-        except TypeError as error:
-            if not any(sign in str(error) for sign in ("unexpected keyword argument", "required positional")):
-                raise
-            cause = str(error).partition(" was raised from")[0]
-            raise UsageError(f"cannot build {name}: {cause}. Check {setting}.") from error
+
+
+@contextmanager
+def checking_arguments(
+    name: str, maker: Callable[..., Any], given: Sequence[Any], arguments: Mapping[str, Any], setting: str
+) -> Iterator[None]:
+    """Report a `TypeError` as an `ArgumentError`, unless the signature of `maker` shows that they fit."""
+    try:
+        yield
+    except TypeError as error:
+        if arguments_fit(maker, given, arguments):
+            raise
+        raise ArgumentError(
+            f"cannot build {name}: {error.__context__ or error}", f"Check {setting}."
+        ) from error
+
+
+def arguments_fit(function: Callable[..., Any], given: Sequence[Any], arguments: Mapping[str, Any]) -> bool:
+    """Return whether a call is known to fit a signature. What goes to a `**kwargs` may yet be refused."""
+    try:
+        bound = inspect.signature(function).bind(*given, **arguments)
+    except (TypeError, ValueError):
+        return False
+    return arguments.keys() <= bound.arguments.keys()
 
 
 def find(name: str) -> Callable[..., Any]:
@@ -76,7 +105,7 @@ def find(name: str) -> Callable[..., Any]:
         return provided[name]  # type: ignore[no-any-return]
     where, _, item = name.rpartition(":")
     if not where:
-        raise UsageError(f"cannot find {name}. Write it as module:name, or file.py:name.")
+        raise UsageError(f"cannot find {name}", "Write it as module:name, or file.py:name.")
     module = module_at(where)
     if not callable(found := getattr(module, item, None)):
         raise UsageError(f"{where} does not define {item}.{suggestion(item, vars(module))}")
@@ -86,8 +115,8 @@ def find(name: str) -> Callable[..., Any]:
 def module_at(where: str) -> ModuleType:
     if where == "__main__":
         raise UsageError(
-            "this names something that a notebook or script defined, which cannot be imported. "
-            "Pass the class itself in Python, or put it in a file and name it as file.py:Name."
+            "this names something that a notebook or script defined, which cannot be imported",
+            "Pass the class itself in Python, or put it in a file and name it as file.py:Name.",
         )
     with user_code(f"importing {where}"):
         return _import_file(Path(where)) if where.endswith(".py") else _import_module(where)
@@ -97,17 +126,17 @@ def _import_module(name: str) -> ModuleType:
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     if not all(part.isidentifier() for part in name.split(".")):
-        raise UsageError(f"{name} is not a module's name. Write module:name, or file.py:name.")
+        raise UsageError(f"{name} is not a module's name", "Write module:name, or file.py:name.")
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
-        raise UsageError(f"cannot import {name}: {error}. Install it, or check the name.") from error
+        raise UsageError(f"cannot import {name}: {error}", "Install it, or check the name.") from error
 
 
 def _import_file(path: Path) -> ModuleType:
     path = path.expanduser().resolve()
     if not path.is_file():
-        raise UsageError(f"there is no file {path}. Check the path in the name.")
+        raise UsageError(f"there is no file {path}", "Check the path in the name.")
     for name in (path.stem, f"{path.stem}_from_file"):
         if getattr(sys.modules.get(name), "__file__", None) == str(path):
             return sys.modules[name]

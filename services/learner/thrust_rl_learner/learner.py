@@ -13,7 +13,9 @@ from thrust_rl_core.errors import UsageError
 from thrust_rl_core.transport.channels import split_address
 from thrust_rl_core.v1.admin_pb2 import Status
 from thrust_rl_core.v1.learner_pb2 import Finished
-from thrust_rl_learner.messages.view import Totals, View
+from thrust_rl_learner.messages.inbox import Inbox
+from thrust_rl_learner.messages.view import Totals, View, ViewFeed
+from thrust_rl_learner.runtime.process import tuned_process
 from thrust_rl_learner.runtime.torchrun import join_group, local_rank
 from thrust_rl_learner.server.auth import Tokens
 from thrust_rl_learner.server.fleet.fleet import Fleet
@@ -37,15 +39,24 @@ class Learner:
         self.group = join_group(config.group_timeout)
         self.run = self._open_run(config, with_simulators)
         self.fleet_size = fleet_size = self.run.config.simulators if with_simulators else None
+        self._inbox = Inbox()
+        self._feed = ViewFeed()
         self._ended: Future[Outcome] = Future()
         self._thread: threading.Thread | None = None
         try:
             if self.group.size > 1 and fleet_size == 0:
-                raise UsageError("several learners need simulators of their own. Leave --simulators 0 out.")
-            self._trainer = TrainingLoop(self.run, self.group)
-            self._fleet = Fleet(self.run, self._trainer, fleet_size)
-            self._server = Server(self.run, self._trainer, self._fleet, tokens, self._ended)
-            if finished := self.run.record.finished:
+                raise UsageError("several learners need simulators of their own", "Leave --simulators 0 out.")
+            self._loop = TrainingLoop(self.run, self.group, self._inbox, self._feed)
+            finished = self.run.record.finished
+            if finished:
+                self._feed.publish(
+                    View(Totals.from_dict(finished["result"]), finished["result"]["policy_version"])
+                )
+            self._fleet = Fleet(self.run, self._inbox, self._feed.latest, fleet_size)
+            self._server = Server(
+                self.run, self._fleet, self._inbox, self._feed, self.group, tokens, self._ended
+            )
+            if finished:
                 self._stay_finished(finished["result"])
             host, port = split_address(config.listen)
             address = f"{host}:{port and port + local_rank()}"
@@ -78,11 +89,11 @@ class Learner:
 
     @property
     def view(self) -> View:
-        return self._trainer.view
+        return self._feed.latest
 
     def stop(self, reason: str = "interrupted") -> None:
         """Save and stop. Any other reason than the default finishes the run."""
-        self._trainer.inbox.order(stop=reason)
+        self._inbox.stop(reason)
 
     def abandon(self) -> None:
         """Give up the save in progress. The run stays as its last checkpoint has it."""
@@ -100,7 +111,7 @@ class Learner:
         if self.group.size == 1:
             return RunDirectory(config, reads_code)
         if int(os.environ.get("TORCHELASTIC_MAX_RESTARTS", 0)) and not (config.run_dir or config.run_root):
-            raise UsageError("after a restart, the learners must find their run again. Give --run-dir.")
+            raise UsageError("after a restart, the learners must find their run again", "Give --run-dir.")
         opened: list[Run] = []
 
         def open_directory() -> bytes:
@@ -124,15 +135,15 @@ class Learner:
         logger.info(
             "this run is finished (%s). To go on, change a limit or pass --reopen.", outcome["reason"]
         )
-        self._trainer.inbox.close()
-        self._fleet.view = View(Totals.from_dict(outcome), outcome["policy_version"])
+        self._inbox.close()
         self._fleet.stop(Finished(reason=outcome["reason"]))
         self._ended.set_result(outcome)
 
     def _train(self, source: LocalSource | None) -> None:
         try:
-            reason = self._trainer.run(source)
-            view = self._trainer.view
+            with tuned_process(self.run.config.threads):
+                reason = self._loop.run(source)
+            view = self._feed.latest
             outcome = {"reason": reason, **dataclasses.asdict(view.totals), "policy_version": view.version}
             finished = None if reason == "interrupted" else Finished(reason=reason)
             if finished:

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from thrust_rl_core import logs
-from thrust_rl_core.errors import ThrustError
+from thrust_rl_core.errors import EnvironmentFailure, ThrustError
 from thrust_rl_core.user_code import importing
 from thrust_rl_simulator.settings import Settings
 from thrust_rl_simulator.supervision.stop_request import StopRequest, interrupt_main_thread
@@ -36,11 +36,13 @@ def main() -> None:
         signal.signal(number, signal.default_int_handler)
     atexit.register(_end_group)  # before the environment registers anything, so that it runs last
     try:
-        ending = {"reason": _run(orders)}
+        ending: dict[str, Any] = {"reason": _run(orders)}
     except KeyboardInterrupt:
-        ending = {"kind": "EnvironmentFailure", "message": "its process was told to stop.", "trace": ""}
+        ending = {"message": "its process was told to stop.", "trace": ""}
+    except EnvironmentFailure as error:
+        ending = {"message": str(error), "trace": error.trace}
     except ThrustError as error:
-        ending = {"kind": type(error).__name__, "message": str(error), "trace": getattr(error, "trace", "")}
+        ending = {"message": str(error), "exit_code": error.exit_code}
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.write(report, b"\n" + json.dumps(ending).encode())  # in one piece, since the parent is watching
 

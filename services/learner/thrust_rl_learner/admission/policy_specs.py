@@ -27,16 +27,16 @@ class PolicySpecs:
             other = first.setdefault(policy_of(agent, roles), agent)
             if difference := agents[agent].difference(agents[other]):
                 raise UsageError(
-                    f"{printable(agent, 64)} cannot share a policy with {printable(other, 64)}: "
-                    f"{difference}. Use --set policies=separate, or map them to different policies."
+                    f"{printable(agent, 64)} cannot share a policy with {printable(other, 64)}: {difference}",
+                    "Use --set policies=separate, or map them to different policies.",
                 )
         if unused := sorted({policy for _, policy in roles} - first.keys()):
             raise UsageError(
-                f"no agent follows the policy {unused[0]}. Check the mapping `policies`: "
-                f"the agents are {printable(', '.join(sorted(agents)))}."
+                f"no agent follows the policy {unused[0]}",
+                f"Check the mapping `policies`: the agents are {printable(', '.join(sorted(agents)))}.",
             )
         if len(first) > MAX_POLICIES:
-            raise UsageError(f"a run may have {MAX_POLICIES} policies. Let agents share them.")
+            raise UsageError(f"a run may have {MAX_POLICIES} policies", "Let agents share them.")
         return cls({policy: agents[first[policy]] for policy in sorted(first)}, roles)
 
     @classmethod
@@ -74,7 +74,7 @@ def _roles(config: Config, agents: Agents) -> PolicyMapping:
     wanted, first = config.policies, next(iter(agents.values()))
     if "" in agents:
         if isinstance(wanted, dict) or config.self_play.enabled:
-            raise UsageError("`policies` and `self_play` need a PettingZoo environment. Leave them out.")
+            raise UsageError("`policies` and `self_play` need a PettingZoo environment", "Leave them out.")
         return SHARED
     if isinstance(wanted, dict):
         # Exact names, then longer patterns, since not every source of settings keeps their order.

@@ -5,19 +5,15 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import FormatError, printable
-from thrust_rl_core.fragment import SCALAR_COLUMNS, Chunk, Episode, Fragment, InfoSums
+from thrust_rl_core.fragment import Chunk, Episode, Fragment, InfoSums, check_steps
 from thrust_rl_core.limits import MAX_COPIES
-from thrust_rl_core.spaces.leaves import Leaf
-from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.transport.codec import decode_episode, decode_fragment
 from thrust_rl_core.transport.rows import from_rows
 from thrust_rl_core.v1.learner_pb2 import Delivery
 from thrust_rl_learner.admission.policy_specs import PolicySpecs
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
-_DTYPES = SCALAR_COLUMNS | {"value": np.float32}
 
 
 def declared_steps(delivery: Delivery) -> int:
@@ -89,47 +85,3 @@ def check_fragment(fragment: Fragment, policy_specs: PolicySpecs, versions: Mapp
     for version in (int(acted.min()), int(acted.max())):
         if version not in versions[fragment.policy_id]:
             raise FormatError(f"policy version {version} is not one of this generation's")
-
-
-def check_steps(fragment: Fragment, spaces: Spaces) -> None:
-    """Refuse steps that do not fit the spaces, or are not finite."""
-    leaves, action, columns = spaces.observation.leaves, spaces.action, fragment.columns
-    if len(fragment.observations) != len(leaves):
-        raise FormatError(f"its observations have {len(fragment.observations)} leaves, not {len(leaves)}")
-    for leaf, values in zip(leaves, fragment.observations, strict=True):
-        _check_layout("observation", values, leaf.wire_dtype, leaf.shape)
-        _check_values("an observation", values, leaf)
-    for name, values in columns.items():
-        if name == "action":
-            _check_layout(name, values, action.dtype, (action.size,))
-            _check_values("an action", values, action.leaf)
-        elif name == "action_mask" and not action.continuous:
-            _check_layout(name, values, np.bool_, (sum(action.choices),))
-        elif name in _DTYPES:
-            _check_layout(name, values, _DTYPES[name], ())
-        else:
-            raise FormatError(f"this learner does not know the column {printable(name, 64)}")
-    if "action_mask" in columns:
-        chosen = action.to_unit(columns["action"]) + np.cumsum([0, *action.choices[:-1]])
-        if not np.take_along_axis(columns["action_mask"], chosen, axis=1).all():
-            raise FormatError("an action is one that its mask rules out")
-    for name in ("reward", "log_prob"):
-        if not np.isfinite(columns[name]).all():
-            raise FormatError(f"a {name} is NaN or infinite")
-    if ((columns["terminated"] | columns["truncated"]) & ~fragment.last).any():
-        raise FormatError("an episode ends in the middle of a segment")
-
-
-def _check_layout(name: str, values: Array, dtype: np.typing.DTypeLike, shape: tuple[int, ...]) -> None:
-    if values.dtype != dtype or values.shape[1:] != shape:
-        raise FormatError(f"each {name} is {values.dtype} {values.shape[1:]}, not {np.dtype(dtype)} {shape}")
-
-
-def _check_values(what: str, values: Array, leaf: Leaf) -> None:
-    # A box's bounds are not enforced: many environments overstep theirs, and actions travel unclipped.
-    if leaf.kind != "Box":
-        flat = values.reshape(len(values), leaf.size)
-        if (flat < leaf.low).any() or (flat > leaf.high).any():
-            raise FormatError(f"{what} is outside {leaf}")
-    elif values.dtype.kind == "f" and not float(np.abs(values).max()) <= _FLOAT32_MAX:
-        raise FormatError(f"{what} is NaN or infinite")

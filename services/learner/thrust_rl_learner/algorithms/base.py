@@ -3,10 +3,10 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -18,7 +18,9 @@ from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.limits import MAX_LEARNING_RATE
 from thrust_rl_core.policy.snapshot import Actor
 from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_learner.algorithms.specs import AlgorithmSpec
 from thrust_rl_learner.runtime.group import Group
+from thrust_rl_learner.runtime.memory import MemoryNeeds
 
 
 @dataclass(frozen=True)
@@ -66,14 +68,6 @@ class Flow:
         return math.inf if self.max_lag is None else self.max_lag - math.ceil(committed / self.batch) - 1
 
 
-@dataclass
-class MemoryNeeds:
-    """What the algorithms that have been built so far will need together."""
-
-    training_bytes: int = 0
-    replays: list[Spaces] = field(default_factory=list)  # the spaces of each
-
-
 @dataclass(frozen=True)
 class Setup:
     """What an algorithm is built from."""
@@ -86,6 +80,16 @@ class Setup:
     run_dir: Path
     group: Group
     memory: MemoryNeeds = field(default_factory=MemoryNeeds)  # shared by all policies of the run
+
+    @property
+    def has_encoder(self) -> bool:
+        return self.config.observations.uses_encoder(self.spaces.observation.has_image)
+
+    def reserve_memory(self, section: str, networks: Sequence[Sequence[int]], batch: int, queue: int) -> None:
+        """Refuse MLPs of these hidden widths, a batch and a queue of steps, if they do not fit."""
+        space = self.spaces.observation
+        widths = [hidden if self.has_encoder else [space.width, *hidden] for hidden in networks]
+        self.memory.add_training(section, space, widths, batch, queue)
 
 
 @dataclass(frozen=True)
@@ -132,6 +136,7 @@ class State:
 class Algorithm(ABC):
     """Trains one policy. It is built as `cls(setup, **algo_args)`, and only the training thread calls it."""
 
+    spec: ClassVar[AlgorithmSpec] = AlgorithmSpec()
     flow: Flow
     learning_rate: float = 1e-3  # `--lr` and `set-lr` assign to this
     device = ""  # where it trains, if that is not the setup's device
@@ -183,7 +188,7 @@ class Algorithm(ABC):
 
     def forget_steps(self, newest_kept: int) -> None:
         """Discard the stored steps but for the newest, since the environment has changed."""
-        raise UsageError("this algorithm has no forget_steps. Define it, or leave old_steps=drop out.")
+        raise UsageError("this algorithm has no forget_steps", "Define it, or leave old_steps=drop out.")
 
     def alarm(self) -> Exception | None:
         """Return a reason to save a checkpoint and fail, if the last update gave one."""

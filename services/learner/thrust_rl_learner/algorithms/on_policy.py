@@ -1,49 +1,87 @@
-"""What A2C and PPO share: the queue of steps, the engine, the scale of returns and the entropy guard."""
+"""What A2C and PPO share: the queue of steps, the scale of returns and the entropy guard."""
 
+import logging
 import math
 from abc import abstractmethod
 from collections import Counter
-from itertools import pairwise
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
-from thrust_rl_core.config import OnPolicyConfig
+import numpy as np
+
+from thrust_rl_core.arrays import Array
+from thrust_rl_core.config import EntropyGuardConfig, OnPolicyConfig
+from thrust_rl_core.config.schema import PPOConfig
+from thrust_rl_core.errors import EntropyCollapse
 from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.policy.snapshot import Actor
 from thrust_rl_learner.algorithms.base import Algorithm, Flow, Losses, Setup, State
-from thrust_rl_learner.algorithms.engine import OnPolicyEngine, Progress, suits_hand
-from thrust_rl_learner.algorithms.entropy_guard import EntropyGuard
-from thrust_rl_learner.algorithms.numpy_mlp.actor_critic import HandOnPolicy
+from thrust_rl_learner.algorithms.model_state import ModelState
 from thrust_rl_learner.buffers.rollout_queue import RolloutBatch, RolloutQueue
-from thrust_rl_learner.runtime.memory import check_training
+from thrust_rl_learner.networks.initializers import child_seed
+from thrust_rl_learner.networks.state_dict import Weight
 
-SMALL_NETWORK = 50_000  # weights, whose update is less work than launching it on a GPU
+logger = logging.getLogger(__name__)
+
 TARGET_SIZE = 2.0  # the root mean square that value targets are scaled to
 SCALE_RATE = 0.003  # for each 256 steps
 SMALLEST_SCALE = 0.01  # while every reward is 0, the scale would otherwise shrink without end
 LARGEST_SCALE = 1e30
 
 
-class OnPolicy(Algorithm):
-    needs_whole_windows = False
+class UpdateResult(NamedTuple):
+    losses: Losses
+    target_square: float  # the mean square of the value targets
 
-    def __init__(self, setup: Setup, name: str) -> None:
-        """`name` is that of the config's section."""
-        self.config: OnPolicyConfig = getattr(setup.config, name)
-        config, spaces = self.config, setup.spaces
+
+class EntropyGuard:
+    def __init__(self, config: EntropyGuardConfig, algo: str = "a2c") -> None:
+        self._config, self._algo = config, algo
+        self.low_updates = 0
+        self._warned = False
+
+    def observe(self, entropy: float) -> EntropyCollapse | None:
+        """Note an update's entropy. On a collapse, warn once or return the error to stop with."""
+        config = self._config
+        self.low_updates = self.low_updates + 1 if entropy < config.threshold else 0
+        if self.low_updates < config.patience:
+            return None
+        message = (
+            f"entropy collapse: the policy's entropy was below {config.threshold:g} for {self.low_updates} "
+            f"updates in a row. Unless the task is solved, lower --lr or raise {self._algo}.entropy_coef."
+        )
+        if config.response == "stop":
+            return EntropyCollapse(message)
+        if not self._warned:
+            logger.warning(message)
+            self._warned = True
+        return None
+
+
+class OnPolicy(Algorithm):
+    """An algorithm that trains on each batch of fresh traces once. A subclass has the networks."""
+
+    needs_whole_windows = False
+    model_state: ModelState
+    _value_head: list[Weight]  # the weight and the bias of the critic's last layer
+
+    def __init__(self, setup: Setup) -> None:
+        config: OnPolicyConfig = self.spec.settings(setup.config)
+        self.config = config
         self.learning_rate = config.lr
         self.flow = Flow.on_policy(config.batch_size, config.max_policy_lag)
-        check_training(
-            setup, name, config.hidden, 2 - config.shared_trunk, config.batch_size, self.flow.budget
-        )
+        networks = [config.hidden] * (1 if config.shared_trunk else 2)
+        setup.reserve_memory(self.spec.section, networks, config.batch_size, self.flow.budget)
         # Steps that a window holds back are as old as it is long, so no lag limit can apply.
         max_lag = None if setup.config.window.holds_steps else config.max_policy_lag
-        self._queue = RolloutQueue(spaces, config.batch_size, config.trace_length, max_lag)
-        self._guard = None if spaces.action.continuous else EntropyGuard(config.entropy_guard, name)
+        self._queue = RolloutQueue(setup.spaces, config.batch_size, config.trace_length, max_lag)
+        self._shuffler = np.random.default_rng(child_seed(setup.seed, 3))
+        self._guard = (
+            None if setup.spaces.action.continuous else EntropyGuard(config.entropy_guard, self.spec.name)
+        )
         self._alarm: Exception | None = None
-        self.return_scale, self._scale_weight = 1.0, 0.0
-        self.engine = _engine(setup, config)
-        self.device = self.engine.device
-        head = f"critic.layers.{0 if config.shared_trunk else len(config.hidden)}."
-        self._critic_head = [weight for key, weight in self.engine.weights.items() if key.startswith(head)]
+        self.return_scale = 1.0
+        self._scale_weight = 0.0
 
     def receive(self, fragment: Fragment, sender: str) -> None:
         if self._queue.max_lag == 0 and fragment.segments[0].agent_id:
@@ -71,29 +109,29 @@ class OnPolicy(Algorithm):
             self._queue.clear()
 
     def update(self) -> Losses | None:
-        reach, steps = self._queue.reach, self._queue.take()
-        progress = self._train(steps._replace(rewards=steps.rewards / self.return_scale))
-        if progress is None:
+        reach, batch = self._queue.reach, self._queue.take()
+        result = self._train(batch._replace(rewards=batch.rewards / self.return_scale))
+        if result is None:
             return None
         # Only now, so that the steps were scaled as the policy that took them had it.
-        self.engine.scaler.observe(steps.features)
-        progress.losses.extras.update(
+        self.model_state.scaler.observe(batch.features)
+        result.losses.extras.update(
             policy_lag=self._queue.mean_lag,
-            mean_trace_length=len(steps.rewards) / len(steps.end_features),
+            mean_trace_length=len(batch.rewards) / len(batch.end_features),
             trace_limit=reach,
         )
         if self.config.scale_returns:
-            self._rescale(progress.target_square)
-            progress.losses.extras["return_scale"] = self.return_scale
+            self._rescale(result.target_square)
+            result.losses.extras["return_scale"] = self.return_scale
         if self._guard:
-            self._alarm = self._guard.observe(progress.losses.entropy)
-        return progress.losses
+            self._alarm = self._guard.observe(result.losses.entropy)
+        return result.losses
 
     def alarm(self) -> Exception | None:
         return self._alarm
 
     def actor(self) -> Actor:
-        return self.engine.actor("sample", self.return_scale)
+        return self.model_state.actor("sample", self.return_scale)
 
     def state(self) -> State:
         values = {
@@ -101,24 +139,42 @@ class OnPolicy(Algorithm):
             "return_scale": self.return_scale,
             "return_scale_weight": self._scale_weight,
             "low_entropy_updates": self._guard.low_updates if self._guard else 0,
+            "random": self._shuffler.bit_generator.state,
         }
-        return State(values, self.engine.tensors() | self._queue.tensors())
+        return State(values, self.model_state.tensors() | self._queue.tensors())
 
     def load_state(self, state: State) -> None:
-        self.engine.load(state.tensors)
+        self.model_state.load(state.tensors)
         self._queue.load(state.tensors)
         self.learning_rate = state.learning_rate
         self._load_scale(state)
+        if "random" in state.values:  # which A2C's checkpoints of release 0.1.0 lack
+            self._shuffler.bit_generator.state = state.values["random"]
         if self._guard:
             self._guard.low_updates = int(state.number("low_entropy_updates"))
 
     def start_from(self, actor: Actor, state: State | None) -> None:
-        if self.engine.start_from(actor, state) and state:
+        if self.model_state.start_from(actor, state) and state:
             self._load_scale(state)
 
     @abstractmethod
-    def _train(self, steps: RolloutBatch) -> Progress | None:
-        """Take the gradient steps of one update."""
+    def _train(self, batch: RolloutBatch[Array]) -> UpdateResult | None:
+        """Take the gradient steps of one update. Stop and return None if something is not finite."""
+
+    def _minibatches(self, config: PPOConfig) -> Iterator[Array]:
+        """Yield the rows of each minibatch of each epoch, in a new order each time."""
+        count = math.ceil(config.batch_size / config.minibatch_size)
+        for _ in range(config.epochs):
+            yield from np.array_split(self._shuffler.permutation(config.batch_size), count)
+
+    def _parameter_groups(self, names: Collection[str]) -> list[tuple[list[str], float]]:
+        """Sort parameters into those that are clipped together, each group with its multiple of the rate."""
+        parts = ("actor.", "critic.", "encoder.")
+        actor, critic, encoder = ([name for name in names if name.startswith(part)] for part in parts)
+        if self.config.shared_trunk:
+            return [(actor + critic + encoder, 1.0)]
+        groups = [(actor, 1.0), (critic, self.config.critic_lr_ratio), (encoder, 1.0)]
+        return [group for group in groups if group[0]]
 
     def _load_scale(self, state: State) -> None:
         self.return_scale = state.number("return_scale", SMALLEST_SCALE, LARGEST_SCALE)
@@ -131,19 +187,6 @@ class OnPolicy(Algorithm):
         share = rate / self._scale_weight  # makes the first updates a plain average
         square = (1 - share) + share * target_square / TARGET_SIZE**2
         scale = min(max(self.return_scale * math.sqrt(square), SMALLEST_SCALE), LARGEST_SCALE)
-        for weight in self._critic_head:
+        for weight in self._value_head:
             weight *= self.return_scale / scale
         self.return_scale = scale
-
-
-def _engine(setup: Setup, config: OnPolicyConfig) -> OnPolicyEngine:
-    size = sum(
-        inputs * outputs for inputs, outputs in pairwise([setup.spaces.observation.width, *config.hidden])
-    )
-    if suits_hand(setup) and (
-        setup.device == "cpu" or (setup.config.device == "auto" and size <= SMALL_NETWORK)
-    ):
-        return HandOnPolicy(setup, config)
-    from thrust_rl_learner.algorithms.actor_critic import AutogradOnPolicy
-
-    return AutogradOnPolicy(setup, config)

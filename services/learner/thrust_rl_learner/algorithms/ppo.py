@@ -1,41 +1,51 @@
-"""Proximal policy optimisation.
+"""Proximal policy optimisation: Schulman et al., "Proximal Policy Optimization Algorithms" (2017)."""
 
-The clip is around the policy as it was when the update began. V-trace corrects for the distance
-between that one and those that acted, so lag does not use up the clip's range.
-"""
+import torch
 
-import math
-
-import numpy as np
-
-from thrust_rl_learner.algorithms.base import Setup, State
-from thrust_rl_learner.algorithms.engine import Progress
-from thrust_rl_learner.algorithms.on_policy import OnPolicy
+from thrust_rl_core.arrays import Array
+from thrust_rl_core.config.schema import PPOConfig
+from thrust_rl_learner.algorithms.actor_critic import ActorCritic, read_result
+from thrust_rl_learner.algorithms.on_policy import UpdateResult
+from thrust_rl_learner.algorithms.returns import MAX_LOG_RATIO
+from thrust_rl_learner.algorithms.specs import PPO_SPEC
 from thrust_rl_learner.buffers.rollout_queue import RolloutBatch
-from thrust_rl_learner.networks.initializers import child_seed
+from thrust_rl_learner.runtime.cuda import upload
 
 
-class PPO(OnPolicy):
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup, "ppo")
-        self._own = setup.config.ppo
-        self.random = np.random.default_rng(child_seed(setup.seed, 3))
+class PPO(ActorCritic):
+    """Takes several epochs of gradient steps on each batch, with the clipped surrogate objective.
 
-    def state(self) -> State:
-        state = super().state()
-        state.values["random"] = self.random.bit_generator.state
-        return state
+    The clip is around the policy as it was when the update began. V-trace corrects for the distance between
+    that policy and those that acted, so lag does not use up the clip's range.
+    """
 
-    def load_state(self, state: State) -> None:
-        super().load_state(state)
-        self.random.bit_generator.state = state.values["random"]
+    spec = PPO_SPEC
+    config: PPOConfig
 
-    def _train(self, steps: RolloutBatch) -> Progress | None:
-        config = self._own
-        count = math.ceil(config.batch_size / config.minibatch_size)
-        minibatches = [
-            rows
-            for _ in range(config.epochs)
-            for rows in np.array_split(self.random.permutation(config.batch_size), count)
-        ]
-        return self.engine.ppo(steps, minibatches, config.clip_range, self.learning_rate)
+    def _train(self, batch: RolloutBatch[Array]) -> UpdateResult | None:
+        config, clip = self.config, self.config.clip_range
+        steps = self._upload(batch)
+        with torch.no_grad():
+            log_probs, _, values = self._forward(steps, self._group.share(len(batch.rewards)))
+        old = self._estimate(steps, log_probs, values)
+        all_finite = old.metrics.isfinite().all()
+        history = []
+        for minibatch in self._minibatches(config):
+            size = len(minibatch)
+            rows = upload(minibatch[self._group.share(size)], self.device)
+            log_probs, entropies, values = self._forward(steps, rows)
+            ratios = (log_probs - old.log_probs[rows]).clamp(max=MAX_LOG_RATIO).exp()
+            advantages = old.advantages[rows]
+
+            surrogate = torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages)
+            policy_loss = -surrogate.sum() / size
+            value_loss = (values - old.targets[rows]).square().sum() / size
+            entropy = entropies.sum() / size
+            loss = policy_loss + config.value_coef * value_loss - config.entropy_coef * entropy
+
+            clipped = ((ratios - 1).abs() > clip).sum() / size
+            metrics, all_finite = self._minimize(
+                loss, [policy_loss, value_loss, entropy, clipped], all_finite
+            )
+            history.append(metrics)
+        return read_result(all_finite, old, torch.stack(history).mean(0), "clip_fraction")

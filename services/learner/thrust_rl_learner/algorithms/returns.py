@@ -3,6 +3,7 @@
 from typing import Any, TypeAlias
 
 from thrust_rl_core.config import OnPolicyConfig
+from thrust_rl_learner.buffers.rollout_queue import RolloutBatch
 
 Vector: TypeAlias = Any  # [B]
 
@@ -22,10 +23,11 @@ def vtrace(
     rho_max: float = 1.0,
     c_max: float = 1.0,
 ) -> tuple[Vector, Vector]:
-    """Return value targets and advantages for segments laid end to end.
+    """Return the value targets and advantages of V-trace (Espeholt et al., 2018), for traces end to end.
 
-    `next_values` are those of the true next observations, `ratios` are π/μ, and `last` marks each
-    segment's last step. With ratios of 1 this is GAE.
+    `ratios` are the current policy's probabilities of the actions, divided by those of the policy that
+    acted. With ratios of 1 this is GAE (Schulman et al., 2016). `next_values` are those of the true next
+    observations, and `last` marks each trace's last step.
     """
     assert rewards.ndim == 1
     assert len({each.shape for each in (rewards, values, next_values, ratios, terminated, last)}) == 1
@@ -56,30 +58,20 @@ def normalized(advantages: Vector) -> Vector:
     return centered / ((centered * centered).mean() ** 0.5 + 1e-8)
 
 
-def estimate(
-    config: OnPolicyConfig,
-    ratios: Vector,
-    values: Vector,
-    ends: Vector,
-    end_values: Vector,
-    rewards: Vector,
-    terminated: Vector,
-    last: Vector,
+def targets_and_advantages(
+    config: OnPolicyConfig, batch: RolloutBatch[Any], ratios: Vector, values: Vector, end_values: Vector
 ) -> tuple[Vector, Vector]:
-    """Return the value targets and the advantages that the config asks for.
-
-    `ends` are the places of the steps that are `last`, and `end_values` the values that follow them.
-    """
+    """Return what the config asks for: V-trace or GAE. `end_values` are those of `batch.end_features`."""
     next_values = 1 * values
     next_values[:-1] = values[1:]
-    next_values[ends] = end_values
+    next_values[batch.ends] = end_values
     targets, advantages = vtrace(
-        rewards,
+        batch.rewards,
         values,
         next_values,
         ratios if config.vtrace else ratios**0,
-        terminated,
-        last,
+        batch.terminated,
+        batch.last,
         gamma=config.gamma,
         lam=config.gae_lambda,
         rho_max=config.rho_max if config.vtrace else 1.0,

@@ -1,110 +1,148 @@
-"""Soft actor-critic."""
+"""Soft actor-critic: Haarnoja et al., "Soft Actor-Critic Algorithms and Applications" (2018)."""
 
+import copy
 import math
+from functools import partial
 
 import numpy as np
+import torch
+from torch import Tensor, nn
 
-from thrust_rl_core.fragment import Fragment
+from thrust_rl_core.arrays import Array
+from thrust_rl_core.config import SACConfig
 from thrust_rl_core.policy.snapshot import Actor
-from thrust_rl_learner.algorithms.base import Algorithm, Flow, Losses, Setup, State
-from thrust_rl_learner.algorithms.engine import SACEngine, sac_widths, suits_hand
-from thrust_rl_learner.algorithms.numpy_mlp.sac import HandSAC
-from thrust_rl_learner.buffers.normalization import RewardScaler
-from thrust_rl_learner.buffers.replay import Replay
+from thrust_rl_learner.algorithms.base import Losses, Setup, State
+from thrust_rl_learner.algorithms.model_state import ModelState
+from thrust_rl_learner.algorithms.off_policy import OffPolicy
+from thrust_rl_learner.algorithms.specs import SAC_SPEC
+from thrust_rl_learner.buffers.device_replay import DeviceReplay
+from thrust_rl_learner.networks.adam import Adam, descend, minimize
+from thrust_rl_learner.networks.distributions import squashed_gaussian
+from thrust_rl_learner.networks.encoders import build_encoder
 from thrust_rl_learner.networks.initializers import child_seed
-from thrust_rl_learner.networks.state_dict import assign, copy_out
-from thrust_rl_learner.runtime.memory import check_training
+from thrust_rl_learner.networks.mlp import MLP
+from thrust_rl_learner.networks.onnx_graph import export_encoder
+from thrust_rl_learner.networks.q_network import QNetwork, soft_update
+from thrust_rl_learner.networks.state_dict import weights_of
+from thrust_rl_learner.runtime.cuda import Captured, DeviceScaling, upload_into
 
 
-class SAC(Algorithm):
-    needs_whole_windows = False
+class SACNetworks(nn.Module):
+    """The actor, the twin critics and their targets. Only the critics train the encoder."""
+
+    def __init__(self, setup: Setup, hidden: list[int], encoder: nn.Module | None, width: int) -> None:
+        super().__init__()
+        config, size, seed = setup.config.sac, setup.spaces.action.size, setup.seed
+        self.actor = MLP([width, *hidden, 2 * size], config.activation, config.init, child_seed(seed, 0))
+        self.critics = nn.ModuleList(
+            QNetwork(width, size, child_seed(seed, twin), hidden, config.activation, config.init)
+            for twin in (1, 2)
+        )
+        self.targets = copy.deepcopy(self.critics).requires_grad_(False)
+        self.log_temperature = nn.Parameter(torch.tensor(math.log(config.temperature)))
+        self.encoder = encoder or nn.Identity()
+        self.target_encoder = copy.deepcopy(self.encoder).requires_grad_(False)
+
+
+class SAC(OffPolicy):
+    """Trains twin Q-networks, a squashed Gaussian policy and the weight of its entropy.
+
+    In a group, each learner computes the losses of its share of the rows, and divides by the number of all.
+    """
+
+    spec = SAC_SPEC
+    config: SACConfig
 
     def __init__(self, setup: Setup) -> None:
-        self.config, self._spaces = setup.config.sac, setup.spaces
-        config = self.config
-        self.learning_rate = config.lr
-        self.flow = Flow.off_policy(config.updates_per_step, config.slack_steps)
-        check_training(setup, "sac", sac_widths(setup), 3, config.batch_size, self.flow.budget)
-        setup.memory.replays.append(setup.spaces)
-        self.replay = Replay(setup.spaces, config.replay_size)
-        self.rewards = RewardScaler(config.scale_rewards)
-        # NumPy's generator, because its state means the same on every device.
-        self.random = np.random.default_rng(child_seed(setup.seed, 3))
-        self._received = 0
-        self._steps_paid = float(config.warmup_steps)  # steps that are owed no further update
-        self._warms_up_at_random = config.warmup_steps > 0
-        self.engine = _engine(setup, self.replay)
-        self.device = self.engine.device
+        config, device = setup.config.sac, setup.device
+        features, size = setup.spaces.observation.width, setup.spaces.action.size
+        hidden = config.widths(features + size)
+        super().__init__(setup, config, [hidden] * 3)
+        self.device = device
+        self._group = setup.group
+        self._target_entropy = -size if config.target_entropy is None else config.target_entropy
+        encoder, width = build_encoder(setup.config.observations, setup.spaces, child_seed(setup.seed, 4))
+        self.networks = SACNetworks(setup, hidden, encoder, width).to(device)
+        named = list(self.networks.named_parameters())
+        self._optimisers = [
+            Adam([each for prefix in prefixes for each in named if each[0].startswith(prefix)], ratio)
+            for prefixes, ratio in (
+                (["actor."], 1.0),
+                (["critics.", "encoder."], config.critic_lr_ratio),
+                (["log_temperature"], config.temperature_lr_ratio),
+            )
+        ]
+        export = partial(export_encoder, encoder, features)
+        self.model_state = ModelState(
+            setup, weights_of(self.networks), self._optimisers, config.activation, "squashed_gaussian", export
+        )
 
-    def receive(self, fragment: Fragment, sender: str) -> None:
-        self.replay.add(fragment)
-        self._received += len(fragment)
-        self.rewards.observe(fragment.columns["reward"])
-        if self.engine.scaler.learns:
-            leaves = [leaf[fragment.rows] for leaf in fragment.observations]
-            self.engine.scaler.observe(self._spaces.observation.features(leaves))
+        # Whatever differs between two updates is in a tensor that stays where it is, as a CUDA graph needs.
+        self._share = setup.group.share(config.batch_size)
+        rows = self._share.stop - self._share.start
+        self._batches = DeviceReplay(self.replay, rows, device)
+        self._scaled = DeviceScaling(features, device)
+        self._noise = torch.zeros(2, rows, size, device=device)
+        self._numbers = torch.zeros(2, device=device)
+        self._run = Captured(
+            self._update, device != "cpu" and setup.group.size == 1 and setup.config.fast_paths
+        )
 
-    def steps_wanted(self) -> int:
-        return max(0, _rounded_up(self._steps_paid + 1 / self.config.updates_per_step) - self._received)
-
-    def backlog(self) -> int:
-        return max(0, self._received - _rounded_up(self._steps_paid)) if not self.steps_wanted() else 0
-
-    def forget_steps(self, newest_kept: int) -> None:
-        if newest_kept < len(self.replay):
-            self.replay.keep_newest(newest_kept)
-            # The replay must hold a warm-up's worth of steps again before it is drawn from.
-            self._steps_paid = max(self._steps_paid, self._received - newest_kept + self.config.warmup_steps)
-
-    def update(self) -> Losses | None:
-        self._steps_paid += 1 / self.config.updates_per_step
-        indices = self.replay.draw(self.config.batch_size, self.random)
-        noise = self.random.standard_normal((2, len(indices), self._spaces.action.size), np.float32)
-        return self.engine.update(indices, noise, self.rewards.scale, self.learning_rate)
-
-    def actor(self) -> Actor:
-        warming_up = self._warms_up_at_random and self._steps_paid <= self.config.warmup_steps
-        return self.engine.actor("random" if warming_up else "sample", self.rewards.scale)
-
-    def state(self) -> State:
-        values = {
-            "learning_rate": self.learning_rate,
-            "received": self._received,
-            "steps_paid": self._steps_paid,
-            "random": self.random.bit_generator.state,
-            "warms_up_at_random": self._warms_up_at_random,
-        }
-        return State(values, self.engine.tensors() | self.rewards.tensors(), self.replay.freeze().copy)
-
-    def load_state(self, state: State) -> None:
-        self.engine.load(state.tensors)
-        self.replay.load_state(state.tensors)
-        self.rewards.load(state.tensors)
-        self.learning_rate = state.learning_rate
-        self._steps_paid = state.number("steps_paid")
-        # No update may be owed while the replay is empty.
-        self._received = int(state.number("received", high=2.0**62 if len(self.replay) else self._steps_paid))
-        self._warms_up_at_random &= bool(state.values.get("warms_up_at_random", True))
-        self.random.bit_generator.state = state.values["random"]
+    def train_on(self, rows: Array) -> Losses | None:
+        noise = self.random.standard_normal((2, len(rows), self._spaces.action.size), np.float32)
+        self._batches.select(rows[self._share])
+        self._scaled.follow(self.model_state.scaler.scaling)
+        upload_into(self._noise, noise[:, self._share])
+        upload_into(self._numbers, np.array([self.rewards.scale, self.learning_rate], np.float32))
+        stepped, value, q_value, policy, entropy, temperature = self._run().tolist()
+        extras = {"temperature": temperature, "q_value": q_value}
+        return Losses(policy + value, policy, value, entropy, extras=extras) if stepped else None
 
     def start_from(self, actor: Actor, state: State | None) -> None:
-        self._warms_up_at_random = False
-        if self.engine.start_from(actor, state) and state:
-            self.rewards.load(state.tensors)
-            return
-        weights = self.engine.weights
-        encoder = {f"target_{name}": each for name, each in weights.items() if name.startswith("encoder.")}
-        assign({name: weights[name] for name in encoder}, copy_out(encoder))
+        super().start_from(actor, state)
+        self.networks.target_encoder.load_state_dict(self.networks.encoder.state_dict())
+
+    def _update(self) -> Tensor:
+        config, networks, size = self.config, self.networks, self.config.batch_size
+        actor_adam, critic_adam, temperature_adam = self._optimisers
+        next_noise, noise = self._noise
+        reward_scale, rate = self._numbers
+        batch = self._batches.batch()
+
+        # The critics regress to the soft Bellman target.
+        with torch.no_grad():
+            temperature = networks.log_temperature.exp()
+            next_features = self._scaled(batch.next_features)
+            next_outputs = networks.actor(networks.encoder(next_features))
+            next_actions, next_log_probs = squashed_gaussian(next_outputs, next_noise)
+            next_q = _min_q(networks.targets, networks.target_encoder(next_features), next_actions)
+            targets = batch.rewards / reward_scale + batch.discounts * (next_q - temperature * next_log_probs)
+        features = networks.encoder(self._scaled(batch.features))
+        q = torch.stack([critic(features, batch.actions.clamp(-1, 1)) for critic in networks.critics])
+        value_loss = (q - targets).square().sum() / (2 * size)
+        critic_metrics, all_finite = minimize(
+            value_loss, [q.sum() / (2 * size)], [critic_adam], rate, rate.isfinite(), self._group
+        )
+
+        # The actor maximises the critics' value plus the weighted entropy.
+        features = features.detach()
+        actions, log_probs = squashed_gaussian(networks.actor(features), noise)
+        policy_loss = (temperature * log_probs - _min_q(networks.critics, features, actions)).sum() / size
+        actor_metrics, all_finite = minimize(
+            policy_loss, [-log_probs.sum() / size], [actor_adam], rate, all_finite, self._group
+        )
+
+        # The temperature's loss is log α · (entropy − target entropy), so the difference is its gradient.
+        if config.learn_temperature:
+            descend(
+                [temperature_adam], [actor_metrics[1:] - self._target_entropy], rate, math.inf, all_finite
+            )
+
+        soft_update(networks.targets, networks.critics, config.tau, all_finite)
+        soft_update(networks.target_encoder, networks.encoder, config.tau, all_finite)
+        return torch.cat([all_finite[None], critic_metrics, actor_metrics, temperature[None]])
 
 
-def _engine(setup: Setup, replay: Replay) -> SACEngine:
-    if setup.device == "cpu" and suits_hand(setup):
-        return HandSAC(setup, replay)
-    from thrust_rl_learner.algorithms.sac_update import AutogradSAC
-
-    return AutogradSAC(setup, replay)
-
-
-def _rounded_up(steps: float) -> int:
-    """Round up, but not for the error that adding fractions such as 1/3 leaves."""
-    return math.ceil(steps - 1e-6)
+def _min_q(twins: nn.ModuleList, features: Tensor, actions: Tensor) -> Tensor:
+    first, second = (critic(features, actions) for critic in twins)
+    return torch.minimum(first, second)

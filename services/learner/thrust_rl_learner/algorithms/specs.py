@@ -1,20 +1,81 @@
-"""Which algorithm trains which spaces."""
+"""What the rest of the product knows about each algorithm. It loads on a host without torch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from thrust_rl_core.config import Config
 from thrust_rl_core.errors import UsageError
-from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_core.spaces.specs import ActionSpace, Spaces
+from thrust_rl_core.v1.learner_pb2 import Join
+
+TOTAL_COPIES_FOR_EPISODES = 4  # all of their episodes may end at once, and no lag limit applies
+
+
+class Copies(NamedTuple):
+    """Default numbers of cheap copies. More make a step cheaper, but delay the first returns."""
+
+    total: int  # in the whole fleet
+    fewest: int  # in one simulator
+    most: int
+
+
+@dataclass(frozen=True)
+class AlgorithmSpec:
+    """An algorithm's settings, the spaces that it supports, and the fleet that suits it."""
+
+    name: str = ""  # that of its config section; empty if it has none
+    supports: Callable[[ActionSpace], bool] = lambda action: True
+    needs: str = ""  # what `supports` asks for, in words
+    copies: Copies | None = None  # without it, a simulator steps one copy
+    budget_setting: str = "the budget"  # what to raise so that simulators may run further ahead
+
+    @property
+    def section(self) -> str:
+        """The prefix of its settings."""
+        return self.name or "algo_args"
+
+    def settings(self, config: Config) -> Any:
+        return getattr(config, self.section)
+
+    def check(self, spaces: Spaces, env: str) -> None:
+        """Refuse an environment in which the algorithm cannot act."""
+        if not self.supports(spaces.action):
+            name = self.name.upper() or "this algorithm"
+            raise UsageError(
+                f"{name} needs {self.needs}, but {env} has {spaces.action.leaf}",
+                f"Use --algo {' or '.join(fitting_algorithms(spaces))}.",
+            )
+
+    def choose_copies(self, config: Config, join: Join, fleet_size: int | None) -> int:
+        """Decide how many copies a simulator steps. `fleet_size` is known only to `train`."""
+        if join.copies or config.envs or not self.copies:
+            return join.copies or config.envs or 1
+        if wanted := getattr(self.settings(config), "total_envs", None):
+            return max(1, int(wanted) // (fleet_size or 1))
+        if not join.copies_are_cheap:
+            return 1
+        if config.window.holds_steps:
+            return max(1, TOTAL_COPIES_FOR_EPISODES // (fleet_size or TOTAL_COPIES_FOR_EPISODES))
+        total, fewest, most = self.copies
+        return min(most, max(fewest, total // fleet_size)) if fleet_size else fewest
+
+
+A2C_SPEC = AlgorithmSpec("a2c", copies=Copies(64, 8, 32), budget_setting="a2c.batch_size")
+PPO_SPEC = AlgorithmSpec("ppo", copies=Copies(8, 4, 8), budget_setting="ppo.batch_size")
+SAC_SPEC = AlgorithmSpec(
+    "sac", lambda action: action.bounded, "bounded continuous actions", budget_setting="sac.slack_steps"
+)
+SPECS = {spec.name: spec for spec in (SAC_SPEC, A2C_SPEC, PPO_SPEC)}  # the first that fits is the default
 
 
 def fitting_algorithms(spaces: Spaces) -> list[str]:
     """Return the built-in algorithms that can act in these spaces, the default first."""
-    return ["sac", "a2c", "ppo"] if spaces.action.bounded else ["a2c", "ppo"]
+    return [name for name, spec in SPECS.items() if spec.supports(spaces.action)]
 
 
 def choose_algorithm(config: Config, spaces: Spaces, env: str) -> str:
-    """Return the name of the algorithm to run, and refuse one that cannot act in these spaces."""
-    action = spaces.action
-    if config.algo == "sac" and not action.bounded:
-        raise UsageError(
-            f"SAC needs bounded continuous actions, but {env} has {action.leaf}. Use --algo a2c or ppo."
-        )
+    """Return the name of the algorithm to run, and refuse a built-in one that cannot act in these spaces."""
+    if config.algo in SPECS:
+        SPECS[config.algo].check(spaces, env)
     return config.algo or fitting_algorithms(spaces)[0]

@@ -1,82 +1,66 @@
-"""Batches of the replay, on the device."""
+"""Batches of a replay, as tensors on the training device."""
 
 import gc
-from abc import ABC, abstractmethod
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from thrust_rl_core.arrays import Array
-from thrust_rl_learner.buffers.replay import Replay
+from thrust_rl_learner.buffers.replay import Replay, Transitions
 from thrust_rl_learner.runtime.cuda import upload, upload_into
 
-ROWS_AT_ONCE_BYTES = 1 << 26
+UPLOAD_BYTES = 1 << 26  # the most that is copied to the device at once
 
 
-class Batches(ABC):
-    @abstractmethod
-    def choose(self, indices: Array) -> None:
+class DeviceReplay:
+    """Gives batches from tensors that stay where they are, as a CUDA graph needs.
+
+    A `resident` one has a copy of the whole replay on the device, so that each step crosses once.
+    """
+
+    def __init__(self, replay: Replay, batch_size: int, device: str) -> None:
+        self._replay = replay
+        self._device = device
+        self._row_bytes = sum(column.nbytes for column in self._allocate(1, "cpu"))
+        self.resident = _has_room(device, replay.capacity * self._row_bytes)
+        self._columns = self._allocate(replay.capacity if self.resident else batch_size, device)
+        self._indices = torch.zeros(batch_size, dtype=torch.int64, device=device)
+        self._uploaded_until = 0
+
+    def select(self, rows: Array) -> None:
         """Say which rows of the replay the next batch has."""
+        if self.resident:
+            self._upload_new_steps()
+            upload_into(self._indices, rows % self._replay.capacity)
+        else:
+            for target, column in zip(self._columns, self._replay.transitions(rows), strict=True):
+                upload_into(target, column)
 
-    @abstractmethod
-    def batch(self) -> list[Tensor]:
-        """Return their `Transitions`. This part may be captured in a CUDA graph."""
+    def batch(self) -> Transitions[Tensor]:
+        """Return the selected steps. This part may be captured in a CUDA graph."""
+        return Transitions(
+            *(each.index_select(0, self._indices) if self.resident else each for each in self._columns)
+        )
 
+    def _allocate(self, rows: int, device: str) -> list[Tensor]:
+        empty = map(torch.from_numpy, self._replay.transitions(np.zeros(0, np.int64)))
+        return [column.new_empty((rows, *column.shape[1:]), device=device) for column in empty]
 
-def _like(replay: Replay, rows: int, device: str) -> list[Tensor]:
-    return [
-        torch.empty((rows, *column.shape[1:]), dtype=torch.from_numpy(column).dtype, device=device)
-        for column in replay.at(np.zeros(0, np.int64))
-    ]
-
-
-def _row_bytes(replay: Replay) -> int:
-    return sum(column.nbytes for column in _like(replay, 1, "cpu"))
-
-
-class SentBatches(Batches):
-    """Each batch is drawn on the host, and copied over."""
-
-    def __init__(self, replay: Replay, size: int, device: str) -> None:
-        self._replay, self._columns = replay, _like(replay, size, device)
-
-    def choose(self, indices: Array) -> None:
-        for target, column in zip(self._columns, self._replay.at(indices), strict=True):
-            upload_into(target, column)
-
-    def batch(self) -> list[Tensor]:
-        return self._columns
+    def _upload_new_steps(self) -> None:
+        store, at_once = self._replay.store, max(1, UPLOAD_BYTES // self._row_bytes)
+        for start in range(max(store.start, self._uploaded_until), store.end, at_once):
+            rows = np.arange(start, min(start + at_once, store.end), dtype=np.int64)
+            indices = upload(rows % self._replay.capacity, self._device)
+            for target, column in zip(self._columns, self._replay.transitions(rows), strict=True):
+                target.index_copy_(0, indices, upload(column, self._device))
+        self._uploaded_until = store.end
 
 
-class ResidentBatches(Batches):
-    """The device has a copy of the whole replay, so each step crosses once. Checkpoints use the host's."""
-
-    def __init__(self, replay: Replay, size: int, device: str) -> None:
-        self._replay, self._device, self._columns = replay, device, _like(replay, replay.capacity, device)
-        self._indices = torch.zeros(size, dtype=torch.int64, device=device)
-        self._rows_at_once = max(1, ROWS_AT_ONCE_BYTES // _row_bytes(replay))
-        replay.on_write = self._mirror
-
-    def choose(self, indices: Array) -> None:
-        upload_into(self._indices, indices)
-
-    def batch(self) -> list[Tensor]:
-        return [column.index_select(0, self._indices) for column in self._columns]
-
-    def _mirror(self, indices: Array) -> None:
-        for start in range(0, len(indices), self._rows_at_once):
-            part = indices[start : start + self._rows_at_once]
-            rows = upload(part, self._device)
-            for target, column in zip(self._columns, self._replay.at(part), strict=True):
-                target.index_copy_(0, rows, upload(column, self._device))
-
-
-def batches_for(replay: Replay, size: int, device: str) -> Batches:
-    """Keep the replay on a GPU if it takes under a third of what is free there, since a load holds two."""
-    if device != "cpu":
-        gc.collect()  # so that the replay of a generation that has gone counts as free
-        torch.cuda.empty_cache()
-        if replay.capacity * _row_bytes(replay) < torch.cuda.mem_get_info(device)[0] / 3:
-            return ResidentBatches(replay, size, device)
-    return SentBatches(replay, size, device)
+def _has_room(device: str, size: int) -> bool:
+    """Return whether a GPU has three times this many bytes free, since a load holds two replays."""
+    if device == "cpu":
+        return False
+    gc.collect()  # so that the replay of a generation that has gone counts as free
+    torch.cuda.empty_cache()
+    return size < torch.cuda.mem_get_info(device)[0] / 3

@@ -4,31 +4,33 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, compress
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from thrust_rl_core.archive import under_prefix, with_prefix
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import FormatError
-from thrust_rl_core.fragment import Fragment, Segment
+from thrust_rl_core.fragment import Fragment, Segment, check_steps
 from thrust_rl_core.spaces.specs import Spaces
-from thrust_rl_learner.admission.validation import check_steps
 from thrust_rl_learner.buffers.step_store import StepStore
 
 _PREFIX = "queue/"
+A = TypeVar("A")  # a NumPy array or a torch tensor
 
 
-class RolloutBatch(NamedTuple):
+class RolloutBatch(NamedTuple, Generic[A]):
     """B steps in a network's terms, as S traces laid end to end."""
 
-    features: Array  # [B, D], unscaled
-    end_features: Array  # [S, D]: those that follow each step that is `last`
-    actions: Array  # [B, A]
-    rewards: Array  # [B]
-    terminated: Array  # [B]
-    last: Array  # [B]: the step after this one is not its successor
-    log_probs: Array  # [B]
-    masks: Array | None  # [B, choices]
+    features: A  # [B, D], unscaled
+    end_features: A  # [S, D]: those that follow each step that is `last`
+    actions: A  # [B, A]
+    rewards: A  # [B]
+    terminated: A  # [B]
+    last: A  # [B]: the step after this one is not its successor
+    ends: A  # [S]: the indices of the steps that are `last`
+    log_probs: A  # [B]: under the policies that acted
+    masks: A | None  # [B, choices]
 
 
 @dataclass(eq=False, slots=True)
@@ -51,7 +53,7 @@ class RolloutQueue:
         """With no `max_lag`, no step is held or dropped."""
         self._spaces, self._batch_size, self._trace_length = spaces, batch_size, trace_length
         self.max_lag = max_lag
-        self._store = StepStore()
+        self._store = StepStore(spaces)
         self._traces: list[_Trace] = []
         self._open: dict[int, _Trace] = {}  # those that may yet be continued, by their last row
         self._size = self._version = 0
@@ -112,7 +114,7 @@ class RolloutQueue:
     def clear(self) -> None:
         self._drop_before(self._version + 1)
 
-    def take(self) -> RolloutBatch:
+    def take(self) -> RolloutBatch[Array]:
         """Remove a batch."""
         counts, chosen, versions = self._choose(), list[int](), 0
         for trace in self._traces:
@@ -131,7 +133,8 @@ class RolloutQueue:
             columns["reward"],
             columns["terminated"],
             last,
-            columns["log_prob"] + action.log_scale if action.continuous else columns["log_prob"],
+            np.flatnonzero(last),
+            columns["log_prob"] + action.log_scale,
             columns.get("action_mask"),
         )
 
@@ -148,14 +151,11 @@ class RolloutQueue:
         columns["lengths"] = np.diff(ends, prepend=0)
         for index, (leaf, following) in enumerate(zip(observations, end_observations, strict=True)):
             columns[f"observation/{index}"] = np.insert(leaf, ends, following, axis=0)
-        return {_PREFIX + name: column for name, column in columns.items()}
+        return with_prefix(_PREFIX, columns)
 
     def load(self, tensors: Mapping[str, Array]) -> None:
         """Take the steps that `tensors` gave, if there were any."""
-        saved = {
-            name.removeprefix(_PREFIX): each for name, each in tensors.items() if name.startswith(_PREFIX)
-        }
-        if not saved:
+        if not (saved := under_prefix(_PREFIX, tensors)):
             return
         lengths, leaves = saved.pop("lengths"), range(len(self._spaces.observation.leaves))
         observations = [saved.pop(f"observation/{index}") for index in leaves]
@@ -209,7 +209,7 @@ class RolloutQueue:
         rows = np.fromiter(chosen, np.int64)
         columns, last = self._store.columns(rows), np.ones(len(rows), bool)
         last[:-1] = columns["next"][:-1] != rows[1:]
-        return [self._store.observations(each) for each in (rows, rows[last] + 1)], columns, last
+        return [self._store.observations(rows), self._store.next_observations(rows[last])], columns, last
 
     def _drop_before(self, version: int) -> Counter[str]:
         dropped: Counter[str] = Counter()
@@ -228,5 +228,5 @@ class RolloutQueue:
         self._size -= count
         self._traces = [trace for trace in self._traces if trace.rows]
         self._open = {row: trace for row, trace in self._open.items() if trace.rows}
-        self._store.release(min((trace.rows[0] for trace in self._traces), default=None))
+        self._store.release(min((trace.rows[0] for trace in self._traces), default=self._store.end))
         self._held = None

@@ -1,11 +1,21 @@
-"""Steps in columns, each linked to the next step of its episode."""
+"""The one store of steps, on which the on-policy queue and the replay are built."""
 
 from collections.abc import Mapping
+from weakref import WeakSet
 
 import numpy as np
 
 from thrust_rl_core.arrays import Array
+from thrust_rl_core.errors import FormatError
 from thrust_rl_core.fragment import Fragment
+from thrust_rl_core.spaces.columns import (
+    COLUMNS,
+    REQUIRED_COLUMNS,
+    check_columns,
+    check_observations,
+    default_column,
+)
+from thrust_rl_core.spaces.specs import Spaces
 
 NO_ROW = -1
 
@@ -15,93 +25,210 @@ _Latest = tuple[int, int, int]  # of an unfinished episode: its latest row, its 
 
 
 class StepStore:
-    """Stores steps under row numbers that only rise, and links them by sender, copy, agent and episode.
+    """A ring of steps, each linked to the next step of the same sender, copy, agent and episode.
 
-    The column `next` holds the row of the following step, whichever fragment that came in. The observation
-    that followed a step is always one row further, so each segment takes a row more than it has steps.
-    The rows live in a ring, which grows to hold all that have not been released.
+    Row numbers only rise, and the ring grows if the rows from `start` to `end` do not fit. The column `next`
+    holds the row of the following step, so that an observation is stored once. Where there is no such step,
+    it holds `~slot`, for the place of the step's next observation in a table of final observations.
     """
 
-    def __init__(self) -> None:
-        self._columns: dict[str, Array] = {}
-        self._capacity = self._start = self._end = 0
-        self._observation_names: list[str] = []
+    def __init__(self, spaces: Spaces, capacity: int = 1) -> None:
+        self.start = self.end = 0
+        self._spaces = spaces
+        self._capacity = capacity
+        self._finals = [np.zeros((0, *leaf.shape), leaf.wire_dtype) for leaf in spaces.observation.leaves]
+        self._free_slots: list[int] = []
+        self._leaf_names = [f"observation/{index}" for index in range(len(self._finals))]
+        self._columns = {name: default_column(name, spaces.action, capacity) for name in REQUIRED_COLUMNS}
+        self._columns["next"] = np.zeros(capacity, np.int64)
+        for name, leaf in zip(self._leaf_names, self._finals, strict=True):
+            self._columns[name] = _zeros_like(leaf, capacity)
         self._latest: dict[tuple[str, int, str], _Latest] = {}
+        self._frozen: WeakSet[FrozenSteps] = WeakSet()
+
+    def __len__(self) -> int:
+        return self.end - self.start
+
+    @property
+    def step_bytes(self) -> int:
+        return sum(column[0].nbytes for column in self._columns.values())
 
     def add(self, fragment: Fragment, sender: str) -> list[StoredSegment]:
         """Store a fragment that has no overlap, and say where each of its segments went."""
-        row, stored = self._end, []
-        self._write(fragment, len(fragment) + len(fragment.segments))
+        row = self.end
+        final_rows = fragment.rows[fragment.last] + 1
+        self._append(
+            fragment.columns,
+            [leaf.take(fragment.rows, 0) for leaf in fragment.observations],
+            np.where(fragment.last, NO_ROW, np.arange(1, len(fragment) + 1)),
+            [leaf.take(final_rows, 0) for leaf in fragment.observations],
+        )
         ended = (fragment.columns["terminated"] | fragment.columns["truncated"])[fragment.last].tolist()
-        links, latest = self._columns["next"], self._latest
-        for (copy, episode, step, length, _, agent), ends_episode in zip(
-            fragment.segments, ended, strict=True
-        ):
-            key, end = (sender, copy, agent), row + length
-            previous, its_episode, next_step = latest.pop(key, (NO_ROW, 0, 0))
-            in_episode = previous >= self._start and episode == its_episode
+        links, stored = self._columns["next"], []
+        for (copy, episode, step, length, _, agent), ends in zip(fragment.segments, ended, strict=True):
+            previous, its_episode, next_step = self._latest.pop((sender, copy, agent), (NO_ROW, 0, 0))
+            in_episode = previous >= self.start and episode == its_episode
             # A client that sends rows need not number its steps.
-            if in_episode and (step == next_step if step else self._observe_alike(previous + 1, row)):
+            if in_episode and (step == next_step if step else self._leads_to(previous, row)):
+                self._free_slots.append(~int(links[previous % self._capacity]))
                 links[previous % self._capacity] = row
             else:
                 previous = NO_ROW
-            if not ends_episode:
-                latest[key] = (end - 1, episode, step + length)
-            stored.append((range(row, end), previous, ends_episode))
-            row = end + 1
+            if not ends:
+                self._latest[sender, copy, agent] = (row + length - 1, episode, step + length)
+            stored.append((range(row, row + length), previous, ends))
+            row += length
         return stored
 
     def observations(self, rows: Array) -> list[Array]:
-        return [self._columns[name].take(rows % self._capacity, 0) for name in self._observation_names]
+        return [self._columns[name].take(rows % self._capacity, 0) for name in self._leaf_names]
+
+    def next_observations(self, rows: Array) -> list[Array]:
+        links = self._columns["next"].take(rows % self._capacity)
+        leaves, is_final = self.observations(links), links < 0
+        for leaf, finals in zip(leaves, self._finals, strict=True):
+            leaf[is_final] = finals[~links[is_final]]
+        return leaves
 
     def columns(self, rows: Array) -> dict[str, Array]:
         """Return everything about these steps but their observations."""
         indices = rows % self._capacity
         return {
-            name: column.take(indices, 0)
-            for name, column in self._columns.items()
-            if name not in self._observation_names
+            name: each.take(indices, 0)
+            for name, each in self._columns.items()
+            if name not in self._leaf_names
         }
 
-    def release(self, first_needed: int | None) -> None:
-        """Let the rows before this one be overwritten, or with None all rows."""
-        self._start = self._end if first_needed is None else first_needed
+    def release(self, first_needed: int) -> None:
+        """Let the rows before this one be overwritten."""
+        if first_needed <= self.start:
+            return
+        for frozen in self._frozen:
+            frozen.keep(self.start, first_needed)
+        links = _copy_rows(self._columns["next"], self.start, first_needed)
+        self._free_slots += (~links[links < 0]).tolist()
+        self.start = first_needed
         if len(self._latest) > self._capacity:  # simulators that have gone leave their entries behind
-            self._latest = {key: each for key, each in self._latest.items() if each[0] >= self._start}
+            self._latest = {key: each for key, each in self._latest.items() if each[0] >= self.start}
 
-    def _observe_alike(self, *rows: int) -> bool:
-        return all(np.array_equal(*leaf) for leaf in self.observations(np.array(rows)))
+    def freeze(self) -> "FrozenSteps":
+        """Mark the steps as they are now, for another thread to copy."""
+        frozen = FrozenSteps(self._columns, self._finals, self.start, self.end)
+        self._frozen.add(frozen)
+        return frozen
 
-    def _write(self, fragment: Fragment, count: int) -> None:
-        observations = {f"observation/{index}": leaf for index, leaf in enumerate(fragment.observations)}
-        links = np.where(fragment.last, NO_ROW, self._end + fragment.rows + 1)
-        columns = {name: each for name, each in fragment.columns.items() if name != "value"} | {"next": links}
-        self._make_room(observations | columns, count)
-        start = self._end % self._capacity
-        indices = slice(start, start + count)  # which is several times faster to write than a list of rows
-        step_indices = (start + fragment.rows) % self._capacity
-        wrapped = None if indices.stop <= self._capacity else np.arange(start, indices.stop) % self._capacity
+    def load(self, saved: Mapping[str, Array]) -> None:
+        """Add the newest of the steps that `FrozenSteps.copy` gave, as many as the ring holds."""
+        count = len(saved["reward"])
+        # Release 0.1.0 saved fewer columns and no links, so each of its steps is a trajectory of its own.
+        lacking = {"truncated", "log_prob", "policy_version"} - saved.keys()
+        columns = {name: default_column(name, self._spaces.action, count) for name in lacking} | dict(saved)
+        links = columns.pop("next", np.full(count, NO_ROW))
+        observations = [columns.pop(name) for name in self._leaf_names]
+        finals = [columns.pop(f"next_{name}") for name in self._leaf_names]
+        is_final = links == NO_ROW
+        if (
+            links.dtype != np.int64
+            or links.shape != (count,)
+            or any(len(each) != count for each in (*observations, *columns.values()))
+            or any(len(each) != is_final.sum() for each in finals)
+            or not (is_final | (links > np.arange(count)) & (links < count)).all()
+        ):
+            raise FormatError("the arrays of its stored steps do not agree")
+        check_columns(columns, self._spaces.action)
+        for leaves in (observations, finals):
+            check_observations(leaves, self._spaces.observation)
+        skip = max(0, count - self._capacity)
+        self._append(
+            {name: each[skip:] for name, each in columns.items()},
+            [leaf[skip:] for leaf in observations],
+            np.where(is_final, NO_ROW, links - skip)[skip:],
+            [leaf[is_final[:skip].sum() :] for leaf in finals],
+        )
+
+    def _leads_to(self, previous: int, row: int) -> bool:
+        following, first = self.next_observations(np.array([previous])), self.observations(np.array([row]))
+        return all(map(np.array_equal, following, first))
+
+    def _append(
+        self, columns: Mapping[str, Array], observations: list[Array], links: Array, finals: list[Array]
+    ) -> None:
+        """Add steps whose `links` count from the first of them. Each NO_ROW takes the next of `finals`."""
+        count = len(links)
+        if len(self) + count > self._capacity:
+            self._grow((len(self) + count) * 3 // 2)
+        if "action_mask" in columns and "action_mask" not in self._columns:
+            self._columns["action_mask"] = default_column("action_mask", self._spaces.action, self._capacity)
+        values = {
+            **columns,
+            **dict(zip(self._leaf_names, observations, strict=True)),
+            "next": links + self.end,
+        }
+        values["next"][links == NO_ROW] = ~self._store_finals(finals)
+        first = self.end % self._capacity
+        indices: slice | Array = slice(first, first + count)  # which is several times faster than an array
+        if first + count > self._capacity:
+            indices = np.arange(first, first + count) % self._capacity
         for name, column in self._columns.items():
-            if name in observations:
-                column[indices if wrapped is None else wrapped] = observations[name]
-            else:
-                column[step_indices] = columns.get(name, True)  # only a mask can be absent, and is then open
-        self._end += count
-        self._observation_names = list(observations)
+            column[indices] = values[name] if name in values else COLUMNS[name].default
+        self.end += count
 
-    def _make_room(self, columns: Mapping[str, Array], count: int) -> None:
-        needed = self._end + count - self._start
-        if needed > self._capacity:
-            rows, capacity = np.arange(self._start, self._end), needed * 3 // 2
-            for name, old in self._columns.items():
-                self._columns[name] = _column_like(old, capacity)
-                self._columns[name][rows % capacity] = old[rows % self._capacity]
-            self._capacity = capacity
-        for name, column in columns.items():
-            if name not in self._columns:
-                self._columns[name] = _column_like(column, self._capacity)
+    def _store_finals(self, finals: list[Array]) -> Array:
+        """Put final observations in free slots, and return those."""
+        count, size = len(finals[0]), len(self._finals[0])
+        if count > len(self._free_slots):
+            more = max(count, size // 2)
+            self._finals = [np.concatenate([leaf, _zeros_like(leaf, more)]) for leaf in self._finals]
+            self._free_slots += range(size, size + more)
+        slots = np.array([self._free_slots.pop() for _ in range(count)], np.int64)
+        for table, leaf in zip(self._finals, finals, strict=True):
+            table[slots] = leaf
+        return slots
+
+    def _grow(self, capacity: int) -> None:
+        indices = np.arange(self.start, self.end) % capacity
+        for name, old in self._columns.items():
+            self._columns[name] = _zeros_like(old, capacity)
+            self._columns[name][indices] = _copy_rows(old, self.start, self.end)
+        self._capacity = capacity
 
 
-def _column_like(column: Array, capacity: int) -> Array:
-    """Make a column of ones, so that the steps from before the first mask have every choice open."""
-    return np.ones((capacity, *column.shape[1:]), column.dtype)
+class FrozenSteps:
+    """A store's steps as they once were. The store goes on, and leaves here each row that it releases."""
+
+    def __init__(self, columns: Mapping[str, Array], finals: list[Array], start: int, end: int) -> None:
+        self._columns = {name: column for name, column in columns.items() if name != "next"}
+        self._start = start
+        self._end = end
+        self._released: list[tuple[int, dict[str, Array]]] = []
+        # These change while their rows are still stored, so they are copied at once.
+        self._links = _copy_rows(columns["next"], start, end)
+        self._finals = [leaf[~self._links[self._links < 0]] for leaf in finals]
+
+    def keep(self, start: int, end: int) -> None:
+        """Save these rows, which may now be overwritten."""
+        if start < self._end:
+            self._released.append((start - self._start, self._copy(start, min(end, self._end))))
+
+    def copy(self) -> dict[str, Array]:
+        """Return the steps, oldest first. `next_observation/<i>` is for those whose `next` is NO_ROW."""
+        copied = self._copy(self._start, self._end)
+        # Only now, so that the rows which were overwritten during the copy are among them.
+        for first, rows in list(self._released):
+            for name, column in rows.items():
+                copied[name][first : first + len(column)] = column
+        copied["next"] = np.where(self._links < 0, NO_ROW, self._links - self._start)
+        return copied | {f"next_observation/{index}": leaf for index, leaf in enumerate(self._finals)}
+
+    def _copy(self, start: int, end: int) -> dict[str, Array]:
+        return {name: _copy_rows(column, start, end) for name, column in self._columns.items()}
+
+
+def _copy_rows(ring: Array, start: int, end: int) -> Array:
+    first = start % len(ring)
+    last = first + end - start
+    return np.concatenate([ring[first:last], ring[: max(0, last - len(ring))]])
+
+
+def _zeros_like(column: Array, rows: int) -> Array:
+    return np.zeros((rows, *column.shape[1:]), column.dtype)

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 from thrust_rl_core.errors import ThrustError
 from thrust_rl_core.fragment import Episode, Fragment, InfoSums
-from thrust_rl_core.v1.group_pb2 import Order
+from thrust_rl_core.v1.admin_pb2 import ControlMessage, Status
+from thrust_rl_core.v1.group_pb2 import Evaluated, Order
+from thrust_rl_core.v1.learner_pb2 import HandedOver, Join
 from thrust_rl_learner.messages.view import View
 
 Pending = tuple[Order, Future[Any]]
@@ -29,12 +31,13 @@ class Arrival:
     cut_short: bool = False  # whether its window or episode was sent early, because of a stop
 
 
-class Loaded(NamedTuple):
-    """The answer to an order to load a checkpoint."""
+class ControlResult(NamedTuple):
+    """The training thread's answer to an admin control."""
 
-    path: Path
-    warning: str
-    view: View  # from before the checkpoint's queued steps were trained on
+    view: View  # from just after it took effect
+    loaded: Path | None = None
+    warning: str = ""
+    saving: Future[Path] | None = None  # done once the checkpoint is on disk
 
 
 class Stopping(ThrustError):
@@ -46,6 +49,7 @@ class Inbox:
     """Holds steps, which credit bounds, and orders, which the servicers bound."""
 
     def __init__(self) -> None:
+        self.fleet_status = Status()
         self._changed = threading.Condition()
         self._arrivals: list[Arrival] = []
         self._orders: list[Pending] = []
@@ -60,16 +64,30 @@ class Inbox:
                 self._changed.notify()
             return not self._closed
 
-    def order(self, **kind: Any) -> Future[Any]:
-        """Have an `Order` carried out between two updates."""
-        future: Future[Any] = Future()
-        with self._changed:
-            if self._closed:
-                future.set_exception(Stopping())
-            else:
-                self._orders.append((Order(**kind), future))
-                self._changed.notify()
-        return future
+    def admit(self, join: Join) -> Future[int]:
+        """Ask whether a simulator may join. The answer is a seed that no other simulator gets."""
+        return self._order(admit=join)
+
+    def control(self, message: ControlMessage) -> Future[ControlResult]:
+        return self._order(control=message)
+
+    def stop(self, reason: str) -> None:
+        """End the run, without waiting for an evaluation."""
+        self._order(stop=reason)
+
+    def finish(self, reason: str) -> None:
+        """End the run, but first let the last policy be evaluated if that is quick."""
+        self._order(finish=reason)
+
+    def note_evaluated(self, outcome: Evaluated) -> None:
+        self._order(evaluated=outcome)
+
+    def note_handed_over(self) -> None:
+        self._order(handed_over=HandedOver())
+
+    def report_fleet(self, status: Status) -> None:
+        """Give the state of this learner's simulators, for the other learners of its group."""
+        self.fleet_status = status
 
     def has_orders(self) -> bool:
         return bool(self._orders)
@@ -98,3 +116,14 @@ class Inbox:
         for _, future in orders:
             future.set_exception(Stopping())
         return arrivals
+
+    def _order(self, **kind: Any) -> Future[Any]:
+        """Have an `Order` carried out between two updates."""
+        future: Future[Any] = Future()
+        with self._changed:
+            if self._closed:
+                future.set_exception(Stopping())
+            else:
+                self._orders.append((Order(**kind), future))
+                self._changed.notify()
+        return future

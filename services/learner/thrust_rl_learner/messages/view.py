@@ -1,19 +1,24 @@
 """What the training thread shows to the others. All of it is immutable, so none sees half an update."""
 
 import math
-from collections.abc import Mapping
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+from thrust_rl_core.config import Config
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.v1.admin_pb2 import Status
 from thrust_rl_core.v1.group_pb2 import Evaluated
-from thrust_rl_core.v1.learner_pb2 import EvaluationReport, EvaluationRequest
+from thrust_rl_core.v1.learner_pb2 import EvaluationReport, EvaluationRequest, Welcome
 from thrust_rl_core.v1.policy_pb2 import EvaluationResult, TrainingStats
+from thrust_rl_learner.admission.join import make_welcome
 from thrust_rl_learner.admission.policy_specs import PolicySpecs
 from thrust_rl_learner.algorithms.base import Flow, Losses
+from thrust_rl_learner.algorithms.specs import AlgorithmSpec
 
 
 @dataclass(frozen=True)
@@ -58,10 +63,15 @@ class Generation:
     number: int
     first_versions: Mapping[str, int]  # by policy
     algo: str  # with commas between them, if the policies differ in it
+    spec: AlgorithmSpec  # the plain one, if they differ in it
     flow: Flow
     policy_specs: PolicySpecs
     environment: EnvironmentSpec
     first_totals: Totals
+
+    def welcome(self, config: Config, run_id: str, seed: int, copies: int) -> Welcome:
+        fields = {"run_id": run_id, "generation": self.number, "lock_step": self.flow.lock_step}
+        return make_welcome(config, self.policy_specs.roles, seed=seed, copies=copies, **fields)
 
 
 @dataclass(frozen=True)
@@ -108,6 +118,7 @@ class View:
     finishing: bool = False  # it waits only for a last evaluation
     job: EvaluationJob | None = None  # what one of this learner's simulators should evaluate
     evaluation: EvaluationResult | None = None  # the latest
+    last_checkpoint: Path | None = None  # the one that was saved at the end
     peers: Mapping[int, Status] = field(default_factory=dict)  # the simulators of the other learners, by rank
 
     @cached_property
@@ -119,3 +130,26 @@ class View:
         """The versions that each policy has had in this generation."""
         first = self.generation.first_versions if self.generation else {}
         return {name: range(first[name], snapshot.version + 1) for name, snapshot in self.snapshots.items()}
+
+
+class ViewFeed:
+    """Carries each new view, with the steps that were dropped since the last, to the network thread."""
+
+    def __init__(self) -> None:
+        self.latest = View()
+        self._news = deque[tuple[View, Counter[str]]]()
+        self._wake: Callable[[], object] = lambda: None
+
+    def subscribe(self, wake: Callable[[], object]) -> None:
+        """Have the publishing thread call `wake` whenever a view is urgent."""
+        self._wake = wake
+
+    def publish(self, view: View, dropped: Counter[str] | None = None, urgent: bool = False) -> None:
+        self.latest = view
+        self._news.append((view, dropped or Counter()))
+        if urgent:
+            self._wake()
+
+    def take(self) -> Iterator[tuple[View, Counter[str]]]:
+        while self._news:
+            yield self._news.popleft()

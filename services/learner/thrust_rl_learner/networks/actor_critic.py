@@ -5,13 +5,13 @@ import torch
 from torch import Tensor, nn
 
 from thrust_rl_core.config import OnPolicyConfig
-from thrust_rl_core.spaces.specs import ActionSpace
-from thrust_rl_learner.networks import distributions
+from thrust_rl_core.spaces.specs import Head
+from thrust_rl_learner.networks.distributions import log_prob_and_entropy
 from thrust_rl_learner.networks.initializers import child_seed
 from thrust_rl_learner.networks.mlp import MLP
 
 
-class ActorCritic(nn.Module):
+class ActorCriticNetworks(nn.Module):
     """With a shared trunk, the critic is one layer on top of the actor's hidden ones."""
 
     def __init__(
@@ -19,16 +19,16 @@ class ActorCritic(nn.Module):
         config: OnPolicyConfig,
         encoder: nn.Module | None,
         width: int,
-        action: ActionSpace,
+        heads: list[Head],
         seed: np.random.SeedSequence,
     ) -> None:
         super().__init__()
         trunk, activation = [width, *config.hidden], config.activation
-        self.choices, self.shared = action.choices, config.shared_trunk
-        outputs = action.size if action.continuous else sum(action.choices)
-        self.actor = MLP([*trunk, outputs], activation, "orthogonal", child_seed(seed, 0))
-        if action.continuous:
-            self.actor.register_parameter("log_std", nn.Parameter(torch.zeros(action.size)))
+        self.heads = heads
+        self.shared = config.shared_trunk
+        self.actor = MLP([*trunk, heads[-1].outputs.stop], activation, "orthogonal", child_seed(seed, 0))
+        if any(head.distribution == "gaussian" for head in heads):
+            self.actor.register_parameter("log_std", nn.Parameter(torch.zeros(heads[-1].elements.stop)))
         widths = [trunk[-1], 1] if self.shared else [*trunk, 1]
         self.critic = MLP(widths, activation, "orthogonal", child_seed(seed, 1), head_gain=1.0)
         self.encoder = encoder
@@ -44,9 +44,6 @@ class ActorCritic(nn.Module):
         """Return the log-probability of each action, the entropy and the value, each [B]."""
         x = self.encoder(scaled) if self.encoder else scaled
         hidden = self.actor.trunk(x)
-        outputs = self.actor.head(hidden)
-        if not self.choices:
-            log_prob, entropy = distributions.gaussian(outputs, self.actor.get_parameter("log_std"), actions)
-        else:
-            log_prob, entropy = distributions.categorical(outputs, self.choices, actions, masks)
+        log_std = getattr(self.actor, "log_std", torch.zeros(0))
+        log_prob, entropy = log_prob_and_entropy(self.heads, self.actor.head(hidden), log_std, actions, masks)
         return log_prob, entropy, self.critic.forward(hidden if self.shared else x).squeeze(1)

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor, nn
 
+from thrust_rl_learner.runtime.group import Group
+
 
 class Adam:
     """Owns a group of parameters, which become views of its buffer."""
@@ -71,18 +73,35 @@ def descend(
     gradients: Sequence[Tensor],
     learning_rate: float | Tensor,
     max_norm: float,
-    go: Tensor,
+    all_finite: Tensor,
 ) -> Tensor:
     """Step each optimiser with its gradient clipped to `max_norm`, and return a flag for whether they did.
 
-    None steps if `go` is false, or if a gradient is not finite.
+    None steps if `all_finite` is false, or if a gradient is not finite.
     """
     norms = [gradient.dot(gradient).sqrt() for gradient in gradients]
-    go = go & torch.stack(norms).isfinite().all()
+    all_finite = all_finite & torch.stack(norms).isfinite().all()
     for optimiser, gradient, norm in zip(optimisers, gradients, norms, strict=True):
         clipped = gradient * (max_norm / norm).clamp(max=1) if max_norm < math.inf else gradient
-        optimiser.step(clipped, learning_rate, go)
-    return go
+        optimiser.step(clipped, learning_rate, all_finite)
+    return all_finite
+
+
+def minimize(
+    loss: Tensor,
+    metrics: Sequence[Tensor],
+    optimisers: Sequence[Adam],
+    learning_rate: float | Tensor,
+    all_finite: Tensor,
+    group: Group,
+    max_norm: float = math.inf,
+) -> tuple[Tensor, Tensor]:
+    """Take one gradient step on the sum of `loss` over a group of learners.
+
+    Return the sums of the loss and the metrics, and a flag for whether all has been finite so far.
+    """
+    sums, *gradients = group.add_up(torch.stack([loss, *metrics]).detach(), *flat_gradients(loss, optimisers))
+    return sums, descend(optimisers, gradients, learning_rate, max_norm, all_finite & sums.isfinite().all())
 
 
 def step_all(

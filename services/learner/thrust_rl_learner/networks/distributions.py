@@ -6,20 +6,31 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from thrust_rl_core.policy.inference import HALF_LOG_TAU, LOG_STD_RANGE
+from thrust_rl_core.policy.distributions import HALF_LOG_TAU, LOG_STD_RANGE
 from thrust_rl_core.spaces.masks import CLOSED
+from thrust_rl_core.spaces.specs import Head
 
 
-def categorical(
-    logits: Tensor, choices: Sequence[int], actions: Tensor, masks: Tensor | None = None
+def log_prob_and_entropy(
+    heads: Sequence[Head], outputs: Tensor, log_std: Tensor, actions: Tensor, masks: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """Return the log-probability [B] of indices [B, A], and the entropy [B]."""
+    """Return the log-probability [B] of actions [B, A], and the entropy [B], each summed over the heads."""
     if masks is not None:
-        logits = logits.masked_fill(~masks, CLOSED)
-    parts = [part.log_softmax(dim=1) for part in logits.split_with_sizes(choices, dim=1)]
-    chosen = torch.cat([part.gather(1, actions[:, index, None]) for index, part in enumerate(parts)], dim=1)
-    log_probs = torch.cat(parts, dim=1)
-    return chosen.sum(dim=1), -(log_probs.exp() * log_probs).sum(dim=1)
+        outputs = outputs.masked_fill(~masks, CLOSED)
+    parts = [
+        categorical(outputs[:, head.outputs], actions[:, head.elements])
+        if head.distribution == "categorical"
+        else gaussian(outputs[:, head.outputs], log_std[head.elements], actions[:, head.elements])
+        for head in heads
+    ]
+    log_probs, entropies = zip(*parts, strict=True)
+    return torch.stack(log_probs).sum(0), torch.stack(entropies).sum(0)
+
+
+def categorical(logits: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the log-probability [B] of indices [B, 1], and the entropy [B]."""
+    log_probs = logits.log_softmax(dim=1)
+    return log_probs.gather(1, actions).squeeze(1), -(log_probs.exp() * log_probs).sum(dim=1)
 
 
 def gaussian(mean: Tensor, log_std: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
@@ -35,8 +46,8 @@ def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     log_std = log_std.clamp(*LOG_STD_RANGE)
     unsquashed = mean + log_std.exp() * noise
     # log(1 − tanh²(u)), in a form that stays finite for large u.
-    log_slope = 2 * (math.log(2) - torch.logaddexp(unsquashed, -unsquashed))
-    return unsquashed.tanh(), (_log_density(noise, log_std) - log_slope).sum(dim=1)
+    log_jacobian = 2 * (math.log(2) - torch.logaddexp(unsquashed, -unsquashed))
+    return unsquashed.tanh(), (_log_density(noise, log_std) - log_jacobian).sum(dim=1)
 
 
 def _log_density(noise: Tensor, log_std: Tensor) -> Tensor:

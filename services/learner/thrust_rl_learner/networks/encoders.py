@@ -13,9 +13,9 @@ from thrust_rl_core.errors import UsageError
 from thrust_rl_core.spaces.leaves import Leaf
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code import importing
-from thrust_rl_learner.algorithms.engine import has_encoder
 from thrust_rl_learner.networks.initializers import HIDDEN_GAIN
 from thrust_rl_learner.networks.mlp import seeded_torch
+from thrust_rl_learner.runtime.process import set_while_training
 
 # Channels, kernel and stride. The first is the network of the DQN paper, which needs 36 pixels on a side.
 LARGE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
@@ -30,7 +30,7 @@ class ImageEncoder(nn.Module):
     def __init__(self, spaces: Spaces, width: int = 256) -> None:
         super().__init__()
         if not isinstance(width, int) or width < 1:
-            raise UsageError(f"the CNN's width cannot be {width!r}. Give a whole number, such as 256.")
+            raise UsageError(f"the CNN's width cannot be {width!r}", "Give a whole number, such as 256.")
         self._space = spaces.observation
         self.images = nn.ModuleDict(
             {
@@ -93,7 +93,7 @@ class UsersEncoder(nn.Module):
             name, importing.find(name), space, arguments=arguments, setting="observations.encoder_args"
         )
         if not isinstance(self.module, nn.Module):
-            raise UsageError(f"{name} gave a {type(self.module).__name__}. Make it a torch.nn.Module.")
+            raise UsageError(f"{name} gave a {type(self.module).__name__}", "Make it a torch.nn.Module.")
 
     def forward(self, features: Tensor) -> Tensor:
         if features.shape[0] == 0:  # a learner's share may be empty, which few modules can take
@@ -134,7 +134,7 @@ def build_encoder(
 ) -> tuple[nn.Module | None, int]:
     """Return the encoder, if there is to be one, and the width of what the MLPs take."""
     name, space = config.encoder, spaces.observation
-    if not has_encoder(config, spaces):
+    if not config.uses_encoder(space.has_image):
         return None, space.width
     with seeded_torch(seed):
         if name == "auto":
@@ -150,7 +150,8 @@ def build_encoder(
         # Simulators must compute what the learner does, so there is no dropout and no batch statistic.
         encoder.eval()
         if any(isinstance(each, nn.RNNBase) for each in encoder.modules()):
-            torch.backends.cudnn.enabled = False  # it gives no gradient for these in eval mode
+            # cuDNN gives no gradient for these in eval mode.
+            set_while_training(torch.backends.cudnn, "enabled", False)
         with importing.user_code(name), torch.no_grad():
             encoded = encoder(torch.zeros(2, space.width))
     if not (
@@ -159,5 +160,5 @@ def build_encoder(
         and len(encoded) == 2
         and encoded.dtype == torch.float32
     ):
-        raise UsageError(f"{name} must return one float32 tensor, [batch, features]. Flatten its output.")
+        raise UsageError(f"{name} must return one float32 tensor, [batch, features]", "Flatten its output.")
     return encoder, encoded.shape[1]

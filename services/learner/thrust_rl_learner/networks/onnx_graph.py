@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from thrust_rl_core.errors import UsageError, printable
 from thrust_rl_core.policy import onnx_encoder
 from thrust_rl_learner.networks.state_dict import weights_of
+from thrust_rl_learner.runtime.process import set_while_training
 
 PREFIX = "encoder."
 
@@ -26,12 +27,15 @@ class _WithWeightsAsInputs(nn.Module):
         return encoded
 
 
-def export(encoder: nn.Module, width: int) -> bytes:
+def export_encoder(encoder: nn.Module | None, width: int) -> bytes | None:
+    """Return the ONNX graph of an encoder that takes `width` features, if there is an encoder."""
+    if encoder is None:
+        return None
     weights = {PREFIX + name: weight for name, weight in weights_of(encoder).items()}
     samples = [weight.detach().clone() for weight in weights.values()]
     features = torch.zeros(2, width, device=samples[0].device if samples else None)
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    set_while_training(logging.getLogger("torch.onnx"), "level", logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
@@ -45,8 +49,8 @@ def export(encoder: nn.Module, width: int) -> bytes:
     except torch.onnx.OnnxExporterError as error:
         cause = printable(str(error.__cause__ or error).strip().splitlines()[0], 200)
         raise UsageError(
-            f"the encoder cannot be exported to ONNX: {cause}. "
-            "Use plain torch operations, with no branch on the data."
+            f"the encoder cannot be exported to ONNX: {cause}",
+            "Use plain torch operations, with no branch on the data.",
         ) from error
     assert program
     model = program.model_proto

@@ -9,20 +9,20 @@ from thrust_rl_core.archive import check_tensor
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import FormatError
 
-Live: TypeAlias = Any  # a torch tensor or a NumPy array that training changes in place
+Weight: TypeAlias = Any  # a torch tensor or a NumPy array that training changes in place
 
 
 class Optimiser(Protocol):
-    def tensors(self) -> Mapping[str, Live]: ...
+    def tensors(self) -> Mapping[str, Weight]: ...
 
 
-def weights_of(networks: Any) -> dict[str, Live]:
+def weights_of(networks: Any) -> dict[str, Weight]:
     """Return views of a torch module's parameters and float buffers."""
     tensors = dict(networks.named_parameters()) | dict(networks.named_buffers())
     return {name: tensor.detach() for name, tensor in tensors.items() if str(tensor.dtype) == "torch.float32"}
 
 
-def named_tensors(weights: Mapping[str, Live], optimisers: Iterable[Optimiser] = ()) -> dict[str, Live]:
+def named_tensors(weights: Mapping[str, Weight], optimisers: Iterable[Optimiser] = ()) -> dict[str, Weight]:
     """Name every weight and optimiser moment by its layer, whatever the layout in memory."""
     tensors = {f"weights/{name}": weight for name, weight in weights.items()}
     for optimiser in optimisers:
@@ -30,14 +30,14 @@ def named_tensors(weights: Mapping[str, Live], optimisers: Iterable[Optimiser] =
     return tensors
 
 
-def copy_out(tensors: Mapping[str, Live]) -> dict[str, Array]:
+def copy_out(tensors: Mapping[str, Weight]) -> dict[str, Array]:
     return {
         name: (each if isinstance(each, np.ndarray) else each.numpy(force=True)).copy()
         for name, each in tensors.items()
     }
 
 
-def copy_in(tensors: Mapping[str, Live], arrays: Mapping[str, Array]) -> None:
+def copy_in(tensors: Mapping[str, Weight], arrays: Mapping[str, Array]) -> None:
     """Overwrite the tensors, and refuse arrays that belong to other networks."""
     saved = {name: array for name, array in arrays.items() if name.startswith(("weights/", "adam/"))}
     if mismatch := difference(shapes_of(saved), shapes_of(tensors)):
@@ -49,7 +49,7 @@ def copy_in(tensors: Mapping[str, Live], arrays: Mapping[str, Array]) -> None:
     assign(tensors, arrays)
 
 
-def assign(tensors: Mapping[str, Live], arrays: Mapping[str, Array]) -> None:
+def assign(tensors: Mapping[str, Weight], arrays: Mapping[str, Array]) -> None:
     for name, tensor in tensors.items():
         if isinstance(tensor, np.ndarray):
             tensor[...] = arrays[name]
@@ -57,7 +57,7 @@ def assign(tensors: Mapping[str, Live], arrays: Mapping[str, Array]) -> None:
             tensor.detach().copy_(tensor.new_tensor(arrays[name]))
 
 
-def shapes_of(tensors: Mapping[str, Live]) -> dict[str, object]:
+def shapes_of(tensors: Mapping[str, Weight]) -> dict[str, object]:
     return {name: tuple(tensor.shape) for name, tensor in tensors.items()}
 
 

@@ -1,11 +1,7 @@
-"""The device and its threads. Torch is loaded only where there may be a GPU."""
+"""The choice of the device that trains. Torch is loaded only where there may be a GPU."""
 
 import ctypes
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-
-from threadpoolctl import threadpool_limits
 
 from thrust_rl_core.errors import UsageError
 from thrust_rl_learner.runtime.torchrun import local_rank
@@ -23,21 +19,11 @@ def choose_device(name: str) -> str:
     index, count = int(name.partition(":")[2] or local_rank()), torch.cuda.device_count()
     if index >= count:
         raise UsageError(
-            f"--device {name} needs a GPU that torch cannot see (it sees {count}). "
-            "Use --device cpu, or check the driver and that torch is a CUDA build."
+            f"--device {name} needs a GPU that torch cannot see (it sees {count})",
+            "Use --device cpu, or check the driver and that torch is a CUDA build.",
         )
     torch.cuda.set_device(index)
     return f"cuda:{index}"
-
-
-@contextmanager
-def threads_restored() -> Iterator[None]:
-    """Give a notebook or script back the numbers of threads that it had."""
-    with ExitStack() as stack:
-        stack.enter_context(threadpool_limits(None))
-        if torch := sys.modules.get("torch"):
-            stack.callback(torch.set_num_threads, torch.get_num_threads())
-        yield
 
 
 def _has_driver() -> bool:

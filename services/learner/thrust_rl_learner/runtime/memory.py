@@ -1,9 +1,8 @@
 """Refusing at the start what could not fit in memory later."""
 
-import ctypes
-import platform
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
@@ -11,15 +10,12 @@ import psutil
 
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.limits import MAX_SNAPSHOT_BYTES
-from thrust_rl_core.spaces.specs import Spaces
-from thrust_rl_learner.algorithms.base import Setup
-from thrust_rl_learner.algorithms.engine import has_encoder
+from thrust_rl_core.spaces.specs import ObservationSpace
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _GIB = 1 << 30
 # Each weight has a gradient, two moments, and copies in snapshots and in a checkpoint.
 _COPIES_OF_A_WEIGHT = 8
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's names for them begin with M_
 
 
 def memory_limit() -> int:
@@ -31,44 +27,44 @@ def memory_limit() -> int:
     return min(limits)
 
 
-def check_replays(replays: Sequence[Spaces], capacity: int) -> None:
-    """Refuse replays, one for each of these spaces, that are too large together."""
-    step_bytes = sum(
-        2 * each.observation.byte_size + each.action.size * each.action.dtype.itemsize + 5 for each in replays
-    )
-    room = memory_limit() // 4  # a load holds three: the old replay, the checkpoint and the new replay
-    if capacity * step_bytes > room:
-        each = f"for each of {len(replays)} policies " if len(replays) > 1 else ""
-        raise UsageError(
-            f"a replay of {capacity:,} steps {each}needs {capacity * step_bytes / _GIB:,.1f} GiB, "
-            f"but may take only a quarter of the memory, {room / _GIB:,.1f} GiB. "
-            f"Use --set sac.replay_size={room // step_bytes} or less."
+@dataclass
+class MemoryNeeds:
+    """The memory that a run's algorithms will need together. `section` names the settings to lower."""
+
+    training_bytes: int = 0
+    replays: list[tuple[str, int, int]] = field(default_factory=list)  # a section, a step's bytes, a capacity
+
+    def add_training(
+        self, section: str, space: ObservationSpace, networks: Sequence[Sequence[int]], batch: int, queue: int
+    ) -> None:
+        """Count MLPs of these widths, a batch and a queue of steps, and refuse them if they do not fit."""
+        sizes = [4 * sum(inputs * outputs for inputs, outputs in pairwise(widths)) for widths in networks]
+        self.training_bytes += (
+            _COPIES_OF_A_WEIGHT * sum(sizes) + 16 * batch * space.width + queue * space.byte_size
         )
+        needed, snapshot = self.training_bytes, max(sizes, default=0)
+        if snapshot > MAX_SNAPSHOT_BYTES * 0.9 or needed > memory_limit():
+            raise UsageError(
+                f"with {space.width:,} features in an observation, training needs about {needed / _GIB:,.1f} "
+                f"GiB of {memory_limit() / _GIB:,.1f}, and a snapshot {snapshot / _GIB:,.1f} GiB of "
+                f"{MAX_SNAPSHOT_BYTES // _GIB}",
+                f"Lower {section}.hidden and {section}.batch_size, or observe less.",
+            )
 
+    def add_replay(self, section: str, step_bytes: int, capacity: int) -> None:
+        """Count a replay, and refuse one that is too large even alone."""
+        self.replays.append((section, step_bytes, capacity))
+        MemoryNeeds(replays=self.replays[-1:]).check_replays()
 
-def check_training(
-    setup: Setup, algo: str, hidden: Sequence[int], networks: int, batch: int, queue: int
-) -> None:
-    """Refuse MLPs, a batch and a queue of steps that do not fit beside those of the policies before."""
-    spaces, width = setup.spaces, setup.spaces.observation.width
-    widths = hidden if has_encoder(setup.config.observations, spaces) else [width, *hidden]
-    network = 4 * sum(inputs * outputs for inputs, outputs in pairwise(widths))
-    setup.memory.training_bytes += (
-        _COPIES_OF_A_WEIGHT * networks * network + 16 * batch * width + queue * spaces.observation.byte_size
-    )
-    needed = setup.memory.training_bytes
-    if network > MAX_SNAPSHOT_BYTES * 0.9 or needed > memory_limit():
-        raise UsageError(
-            f"with {width:,} features in an observation, training needs about {needed / _GIB:,.1f} GiB of "
-            f"{memory_limit() / _GIB:,.1f}, and a snapshot {network / _GIB:,.1f} GiB of "
-            f"{MAX_SNAPSHOT_BYTES // _GIB}. Lower {algo}.hidden and {algo}.batch_size, or observe less."
-        )
-
-
-def keep_freed_memory() -> None:
-    """Left alone, glibc hands large arrays back at once, and an update spends a quarter on page faults."""
-    if platform.system() == "Linux":
-        with suppress(OSError, AttributeError):
-            mallopt = ctypes.CDLL(None).mallopt
-            mallopt(_MMAP_THRESHOLD, 32 << 20)
-            mallopt(_TRIM_THRESHOLD, 64 << 20)
+    def check_replays(self) -> None:
+        """Refuse replays that are too large together."""
+        needed = sum(step_bytes * capacity for _, step_bytes, capacity in self.replays)
+        room = memory_limit() // 4  # a load holds three: the old replay, the checkpoint and the new replay
+        if needed > room:
+            section, _, capacity = self.replays[0]
+            each = f"for each of {len(self.replays)} policies " if len(self.replays) > 1 else ""
+            raise UsageError(
+                f"a replay of {capacity:,} steps {each}needs {needed / _GIB:,.1f} GiB, "
+                f"but may take only a quarter of the memory, {room / _GIB:,.1f} GiB",
+                f"Use --set {section}.replay_size={room * capacity // needed} or less.",
+            )

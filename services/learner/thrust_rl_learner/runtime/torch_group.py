@@ -20,7 +20,7 @@ def _collective() -> Iterator[None]:
         yield
     except RuntimeError as error:
         raise GroupBroken(
-            "lost another learner of the group. Start them all again, to resume from the checkpoint."
+            "lost another learner of the group", "Start them all again, to resume from the checkpoint."
         ) from error
 
 

@@ -13,21 +13,26 @@ from thrust_rl_core.v1 import admin_pb2 as pb
 from thrust_rl_core.v1.admin_pb2_grpc import AdminServicer
 from thrust_rl_core.v1.learner_pb2 import WatchRequest
 from thrust_rl_core.v1.policy_pb2 import TrainingStats
-from thrust_rl_learner.messages.inbox import Loaded, Stopping
-from thrust_rl_learner.messages.view import View
+from thrust_rl_learner.messages.inbox import Inbox, Stopping
+from thrust_rl_learner.messages.view import View, ViewFeed
 from thrust_rl_learner.server.fleet.fleet import Fleet
 from thrust_rl_learner.server.rpc import CallLimit, Context, errors_as_status, new_versions, watcher_limit
 from thrust_rl_learner.server.status import StatusReporter
-from thrust_rl_learner.training.loop import TrainingLoop
 
 T = TypeVar("T")
 
 
 class AdminService(AdminServicer):
     def __init__(
-        self, trainer: TrainingLoop, fleet: Fleet, reporter: StatusReporter, ended: Future[Any]
+        self, inbox: Inbox, feed: ViewFeed, fleet: Fleet, reporter: StatusReporter, ended: Future[Any]
     ) -> None:
-        self._trainer, self._fleet, self._reporter, self._ended = trainer, fleet, reporter, ended
+        self._inbox, self._feed, self._fleet, self._reporter, self._ended = (
+            inbox,
+            feed,
+            fleet,
+            reporter,
+            ended,
+        )
         self._watchers = watcher_limit()
         self._controllers = CallLimit(MAX_WAITING_CONTROLS, "too many controls are waiting. Try again later.")
 
@@ -55,32 +60,26 @@ class AdminService(AdminServicer):
     async def _apply(self, request: pb.ControlMessage) -> tuple[str, Path | None, View]:
         kind, rate = request.WhichOneof("kind"), request.set_learning_rate.rate
         if kind is None:
-            raise UsageError("the control is empty, or newer than this learner. Set one of its kinds.")
+            raise UsageError("the control is empty, or newer than this learner", "Set one of its kinds.")
         if kind == "set_learning_rate":
             check_learning_rate(rate)
-        done = self._trainer.inbox.order(control=request)
+        done = self._inbox.control(request)
         if kind == "shutdown":
             with suppress(Stopping):  # it is on its way there already
                 await _result(done)
             await _result(self._ended)
-            saved = self._trainer.last_checkpoint
-            return f"shut down, and saved {saved}" if saved else "shut down", saved, self._fleet.view
-        outcome = await asyncio.wrap_future(done)
-        if isinstance(outcome, Loaded):
-            warning = f", but {outcome.warning}" if outcome.warning else ""
-            return f"loaded {outcome.path}{warning}", outcome.path, outcome.view
-        path = await _result(outcome) if isinstance(outcome, Future) else outcome
+            saved = self._feed.latest.last_checkpoint
+            return f"shut down, and saved {saved}" if saved else "shut down", saved, self._feed.latest
+        result = await asyncio.wrap_future(done)
+        path = await _result(result.saving) if result.saving else result.loaded
         messages = {
             "pause": "paused",
             "resume": "resumed",
             "set_learning_rate": f"the learning rate is now {rate:g}",
             "save_checkpoint": f"saved {path}",
+            "load_checkpoint": f"loaded {path}" + (f", but {result.warning}" if result.warning else ""),
         }
-        return (
-            (f"{request.policy_id}: " if request.policy_id else "") + messages[kind],
-            path,
-            self._fleet.view,
-        )
+        return (f"{request.policy_id}: " if request.policy_id else "") + messages[kind], path, result.view
 
 
 async def _result(future: Future[T]) -> T:

@@ -30,11 +30,13 @@ class Tokens:
         """Read the tokens, and refuse a set-up that would let strangers in unasked."""
         tokens = cls(read_token(SIMULATOR_TOKEN), read_token(ADMIN_TOKEN))
         if tokens.simulator and tokens.admin in (None, tokens.simulator):
-            raise UsageError(f"simulators could steer the run. Set {ADMIN_TOKEN} too, to a different token.")
+            raise UsageError(
+                "simulators could steer the run", f"Set {ADMIN_TOKEN} too, to a different token."
+            )
         if not (tokens.simulator or insecure or is_loopback(split_address(address)[0])):
             raise UsageError(
-                f"anyone who can reach {address} could steer the run. "
-                f"Set {SIMULATOR_TOKEN} and {ADMIN_TOKEN}, or pass --insecure on a private network."
+                f"anyone who can reach {address} could steer the run",
+                f"Set {SIMULATOR_TOKEN} and {ADMIN_TOKEN}, or pass --insecure on a private network.",
             )
         return tokens
 

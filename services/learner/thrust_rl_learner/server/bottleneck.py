@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from thrust_rl_core.config import Config
+from thrust_rl_core.config import Config, OnPolicyConfig
+from thrust_rl_learner.algorithms.specs import AlgorithmSpec
 from thrust_rl_learner.messages.view import View
 from thrust_rl_learner.server.fleet.session import SimulatorSession
 
@@ -29,7 +30,7 @@ def find_bottleneck(learner_busy: float, simulators_busy: float) -> str:
     return "simulators" if simulators_busy >= 0.5 else "network"
 
 
-def verdict(name: str, algo: str, link_busy: float = 0.0) -> str:
+def verdict(name: str, spec: AlgorithmSpec, link_busy: float = 0.0) -> str:
     if name == "learner":
         return "learner-bound: more simulators will not help"
     if name == "simulators":
@@ -39,17 +40,15 @@ def verdict(name: str, algo: str, link_busy: float = 0.0) -> str:
             "network-bound: simulators wait for snapshots or steps to cross a slow link. "
             "Use a faster link, a smaller network or smaller observations"
         )
-    setting = {"a2c": "a2c.batch_size", "ppo": "ppo.batch_size", "sac": "sac.slack_steps"}.get(
-        algo, "the budget"
-    )
-    return f"network-bound: both sides wait for messages, so raise {setting}"
+    return f"network-bound: both sides wait for messages, so raise {spec.budget_setting}"
 
 
 def advice(config: Config, view: View, recent: Mapping[SimulatorSession, Work]) -> list[str]:
     if view.generation is None or view.paused:
         return []
     lines = [f"{session} has {session.difference}." for session in recent if session.difference][:MOST_NAMED]
-    if (algo := view.generation.algo) not in ("a2c", "ppo"):
+    algo, settings = view.generation.spec.name, view.generation.spec.settings(config)
+    if not isinstance(settings, OnPolicyConfig):
         return lines
     if not any(each.paused for each in view.policies.values()):
         lines += [
@@ -62,7 +61,7 @@ def advice(config: Config, view: View, recent: Mapping[SimulatorSession, Work]) 
     # The limit is below the setting where many copies share the lag limit. In lock-step none is applied.
     limit = min((each.get("trace_limit", SHORT_TRACE) for each in extras), default=SHORT_TRACE)
     cuts_episodes = view.totals.env_steps > limit * view.totals.episodes
-    if limit < min(SHORT_TRACE, getattr(config, algo).trace_length) and cuts_episodes:
+    if limit < min(SHORT_TRACE, settings.trace_length) and cuts_episodes:
         lines.append(
             f"With this many copies, a reward reaches back only {limit:g} steps. "
             f"Raise {algo}.batch_size or {algo}.max_policy_lag, or run fewer copies."

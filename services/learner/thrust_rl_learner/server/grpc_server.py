@@ -5,7 +5,6 @@ import errno
 import os
 import socket
 import threading
-from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -20,14 +19,15 @@ from thrust_rl_core.liveness import LivenessFile
 from thrust_rl_core.transport.channels import SERVER_OPTIONS, split_address
 from thrust_rl_core.transport.tls import server_credentials
 from thrust_rl_core.v1 import admin_pb2_grpc, learner_pb2_grpc
-from thrust_rl_learner.messages.view import View
+from thrust_rl_learner.messages.inbox import Inbox
+from thrust_rl_learner.messages.view import ViewFeed
+from thrust_rl_learner.runtime.group import Group
 from thrust_rl_learner.server.admin_service import AdminService
 from thrust_rl_learner.server.auth import TokenInterceptor, Tokens
 from thrust_rl_learner.server.fleet.fleet import Fleet
 from thrust_rl_learner.server.learner_service import LearnerService
 from thrust_rl_learner.server.status import StatusReporter
 from thrust_rl_learner.storage.run import Run
-from thrust_rl_learner.training.loop import TrainingLoop
 
 T = TypeVar("T")
 
@@ -43,21 +43,28 @@ class PortBusy(ThrustError):
 
 class Server:
     def __init__(
-        self, run: Run, trainer: TrainingLoop, fleet: Fleet, tokens: Tokens, ended: Future[Any]
+        self,
+        run: Run,
+        fleet: Fleet,
+        inbox: Inbox,
+        feed: ViewFeed,
+        group: Group,
+        tokens: Tokens,
+        ended: Future[Any],
     ) -> None:
-        self.reporter = StatusReporter(run, fleet, trainer)
+        self.reporter = StatusReporter(run, fleet, inbox, group)
         self.own_address = ""  # where this machine's own simulators connect
         self._fleet, self._tokens, self._config = fleet, tokens, run.config
         self._credentials = server_credentials(
             run.config.tls_cert, run.config.tls_key, run.config.tls_client_ca
         )
         self._learner = LearnerService(run, fleet)
-        self._admin = AdminService(trainer, fleet, self.reporter, ended)
+        self._admin = AdminService(inbox, feed, fleet, self.reporter, ended)
         self._stopping = threading.Event()
-        self._news = deque[tuple[View, Counter[str]]]()
+        self._feed = feed
         self._thread: threading.Thread
         self._loop: asyncio.AbstractEventLoop
-        trainer.on_change = self._advance
+        feed.subscribe(lambda: self._loop.call_soon_threadsafe(self._catch_up))
 
     def start(self, address: str) -> str:
         """Listen, and return the address with its real port."""
@@ -81,15 +88,9 @@ class Server:
         self._stopping.set()
         self._thread.join()
 
-    def _advance(self, view: View, dropped: Counter[str], can_wait: bool) -> None:
-        """Waking this thread holds up the next update, so news that can wait is left for the next tick."""
-        self._news.append((view, dropped))
-        if not can_wait:
-            self._loop.call_soon_threadsafe(self._catch_up)
-
     def _catch_up(self) -> None:
-        while self._news:
-            self._fleet.advance(*self._news.popleft())
+        for view, dropped in self._feed.take():
+            self._fleet.advance(view, dropped)
 
     def _bind(self, server: grpc.aio.Server, address: str) -> int:
         try:
@@ -154,11 +155,11 @@ def _check_can_bind(address: str) -> None:
             raise _busy(address) from error
         reason = getattr(error, "strerror", error)
         raise ThrustError(
-            f"cannot listen on {address}: {reason}. Give --listen an address of this host."
+            f"cannot listen on {address}: {reason}", "Give --listen an address of this host."
         ) from error
 
 
 def _busy(address: str) -> PortBusy:
     return PortBusy(
-        f"{address} is already in use. Stop what listens there, or choose another port with --listen."
+        f"{address} is already in use", "Stop what listens there, or choose another port with --listen."
     )

@@ -61,9 +61,9 @@ class LearnerService(LearnerServicer):
             histories = self._fleet.histories
             names = named_policies(list(histories), request.policy_id)
             if not names:
-                raise NotFoundError("there is no policy until a simulator has joined. Start one first.")
+                raise NotFoundError("there is no policy until a simulator has joined", "Start one first.")
             if len(names) > 1:
-                raise UsageError(f"there are several policies. Pick one with --policy: {', '.join(names)}.")
+                raise UsageError("there are several policies", f"Pick one with --policy: {', '.join(names)}.")
             snapshot = histories[names[0]].get(request.version if request.HasField("version") else None)
         for piece in snapshot.pieces():
             yield piece

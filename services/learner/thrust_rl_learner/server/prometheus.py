@@ -109,7 +109,7 @@ class Exporter:
             self._server = Server((host.strip("[]"), port), _Handler)
         except OSError as error:
             raise ThrustError(
-                f"cannot serve metrics on {address}: {error.strerror}. Give --prometheus another address."
+                f"cannot serve metrics on {address}: {error.strerror}", "Give --prometheus another address."
             ) from error
         self._server.set_app(self._answer)
         threading.Thread(target=self._server.serve_forever, name="thrust-rl-metrics", daemon=True).start()

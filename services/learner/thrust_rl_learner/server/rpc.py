@@ -9,6 +9,7 @@ import grpc
 
 from thrust_rl_core.errors import NotFoundError, ThrustError, UsageError
 from thrust_rl_core.limits import MAX_WATCHERS
+from thrust_rl_core.transport.channels import FROM_LEARNER
 from thrust_rl_core.v1.learner_pb2 import WatchRequest
 from thrust_rl_learner.admission.policy_specs import named_policies
 from thrust_rl_learner.messages.inbox import Stopping
@@ -22,6 +23,7 @@ _CODES = {
     UsageError: grpc.StatusCode.INVALID_ARGUMENT,
     NotFoundError: grpc.StatusCode.NOT_FOUND,
     Stopping: grpc.StatusCode.UNAVAILABLE,
+    ThrustError: grpc.StatusCode.FAILED_PRECONDITION,
 }
 
 
@@ -30,7 +32,8 @@ async def errors_as_status(context: Context) -> AsyncIterator[None]:
     try:
         yield
     except ThrustError as error:
-        await context.abort(_CODES.get(type(error), grpc.StatusCode.FAILED_PRECONDITION), str(error)[:1000])
+        codes = (code for kind, code in _CODES.items() if isinstance(error, kind))
+        await context.abort(next(codes), str(error)[:1000], ((FROM_LEARNER, "1"),))
 
 
 class CallLimit:

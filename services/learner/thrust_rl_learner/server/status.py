@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 from thrust_rl_core.errors import printable
 from thrust_rl_core.v1.admin_pb2 import CurvePoint, PolicyStatus, SimulatorStatus, Status
+from thrust_rl_learner.messages.inbox import Inbox
 from thrust_rl_learner.messages.view import PolicyView
+from thrust_rl_learner.runtime.group import Group
 from thrust_rl_learner.server.bottleneck import Work, advice, find_bottleneck, verdict
 from thrust_rl_learner.server.fleet.fleet import Fleet
 from thrust_rl_learner.server.fleet.session import SimulatorSession
 from thrust_rl_learner.storage.metrics_file import sample_rows
 from thrust_rl_learner.storage.run import Run
-from thrust_rl_learner.training.loop import TrainingLoop
 
 SAMPLE_SECONDS = 0.5
 SAMPLES = 8
@@ -51,16 +52,16 @@ class _Sample(NamedTuple):
 
 
 class StatusReporter:
-    def __init__(self, run: Run, fleet: Fleet, trainer: TrainingLoop) -> None:
-        self._run, self._fleet, self._trainer = run, fleet, trainer
+    def __init__(self, run: Run, fleet: Fleet, inbox: Inbox, group: Group) -> None:
+        self._run, self._fleet, self._inbox, self._group = run, fleet, inbox, group
         self._generation = fleet.view.generation
         self._samples = deque([self._sample()], maxlen=SAMPLES)
         self._curve = Curve(sample_rows(run.path, MOST_POINTS))
 
     def tick(self) -> None:
         self._sample_if_due()
-        if self._trainer.group.size > 1:
-            self._trainer.group_sync.fleet = self._own_status()
+        if self._group.size > 1:
+            self._inbox.report_fleet(self._own_status())
 
     def status(self, with_curve: bool = False) -> Status:
         self._sample_if_due()
@@ -96,7 +97,7 @@ class StatusReporter:
                 evaluation=view.evaluation,
                 policies=map(_policy_row, view.policies.values()),
                 queued_steps=view.backlog,
-                learners=self._trainer.group.size,
+                learners=self._group.size,
                 policy_lag=max(
                     (each.lag for each in view.policies.values() if each.lag is not None), default=None
                 ),
@@ -106,13 +107,13 @@ class StatusReporter:
         )
         if view.finishing:
             status.verdict = "finishing: the last policy is being evaluated"
-        elif status.state == "training" and status.simulators:
-            status.verdict = verdict(status.bottleneck, status.algo, status.link_busy)
+        elif generation and status.state == "training" and status.simulators:
+            status.verdict = verdict(status.bottleneck, generation.spec, status.link_busy)
         return status
 
     def _own_status(self) -> Status:
         """Return the part that is measured on this learner's own simulators."""
-        fleet, view, rank = self._fleet, self._fleet.view, self._trainer.group.rank
+        fleet, view, rank = self._fleet, self._fleet.view, self._group.rank
         then, now = self._samples[0], self._sample()
         seconds = max(now.time - then.time, 1e-3)
         recent = {session: work.since(then.work.get(session, Work())) for session, work in now.work.items()}
@@ -164,7 +165,7 @@ class StatusReporter:
             session: Work(session.env_steps, session.dropped_steps, session.busy_seconds)
             for session in fleet.present
         }
-        idle = self._trainer.inbox.idle_seconds(now)
+        idle = self._inbox.idle_seconds(now)
         return _Sample(now, fleet.view.totals.env_steps, idle, fleet.packed_bytes, work)
 
 

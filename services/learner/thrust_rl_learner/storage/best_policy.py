@@ -75,7 +75,7 @@ class BestPolicy:
             with replacing(path) as partial:
                 partial.write_bytes(run_files.policy_file(snapshots))
         except OSError as error:
-            raise ThrustError(f"cannot write {path}: {error.strerror}. Check the disk.") from error
+            raise ThrustError(f"cannot write {path}: {error.strerror}", "Check the disk.") from error
         self._run.change(best={"policy_version": _version(snapshots), **facts})
         self._written = best
 

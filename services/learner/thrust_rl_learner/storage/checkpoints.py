@@ -13,9 +13,7 @@ from thrust_rl_core.errors import FormatError, NotFoundError, ThrustError, Usage
 from thrust_rl_core.files import replacing
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_learner.algorithms.base import State
-from thrust_rl_learner.messages.view import Totals
 from thrust_rl_learner.storage.run import Run
-from thrust_rl_learner.training.counters import Counters
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +72,7 @@ class Checkpoint:
         policies, tensors = {}, archive.Tensors()
         for name, policy in self.policies.items():
             policies[name] = {"algo": policy.algo, "values": policy.state.values, "counts": policy.counts}
-            tensors |= {f"{name}/{key}": tensor for key, tensor in policy.state.tensors.items()}
+            tensors |= archive.with_prefix(f"{name}/", policy.state.tensors)
             for index, opponent in enumerate(policy.opponents):
                 tensors[f"{name}/{_OPPONENT}{index}"] = np.frombuffer(opponent.data, np.uint8)
         tensors |= run_files.snapshot_tensors(self.snapshots.values())
@@ -86,10 +84,8 @@ class Checkpoint:
         with archive.malformed_as_error():
             counters, policies = dict(header["tally"]), {}
             for name, snapshot in run_files.take_snapshots(tensors).items():
-                saved, prefix = header["policies"][name], f"{name}/"
-                own = {
-                    key.removeprefix(prefix): each for key, each in tensors.items() if key.startswith(prefix)
-                }
+                saved = header["policies"][name]
+                own = archive.under_prefix(f"{name}/", tensors)
                 opponents: list[Snapshot] = []
                 while (data := own.pop(f"{_OPPONENT}{len(opponents)}", None)) is not None:
                     opponents.append(Snapshot.parse(data.tobytes()))
@@ -114,12 +110,12 @@ class CheckpointStore:
                 checkpoint.write(partial)
                 self._run.check_not_abandoned()
         except MemoryError as error:
-            raise ThrustError(f"there is no memory for writing {path}. Free some.") from error
+            raise ThrustError(f"there is no memory for writing {path}", "Free some.") from error
         except OSError as error:
             if self._run.path != directory:  # it was moved in the meantime
                 return self.save(checkpoint, name)
             raise ThrustError(
-                f"cannot write {path}: {error.strerror or error}. Check the disk and the path."
+                f"cannot write {path}: {error.strerror or error}", "Check the disk and the path."
             ) from error
         self.remember(path.relative_to(directory).as_posix(), automatic=name is None)
         return path
@@ -135,12 +131,10 @@ class CheckpointStore:
             raise NotFoundError(f"there is no checkpoint {printable(name)} in {self._run.path}.{hint}")
         return path
 
-    def totals_to_resume(self) -> Totals:
+    def counters_to_resume(self) -> dict[str, Any]:
         """Read the counters of the checkpoint that is first in line, from its header alone."""
-        with suppress(FormatError, OSError), archive.malformed_as_error():
-            header, _ = archive.peek(self._run.path / self._run.record.resume_from[0])
-            return Counters.from_state(self._run.config, header["tally"]).totals(0)
-        return Totals()
+        header, _ = archive.peek(self._run.path / self._run.record.resume_from[0])
+        return dict(header["tally"])
 
     def to_resume(self) -> tuple[Path, Checkpoint]:
         """Return the checkpoint last saved or loaded, or the nearest before it that can be read."""
@@ -151,7 +145,7 @@ class CheckpointStore:
             except (FormatError, OSError) as error:
                 logger.warning("cannot resume from %s: %s. Trying the checkpoint before it.", path, error)
         raise ThrustError(
-            f"no checkpoint in {self._run.path} can be read. Restore one, or use another --run-dir."
+            f"no checkpoint in {self._run.path} can be read", "Restore one, or use another --run-dir."
         )
 
     def remember(self, name: str, automatic: bool | None = None, **changes: Any) -> None:
@@ -176,11 +170,13 @@ class CheckpointStore:
             with suppress(FileNotFoundError):
                 path.stat()  # refuses a name that is too long, a loop of links, or a file used as a folder
         except (OSError, ValueError, RuntimeError) as error:
-            raise UsageError(f"{printable(name, 80)} cannot be used as a path. Give a plain name.") from error
+            raise UsageError(
+                f"{printable(name, 80)} cannot be used as a path", "Give a plain name."
+            ) from error
         if self._run.path not in path.parents:
             raise UsageError(
-                f"{printable(name) or 'an empty path'} is not inside the run directory, {self._run.path}. "
-                "Give a path relative to it, such as best.ckpt."
+                f"{printable(name) or 'an empty path'} is not inside the run directory, {self._run.path}",
+                "Give a path relative to it, such as best.ckpt.",
             )
         return path
 
@@ -190,7 +186,7 @@ class CheckpointStore:
         reserved = top in _RESERVED and not (top == run_files.CHECKPOINTS and below)
         if reserved or (path.exists() and not self._is_checkpoint(path)):
             raise UsageError(
-                f"{printable(name)} is taken by something other than a checkpoint. Choose another name."
+                f"{printable(name)} is taken by something other than a checkpoint", "Choose another name."
             )
         return path
 

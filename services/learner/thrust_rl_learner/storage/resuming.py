@@ -10,6 +10,7 @@ from thrust_rl_core import run_files
 from thrust_rl_core.config import Config
 from thrust_rl_core.config.loading import merged, validated
 from thrust_rl_core.config.schema import COMMAND_SETTINGS, LIMITS, TRAINING_SETTINGS, WHEN_ABSENT
+from thrust_rl_core.config.values import ALGORITHMS
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.run_files import RunRecord
 from thrust_rl_learner.storage.run import SEED_BLOCK, VERSION_BLOCK
@@ -23,8 +24,9 @@ def resumed_config(given: Config, path: Path) -> tuple[Config, bool]:
     A setting that is not given keeps the run's value, so a new default never changes an old run.
     """
     # The run cannot have used an algorithm that its config has no section for.
-    absent = {**WHEN_ABSENT, "ppo": given.ppo.model_dump(mode="json")}
-    stored = merged(absent, run_files.read_json(path / run_files.CONFIG))
+    stored = run_files.read_json(path / run_files.CONFIG)
+    unused = given.model_dump(mode="json", include={*ALGORITHMS} - {*stored})
+    stored = merged(WHEN_ABSENT | unused, stored)
     kept, training = Config.model_fields.keys() - {*LIMITS, *COMMAND_SETTINGS}, set(TRAINING_SETTINGS)
     hook = stored.get("hook") or ""
     if hook.startswith("__main__:") and "hook" not in given.model_fields_set:
@@ -40,8 +42,8 @@ def resumed_config(given: Config, path: Path) -> tuple[Config, bool]:
     changes = "; ".join(differences(old, new))
     if changes and not given.allow_changes:
         raise UsageError(
-            f"the run in {path} has other settings: {changes}. "
-            "Use another --run-dir for a new run, or --allow-changes to go on with these."
+            f"the run in {path} has other settings: {changes}",
+            "Use another --run-dir for a new run, or --allow-changes to go on with these.",
         )
     if changes:
         logger.warning("resuming with changed settings: %s", changes)

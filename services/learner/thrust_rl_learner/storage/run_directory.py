@@ -25,7 +25,7 @@ from thrust_rl_core.config.schema import TRAINING_SETTINGS
 from thrust_rl_core.errors import ThrustError, UsageError
 from thrust_rl_core.files import overwrite, remove_partial_files, replacing
 from thrust_rl_core.run_files import RunRecord
-from thrust_rl_core.user_code.digest import code_digest
+from thrust_rl_core.user_code.digest import code_digest, was_edited
 from thrust_rl_learner.storage.resuming import refreshed_record, resumed_config
 from thrust_rl_learner.storage.run import VERSION_MARGIN, Run, limits_of
 
@@ -45,11 +45,11 @@ class RunDirectory(Run):
             self._take_lock()
         except filelock.Timeout:
             raise ThrustError(
-                f"another learner is using {self.path}. Stop it, or use another --run-dir."
+                f"another learner is using {self.path}", "Stop it, or use another --run-dir."
             ) from None
         except OSError as error:
             raise ThrustError(
-                f"cannot write to {self.path}: {error.strerror}. Use another --run-dir."
+                f"cannot write to {self.path}: {error.strerror}", "Use another --run-dir."
             ) from error
         try:
             self._open(config, reads_code)
@@ -108,7 +108,7 @@ class RunDirectory(Run):
             self._unchanged = stored
         elif not exists and (self.path / run_files.CONFIG).exists():
             raise UsageError(
-                f"{self.path} has a {run_files.CONFIG} that is not a run's. Use another --run-dir."
+                f"{self.path} has a {run_files.CONFIG} that is not a run's", "Use another --run-dir."
             )
         else:
             record = dataclasses.replace(record, seed=secrets.randbits(31))
@@ -121,7 +121,7 @@ class RunDirectory(Run):
         finished = record.finished
         if finished:
             never_began = finished["result"]["reason"] == "time" and not finished["result"]["env_steps"]
-            edited = len({finished.get("code_digest", ""), self.code_digest} - {""}) > 1
+            edited = was_edited(finished.get("code_digest", ""), self.code_digest)
             if given.reopen or changed or edited or never_began or finished["limits"] != limits_of(config):
                 finished = None
         remove_partial_files(self.path)  # first, since they may be what fills the disk
@@ -184,7 +184,7 @@ class RunDirectory(Run):
                 overwrite(self.path / name, data)
         except OSError as error:
             raise ThrustError(
-                f"cannot write {self.path / name}: {error.strerror}. Check the disk."
+                f"cannot write {self.path / name}: {error.strerror}", "Check the disk."
             ) from error
 
 

@@ -1,258 +1,314 @@
-"""What the orders to the training thread do. All learners of a group carry out each, at the same tick."""
+"""The phase of a run, and the commands that change it. All learners of a group apply each in step."""
 
 import logging
 import time
-from concurrent.futures import Future
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import replace
+from enum import Enum, auto
 from typing import Any
 
 from thrust_rl_core import run_files
-from thrust_rl_core.archive import malformed_as_error
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, ThrustError, UsageError, printable
 from thrust_rl_core.policy.snapshot import Snapshot
-from thrust_rl_core.v1.admin_pb2 import ControlMessage
+from thrust_rl_core.v1.admin_pb2 import ControlMessage, Status
 from thrust_rl_core.v1.group_pb2 import Evaluated, Order
 from thrust_rl_core.v1.learner_pb2 import Join
 from thrust_rl_learner.admission.join import read_join
 from thrust_rl_learner.admission.policy_specs import PolicySpecs, named_policies
 from thrust_rl_learner.algorithms.registry import AlgorithmFactory
-from thrust_rl_learner.messages.inbox import Arrival, Loaded
+from thrust_rl_learner.messages.inbox import Arrival, ControlResult, Inbox
+from thrust_rl_learner.messages.view import View
 from thrust_rl_learner.storage.run import Run
 from thrust_rl_learner.storage.run_writer import RunWriter, cannot_load
 from thrust_rl_learner.training.environment_changes import EnvironmentChanges, environment_difference
 from thrust_rl_learner.training.evaluation_schedule import EvaluationSchedule
 from thrust_rl_learner.training.policy_learner import PolicyLearner
-from thrust_rl_learner.training.state import TrainingState
+from thrust_rl_learner.training.state import InitialPolicy, TrainingState
 
 logger = logging.getLogger(__name__)
 
-Outcome = Future[Path] | Path | Loaded | None
+EARLY_SAVE_SECONDS = 1.0
+
+
+class Phase(Enum):
+    RUNNING = auto()
+    PAUSED = auto()
+    HANDING_OVER = auto()  # the run is ending, and simulators send the steps that they hold
+    LAST_EVALUATION = auto()
+    STOPPED = auto()
 
 
 class Controller:
-    def __init__(self, run: Run, writer: RunWriter, factory: AlgorithmFactory) -> None:
-        self._group = factory.group
-        self._run, self._config, self._writer, self._factory = run, run.config, writer, factory
-        self.training: TrainingState | None = None
+    """Owns the run's phase and its `TrainingState`, and applies commands and limits to them."""
+
+    def __init__(
+        self, run: Run, writer: RunWriter, factory: AlgorithmFactory, inbox: Inbox, view: View
+    ) -> None:
+        """`view` is what the run shows until it has a state."""
+        self.phase = Phase.RUNNING
+        self.reason = ""  # why the run ends
+        self.state: TrainingState | None = None  # None until the first simulator's spaces are known
         self.evaluations = EvaluationSchedule(run.config, time.monotonic())
-        self.first_rate: float | None = None  # one that was set before there was an algorithm
-        self.paused = False
-        # At the end, simulators hand over their steps, the last policy is evaluated, and the run stops.
-        self.ending: str | None = None  # the reason
-        self.awaited_ranks: set[int] = set()  # the learners whose simulators have yet to hand over
-        self.last_evaluation_until: float | None = None
-        self.stopped = False
-        self._evaluates_last = False
-        # Until a simulator has shown that a changed environment works, nothing is trained or written.
-        self.on_trial = False
-        self._difference = ""  # between the environment's settings and those of the resumed checkpoint
-        self._trial_code = ""  # the digest of the code that is on trial
+        self._run, self._config, self._writer, self._inbox = run, run.config, writer, inbox
+        self._factory, self._group = factory, factory.group
+        self._first_view = replace(view, device=factory.device)
+        self._first_rate: float | None = None  # one that was set before there was an algorithm
         self._changes = EnvironmentChanges(run, writer, self.evaluations)
-        self._initial_policy = None if run.record.resume_from else writer.initial_policy()
+        self._phase_began_at = self._waiting_since = time.monotonic()
+        self._awaited_ranks = set(range(self._group.size))  # whose simulators have yet to hand over
+        self._evaluates_last = self._has_saved_early = False
+        self._initial_policy = None
         if run.record.resume_from:
             self._resume()
+        elif source := run.config.init_from:
+            self._initial_policy = InitialPolicy(source, writer.read_initial_policy(source))
 
-    def apply(self, order: Order, rank: int) -> Outcome:
-        """Carry out an order that the learner `rank` was given. Return the checkpoint that it concerns."""
+    @property
+    def confirmed_state(self) -> TrainingState | None:
+        """The state, if it may be trained and saved. After a changed resume, a step must come first."""
+        return None if self._changes.unconfirmed else self.state
+
+    def apply(self, order: Order, rank: int) -> ControlResult | int | None:
+        """Carry out a command that the learner `rank` was given, and return what its `Inbox` promised."""
         match order.WhichOneof("kind"):
             case "control":
                 return self._control(order.control, rank)
             case "admit":
                 self.admit(order.admit)
+                return self._run.take_seed() if rank == self._group.rank else None
             case "stop":
-                self.stop(order.stop)
+                self._end(order.stop, evaluate_last=False)
             case "finish":
-                self.finish(order.finish)
+                self._end(order.finish, evaluate_last=True)
             case "evaluated":
                 self._note_evaluated(order.evaluated)
             case "handed_over":
-                self.awaited_ranks.discard(rank)
+                self._awaited_ranks.discard(rank)
         return None
 
     def admit(self, join: Join) -> None:
         """Build the networks from the first simulator's spaces, or refuse spaces that differ from them."""
         agents, environment = read_join(join)
-        if self.training:
-            generation = self.training.generation
+        if self.state:
+            generation = self.state.generation
             if mismatch := generation.policy_specs.mismatch(agents):
-                raise UsageError(f"{mismatch}. This run is of {printable(generation.environment.name)}.")
-            if self.on_trial:
-                self._trial_code = join.code_digest
-                if self._config.steps and self.training.counters.env_steps >= self._config.steps:
-                    self._confirm_resume(self.training)  # no step will come
-            elif environment.task == generation.environment.task:
-                self._changes.note_joined(self.training, join.code_digest)
+                raise UsageError(mismatch, f"This run is of {printable(generation.environment.name)}.")
+            self._changes.note_joined(self.state, environment, join.code_digest)
             return
         if environment.is_another_task_than(EnvironmentSpec(self._config.env or "")):
             raise UsageError(
-                f"it runs {environment.name}, but this run is of {self._config.env}. Leave --env out."
+                f"it runs {environment.name}, but this run is of {self._config.env}", "Leave --env out."
             )
-        policy_specs, number = PolicySpecs.of_agents(self._config, agents), self._run.record.generation
+        specs, number = PolicySpecs.of_agents(self._config, agents), self._run.record.generation
         with self._group.alike():
-            training = TrainingState(
-                self._run, self._factory, number, policy_specs, environment, self._initial_policy
-            )
-        self.training, self._initial_policy = training, None
-        self._changes.note_steps(training, join.code_digest or self._run.code_digest)
-        if self.first_rate:
-            self._set_rate(self.first_rate, "")
+            state = TrainingState(self._run, self._factory, number, specs, environment, self._initial_policy)
+        self.state, self._initial_policy = state, None
+        self._changes.note_steps(state, join.code_digest or self._run.code_digest)
+        if self._first_rate:
+            self._set_rate(self._first_rate, "")
 
     def receive(self, arrivals: list[Arrival]) -> None:
         for arrival in arrivals:
-            assert self.training
-            if self.on_trial:
-                self._confirm_resume(self.training)
-            self.training.receive(arrival)
+            assert self.state
+            if self._changes.unconfirmed:
+                self._changes.confirm(self.state)
+            self.state.receive(arrival)
 
-    def stop(self, reason: str) -> None:
-        """End the run, without waiting for an evaluation."""
-        self.finish(reason)
-        self._evaluates_last = False
-        if self.last_evaluation_until:
-            self._stop_now()
+    def steps_wanted(self) -> int | None:
+        """Enter any phase that is due. Return the steps that an update lacks, or None if none may run."""
+        state = self.confirmed_state
+        if self.state:
+            self.state.counters.run_clock(not (self._is_paused or self.reason), time.monotonic())
+        if self.phase == Phase.HANDING_OVER and not self._awaited_ranks:
+            if state and self.reason == "steps":  # the steps that were taken are still trained on
+                state.release_held_steps()
+                if state.steps_wanted() == 0:
+                    return 0
+            self._conclude()
+        if self.reason or self.state is None:
+            return None
+        wanted: int | None = 1  # the step that confirms a resume
+        if state:
+            if (limit := state.counters.limit_reached()) == "steps":
+                state.release_held_steps()
+            wanted = state.steps_wanted()
+            if limit and (limit != "steps" or wanted != 0):
+                self._end(limit, evaluate_last=True)
+        return wanted if self.phase == Phase.RUNNING else None
 
-    def finish(self, reason: str) -> None:
-        """End the run, but first let the last policy be evaluated if that is quick."""
-        if not self.ending:
-            self.ending, self._evaluates_last = reason, True
-            self.awaited_ranks = set(range(self._group.size))
-
-    def conclude(self) -> None:
-        """Wait for the last evaluation or stop, now that all steps are in."""
-        training = self.training
-        if self._evaluates_last and training and self.evaluations.is_worth_waiting_for(training.snapshots):
-            self.last_evaluation_until = time.monotonic() + self._config.evaluation.last_wait
+    def check_timers(self, peers: Mapping[int, Status]) -> None:
+        """Apply the limits on time, and ask for an evaluation if one is due."""
+        now, state = time.monotonic(), self.confirmed_state
+        if self._is_paused or (self.state and self.state.counters.has_stepped):
+            self._waiting_since = now
+        if self._group.leads:
+            self._check_time_limits(now)
+        # An evaluation falls to the first learner that has a simulator which can run it.
+        earlier = (peer for rank, peer in peers.items() if rank < self._group.rank)
+        if state is None or any(each.can_evaluate for peer in earlier for each in peer.simulators):
+            self.evaluations.cancel()
         else:
-            self._stop_now()
+            last = self.phase == Phase.LAST_EVALUATION
+            self.evaluations.consider(
+                state.snapshots, state.generation.number, state.counters.env_steps, now, last
+            )
 
-    def _stop_now(self) -> None:
-        reached_limit = self.ending in ("target", "steps", "time")
-        if (
-            reached_limit
-            and not self.stopped
-            and self.training
-            and self.evaluations.is_behind(self.training.snapshots)
-        ):
+    def write_due(self, view: View) -> None:
+        """Write metrics and checkpoints. A long hand-over gets one early, in case the process is killed."""
+        if (state := self.confirmed_state) and self.phase != Phase.STOPPED:
+            waited = time.monotonic() - self._phase_began_at if self.phase == Phase.HANDING_OVER else 0
+            early = waited >= EARLY_SAVE_SECONDS and bool(self._awaited_ranks) and not self._has_saved_early
+            if early:
+                self._has_saved_early = True
+                logger.info("waiting for the simulators' last steps")
+            self._writer.write_due(view, state.checkpoint, early)
+
+    def view(self, **more: Any) -> View:
+        more |= {"paused": self._is_paused, "ending": bool(self.reason)}
+        if self.state is None:
+            return replace(self._first_view, learning_rate=self._first_rate or self._config.lr, **more)
+        view = self.state.view(
+            device=self.state.device or self._factory.device,
+            finishing=self.phase == Phase.LAST_EVALUATION,
+            job=self.evaluations.job,
+            evaluation=self.evaluations.latest,
+            **more,
+        )
+        # A full queue must not hold back the step that confirms a resume.
+        return view if self.confirmed_state else replace(view, backlog=0, held=0)
+
+    @property
+    def _is_paused(self) -> bool:
+        policies = self.state.policies.values() if self.state else ()
+        return self.phase == Phase.PAUSED or (bool(policies) and all(each.paused for each in policies))
+
+    def _enter(self, phase: Phase) -> None:
+        self.phase, self._phase_began_at = phase, time.monotonic()
+
+    def _end(self, reason: str, evaluate_last: bool) -> None:
+        if not self.reason:
+            self.reason, self._evaluates_last = reason, evaluate_last
+            self._enter(Phase.HANDING_OVER)
+        elif not evaluate_last:
+            self._evaluates_last = False
+            if self.phase == Phase.LAST_EVALUATION:
+                self._conclude()
+
+    def _conclude(self) -> None:
+        """Now that all steps are in, wait for an evaluation of the last policy, or stop."""
+        snapshots = self.state.snapshots if self.state else {}
+        if self._evaluates_last and self.evaluations.is_worth_waiting_for(snapshots):
+            if self.phase == Phase.HANDING_OVER:
+                self._enter(Phase.LAST_EVALUATION)
+            return
+        if self.reason in ("target", "steps", "time") and self.evaluations.is_behind(snapshots):
             logger.warning(
                 "the last policy was not evaluated, so it may be better than %s. "
                 "Compare them with eval, or raise evaluation.last_wait.",
                 run_files.BEST,
             )
-        self.stopped = True
+        self._enter(Phase.STOPPED)
 
-    def _control(self, control: ControlMessage, rank: int) -> Outcome:
+    def _check_time_limits(self, now: float) -> None:
+        """Clocks differ, so the leader's decides, through a command that reaches all at one tick."""
+        limit, state, waited = self._config.max_time, self.confirmed_state, now - self._waiting_since
+        if (
+            self.phase == Phase.LAST_EVALUATION
+            and now - self._phase_began_at >= self._config.evaluation.last_wait
+        ):
+            self._inbox.stop(self.reason)
+        if self.reason or not limit:
+            return
+        if state and state.counters.seconds(now) >= limit:
+            self._inbox.finish("time")
+        elif waited >= limit + self._config.build_timeout:
+            logger.warning(
+                "no step has come in %.0f s. Check that simulators have joined. "
+                "If the environment needs longer to start, raise build_timeout.",
+                waited,
+            )
+            self._inbox.finish("time")
+
+    def _control(self, control: ControlMessage, rank: int) -> ControlResult:
         kind = control.WhichOneof("kind")
-        if control.policy_id and len(self._policies(control.policy_id)) < len(self._policies("")):
-            if kind not in ("pause", "resume", "set_learning_rate"):
-                raise UsageError("this control concerns the whole run. Leave --policy out.")
-            named = control.policy_id
-        else:
-            named = ""
+        named = control.policy_id if len(self._policies(control.policy_id)) < len(self._policies("")) else ""
+        if named and kind not in ("pause", "resume", "set_learning_rate"):
+            raise UsageError("this control concerns the whole run", "Leave --policy out.")
+        if self._changes.unconfirmed and kind in ("save_checkpoint", "load_checkpoint"):
+            raise ThrustError("the changed environment has yet to give a step", "Start a simulator first.")
         match kind:
             case "pause" | "resume":
-                if not named:
-                    self.paused = kind == "pause"
-                if named or kind == "resume":
-                    for policy in self._policies(named):
-                        policy.paused = kind == "pause"
+                if not (named or self.reason):
+                    self._enter(Phase.PAUSED if kind == "pause" else Phase.RUNNING)
+                for policy in self._policies(named) if named or kind == "resume" else ():
+                    policy.paused = kind == "pause"
             case "set_learning_rate":
                 self._set_rate(control.set_learning_rate.rate, named)
             case "save_checkpoint":
-                self._check_not_on_trial()
-                if self.training is None:
+                if self.state is None:
                     raise ThrustError(
-                        "there is nothing to save until a simulator has joined. Start one first."
+                        "there is nothing to save until a simulator has joined", "Start one first."
                     )
-                return self._writer.save(self.training, control.save_checkpoint.path, rank)
+                saving = self._writer.save(self.state.checkpoint, control.save_checkpoint.path, rank)
+                return ControlResult(self.view(), saving=saving)
             case "load_checkpoint":
                 return self._load(control.load_checkpoint.path)
             case "shutdown":
-                self.stop("shutdown")
-        return None
-
-    def _check_not_on_trial(self) -> None:
-        if self.on_trial:
-            raise ThrustError("the changed environment has yet to give a step. Start a simulator first.")
+                self._end("shutdown", evaluate_last=False)
+        return ControlResult(self.view())
 
     def _policies(self, name: str) -> list[PolicyLearner]:
-        policies = self.training.policies if self.training else {}
+        policies = self.state.policies if self.state else {}
         return [policies[each] for each in named_policies(list(policies), name)]
 
     def _set_rate(self, rate: float, name: str) -> None:
-        self.first_rate = rate
+        self._first_rate = rate
         for policy in self._policies(name):
             policy.fix_rate(rate)
 
-    def _load(self, name: str) -> Loaded:
+    def _load(self, name: str) -> ControlResult:
         """Go back to a checkpoint, in a new generation."""
-        if self.ending:
-            raise ThrustError("the run is finishing. Start it again with another limit first.")
-        self._check_not_on_trial()
+        if self.reason:
+            raise ThrustError("the run is finishing", "Start it again with another limit first.")
         path, checkpoint = self._writer.to_load(name)
-        number = self._run.record.generation + 1
+        old, number = self.state, self._run.record.generation + 1
         try:
-            policy_specs = PolicySpecs.of_snapshots(checkpoint.snapshots)
-            if self.training and (
-                difference := policy_specs.difference(self.training.generation.policy_specs)
-            ):
+            specs = PolicySpecs.of_snapshots(checkpoint.snapshots)
+            if old and (difference := specs.difference(old.generation.policy_specs)):
                 raise FormatError(difference)
             with self._group.alike():
-                training = TrainingState.restore(self._run, self._factory, number, checkpoint)
+                state = TrainingState.restore(self._run, self._factory, number, checkpoint)
         except (FormatError, MemoryError) as error:
             raise cannot_load(path, error) from error
         self._writer.note_loaded(path, number)
-        for policy_id, policy in self.training.policies.items() if self.training else ():
-            training.policies[policy_id].paused = policy.paused
-        code_digest = self.training.code_digest if self.training else self._run.code_digest
+        for policy_id, policy in old.policies.items() if old else ():
+            state.policies[policy_id].paused = policy.paused
+        self.state = state
+        code_digest = old.code_digest if old else self._run.code_digest
         difference = environment_difference(checkpoint.config, self._config)
-        self.training = training
-        warning = self._changes.note_loaded(training, code_digest, difference)
-        return Loaded(path, warning, training.view())
+        warning = self._changes.note_loaded(state, code_digest, difference)
+        return ControlResult(self.view(), path, warning)
 
     def _resume(self) -> None:
         path, checkpoint = self._writer.to_resume()
         try:
-            training = TrainingState.restore(
-                self._run, self._factory, self._run.record.generation, checkpoint
-            )
-            with malformed_as_error():
-                # A changed setting replaces the checkpoint's rate. Otherwise what `set-lr` chose stays.
-                for policy in training.policies.values():
-                    rate = _configured_rate(self._config.model_dump(), policy.algo)
-                    if rate and rate != _configured_rate(checkpoint.config, policy.algo):
-                        policy.algorithm.learning_rate = rate
-                if checkpoint.config.get("policies", "auto") != self._config.policies:
-                    raise FormatError("its agents are mapped to policies in another way")
+            self.state = TrainingState.resume(self._run, self._factory, checkpoint)
         except FormatError as error:
             raise UsageError(
-                f"cannot resume from {path}: {error}. Use another --run-dir for a new run."
+                f"cannot resume from {path}: {error}", "Use another --run-dir for a new run."
             ) from error
-        self.training, self._difference = training, environment_difference(checkpoint.config, self._config)
-        names = ("env", "hook")
-        edited = len({training.code_digest, self._run.code_digest} - {""}) > 1
-        renamed = any(checkpoint.config.get(name) != getattr(self._config, name) for name in names)
-        self.on_trial = bool(self._difference) or edited or renamed
-        logger.info("resumed from %s, at step %s", path, f"{training.counters.env_steps:,}")
-        if not self.on_trial:
-            self._confirm_resume(training)
-
-    def _confirm_resume(self, training: TrainingState) -> None:
-        self._changes.note_steps(training, self._trial_code or self._run.code_digest, self._difference)
-        self._run.save_config()
-        self.on_trial = False
+        logger.info("resumed from %s, at step %s", path, f"{self.state.counters.env_steps:,}")
+        self._changes.note_resumed(self.state, checkpoint.config)
+        self._waiting_since = time.monotonic()
 
     def _note_evaluated(self, outcome: Evaluated) -> None:
-        if not self.training or outcome.generation != self.training.generation.number:
+        if not self.state or outcome.generation != self.state.generation.number:
             return
         snapshots = {each.policy_id: each for each in map(Snapshot.parse, outcome.snapshots)}
         self.evaluations.record(outcome, snapshots, time.monotonic())
         if snapshots:
-            self._changes.note_evaluated(self.training, outcome.code_digest)
+            self._changes.note_evaluated(self.state, outcome.code_digest)
             self._writer.note_evaluation(list(snapshots.values()), outcome.result)
-        if self.last_evaluation_until and not self.evaluations.is_worth_waiting_for(self.training.snapshots):
-            self._stop_now()
-
-
-def _configured_rate(settings: dict[str, Any], algo: str) -> float:
-    return float(settings["lr"] or settings.get(algo, {}).get("lr", 0))
+        if self.phase == Phase.LAST_EVALUATION:
+            self._conclude()

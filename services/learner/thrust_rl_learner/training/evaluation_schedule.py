@@ -23,6 +23,9 @@ class EvaluationSchedule:
         self._versions: dict[str, int] = {}  # that were evaluated last
         self._tickets = 0
 
+    def cancel(self) -> None:
+        self.job = None
+
     def forget_scores(self) -> None:
         """Discard the exam in progress and the latest result."""
         self.job, self.latest, self._versions = None, None, {}

@@ -20,7 +20,7 @@ from thrust_rl_core.transport.codec import (
 from thrust_rl_core.v1.admin_pb2 import Status
 from thrust_rl_core.v1.group_pb2 import Accepted, Order, Tick
 from thrust_rl_core.v1.learner_pb2 import Delivery
-from thrust_rl_learner.messages.inbox import Arrival, Pending
+from thrust_rl_learner.messages.inbox import Arrival, Inbox, Pending
 from thrust_rl_learner.runtime.group import Group, GroupBroken
 
 NEWS_SECONDS = 0.25
@@ -34,9 +34,9 @@ class Task(NamedTuple):
 
 
 class GroupSync:
-    def __init__(self, group: Group) -> None:
+    def __init__(self, group: Group, inbox: Inbox) -> None:
         self._group = group
-        self.fleet = Status()  # this learner's simulators, which the network thread keeps current
+        self._inbox = inbox
         self.peers: dict[int, Status] = {}  # those of the others, by rank; replaced, and never changed
         self._told_at = -math.inf
         self._ticks = 0
@@ -52,7 +52,7 @@ class GroupSync:
         ours = Tick(arrivals=map(_encoded, arrivals), orders=[task.order for task in own])
         if time.monotonic() - self._told_at >= NEWS_SECONDS:
             self._told_at = time.monotonic()
-            ours.fleet.CopyFrom(self.fleet)
+            ours.fleet.CopyFrom(self._inbox.fleet_status)
         if self._ticks % TICKS_BETWEEN_CHECKS == 0:
             ours.checksum = _checksum(snapshots.values())
         self._ticks += 1
@@ -66,8 +66,8 @@ class GroupSync:
             theirs = Tick.FromString(data)
             if theirs.checksum != ours.checksum:
                 raise GroupBroken(
-                    f"the weights of learner {rank} differ from those of learner {group.rank}. "
-                    "Give all the same hardware and packages, and let your own code draw only on its seed."
+                    f"the weights of learner {rank} differ from those of learner {group.rank}",
+                    "Give all the same hardware and packages, and let your own code draw only on its seed.",
                 )
             if theirs.HasField("fleet"):
                 self.peers = self.peers | {rank: theirs.fleet}

@@ -9,7 +9,6 @@ from thrust_rl_core.fragment import Chunk, InfoSums
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.v1.group_pb2 import Evaluated
 from thrust_rl_core.v1.learner_pb2 import EvaluationReport, EvaluationRequest, Join, Welcome
-from thrust_rl_learner.admission.join import choose_copies, make_welcome
 from thrust_rl_learner.admission.validation import check_fragment
 from thrust_rl_learner.messages.inbox import Arrival
 from thrust_rl_learner.messages.view import EvaluationJob, View
@@ -62,9 +61,11 @@ class LocalSource:
         assert generation
         if generation.number != self._generation:
             self._generation = generation.number
-            copies = choose_copies(run.config, generation.algo, self.join, fleet_size=1)
-            simulator.begin(make_welcome(run.config, run.record.run_id, generation, run.take_seed(), copies))
+            copies = generation.spec.choose_copies(run.config, self.join, fleet_size=1)
+            simulator.begin(generation.welcome(run.config, run.record.run_id, run.take_seed(), copies))
         simulator.opponents = {name: policy.opponents for name, policy in view.policies.items()}
+        if run.config.steps:
+            steps = min(steps, run.config.steps - view.totals.env_steps)
         # The clock must not cut fragments here, or a seed would not repeat. Only an interval of 0 counts.
         chunks = simulator.collect(view.snapshots, steps if run.config.delivery_interval else 1, interrupted)
         return self._arrivals(view, chunks)
@@ -84,7 +85,7 @@ class LocalSource:
                 check_fragment(fragment, generation.policy_specs, view.versions)
             except FormatError as error:
                 raise ThrustError(
-                    f"the environment's steps cannot be used: {error}. Check what it returns."
+                    f"the environment's steps cannot be used: {error}", "Check what it returns."
                 ) from error
         return [
             Arrival(SENDER, generation.number, *chunk, take_info(), cut_short=cut_short) for chunk in chunks

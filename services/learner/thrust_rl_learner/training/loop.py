@@ -1,51 +1,46 @@
-"""The training thread's loop."""
+"""The training thread's loop: receive steps and commands, update, and publish."""
 
 import logging
-import math
 import time
-from collections import Counter
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
-from thrust_rl_core.errors import ThrustError, Unsound
+from thrust_rl_core.archive import malformed_as_error
+from thrust_rl_core.errors import FormatError, ThrustError, Unsound
 from thrust_rl_learner.algorithms.registry import AlgorithmFactory
 from thrust_rl_learner.messages.inbox import Arrival, Inbox, Pending
-from thrust_rl_learner.messages.view import View
+from thrust_rl_learner.messages.view import Totals, View, ViewFeed
 from thrust_rl_learner.runtime.group import Group
 from thrust_rl_learner.storage.run import Run
 from thrust_rl_learner.storage.run_writer import RunWriter
-from thrust_rl_learner.training.controller import Controller
+from thrust_rl_learner.training.controller import Controller, Phase
+from thrust_rl_learner.training.counters import Counters
 from thrust_rl_learner.training.group_sync import GroupSync, Task
 from thrust_rl_learner.training.local_source import LocalSource
-from thrust_rl_learner.training.state import TrainingState
 
 logger = logging.getLogger(__name__)
 
 IDLE_SECONDS = 0.1
-EARLY_SAVE_SECONDS = 1.0
-AMPLE_SECONDS = 0.2  # with this much training in hand, news for the network thread is not urgent
+AMPLE_SECONDS = 0.2  # with this much training in hand, a view is not urgent for the network thread
 # In a group, a learner with nothing to do holds up the others for as long as it waits.
 SHORTEST_GROUP_WAIT, LONGEST_GROUP_WAIT = 0.001, 0.02
 
 
 class TrainingLoop:
-    """Alone owns models, optimisers and replay. Other threads read `view`, and go through `inbox`."""
+    """Runs on the training thread. Other threads reach it only through the inbox and the feed."""
 
-    def __init__(self, run: Run, group: Group) -> None:
-        self.inbox, self.group_sync, self.group = Inbox(), GroupSync(group), group
-        self.on_change: Callable[[View, Counter[str], bool], None] = lambda view, dropped, can_wait: None
-        self.last_checkpoint: Path | None = None
-        self._run, self._config = run, run.config
-        self._source: LocalSource | None = None
+    def __init__(self, run: Run, group: Group, inbox: Inbox, feed: ViewFeed) -> None:
+        self._run, self._group, self._inbox, self._feed = run, group, inbox, feed
+        self._sync = GroupSync(group, inbox)
         self._writer = RunWriter(run, group)
-        # While it starts up, the counters are already those that the run will resume with.
-        self.view = View(self._writer.totals_to_resume(), run.first_version, learning_rate=run.config.lr)
+        self._source: LocalSource | None = None
         self._controller: Controller
-        self._device = ""
-        self._early_save_at = 0.0
-        self._waiting_since = 0.0  # for a first step
+        # While it starts up, the counters are already those that the run will resume with.
+        totals = Totals()
+        with suppress(FormatError, OSError), malformed_as_error():
+            if run.record.resume_from and group.leads:
+                totals = Counters.from_state(run.config, self._writer.store.counters_to_resume()).totals(0)
+        feed.publish(View(totals, run.first_version, learning_rate=run.config.lr))
 
     def run(self, source: LocalSource | None = None) -> str:
         """Train until there is a reason to stop, save, and return the reason."""
@@ -59,53 +54,45 @@ class TrainingLoop:
             except ThrustError:
                 # After an error that we can explain, the state is whole and worth keeping.
                 try:
-                    self._wind_up(together=False)
+                    self._save_last(together=False)
                 except ThrustError as error:
                     logger.warning("%s", error)
                 raise
-            self._wind_up(together=True)
+            self._save_last(together=True)
         finally:
-            self.inbox.close()
+            self._inbox.close()
             self._writer.close()
-            if self._source:
-                self._source.close()
-        assert self._controller.ending
-        return self._controller.ending
+            if source:
+                source.close()
+        return self._controller.reason
 
     def _start_up(self) -> None:
+        run = self._run
         # This may load torch, which takes seconds, during which the server answers and simulators start.
-        factory = AlgorithmFactory(self._config, self._run.record.seed, self.group, self._run.path)
-        self._controller, self._device = Controller(self._run, self._writer, factory), factory.device
+        factory = AlgorithmFactory(run.config, run.record.seed, self._group, run.path)
+        self._controller = Controller(run, self._writer, factory, self._inbox, self._feed.latest)
         if self._source:
             self._controller.admit(self._source.join)
         self._publish()
 
     def _loop(self) -> None:
-        controller, wait = self._controller, 0.0
-        active_at = time.monotonic()
-        self._waiting_since = active_at
-        while not controller.stopped:
-            active = self._take_in(*self.inbox.take(wait))
-            self._run_clock()
-            if controller.ending:
-                busy = self._advance_ending()
-            else:
-                busy = bool(controller.training and self._advance(controller.training))
+        controller, wait, active_at = self._controller, 0.0, time.monotonic()
+        while controller.phase != Phase.STOPPED:
+            received = self._receive(*self._inbox.take(wait))
+            busy = self._work()
+            controller.check_timers(self._sync.peers)
             now = time.monotonic()
-            active_at = now if active or busy else active_at
-            wait = 0.0 if busy else self._patience(now - active_at)
-            if self.group.leads:
-                self._watch_the_clock(now)
-            self._schedule_evaluation(now)
-            self._publish(busy and not controller.ending)
-            if controller.training and not (controller.stopped or controller.on_trial):
-                self._writer.note(controller.training, self.view)
+            if self._source and (outcome := self._source.evaluate(controller.evaluations.job, now)):
+                self._inbox.note_evaluated(outcome)
+            self._publish(busy and not controller.reason)
+            controller.write_due(self._feed.latest)
+            active_at = now if received or busy else active_at
+            wait = 0.0 if busy else self._idle_wait(now - active_at)
 
-    def _take_in(self, arrivals: list[Arrival], pending: list[Pending]) -> bool:
-        """Apply what the group has been sent, and return whether there was anything."""
-        tasks: list[Task] = []
+    def _receive(self, arrivals: list[Arrival], pending: list[Pending]) -> bool:
+        """Apply the steps and commands that the group has been sent, and return whether there were any."""
         try:
-            arrivals, tasks = self.group_sync.tick(arrivals, pending, self.view.snapshots)
+            arrivals, tasks = self._sync.tick(arrivals, pending, self._feed.latest.snapshots)
             self._controller.receive(arrivals)
             for task in tasks:
                 self._answer(task)
@@ -129,151 +116,40 @@ class TrainingLoop:
             if task.future:
                 task.future.set_result(result)
 
-    def _advance(self, training: TrainingState) -> bool:
-        """Do the next piece of work, and return whether there was any."""
-        controller = self._controller
-        if controller.on_trial:
-            return not controller.paused and self._collect(training, 1)
-        if (limit := training.counters.limit_reached()) == "steps":
-            training.release_held_steps()
-        wanted = training.steps_wanted()
-        # At a limit on steps, those that were taken are still trained on.
-        if limit and (limit != "steps" or wanted != 0):
-            controller.finish(limit)
-        elif controller.paused or wanted is None or (wanted and not self._source):
-            return False
-        elif not wanted:
-            training.update()
-        else:
-            self._collect(training, wanted)
-        return True
+    def _work(self) -> bool:
+        """Run an update, or take the steps that it lacks from a local source. Return whether either ran."""
+        controller, source, view = self._controller, self._source, self._feed.latest
+        if source and controller.phase == Phase.HANDING_OVER and controller.confirmed_state:
+            controller.receive(source.hand_over(view))
+        wanted = controller.steps_wanted()
+        if wanted == 0 and controller.state:
+            controller.state.update()
+            return True
+        if wanted and source:
+            controller.receive(source.collect(view, wanted, self._inbox.has_orders))
+            return True
+        return False
 
-    def _collect(self, training: TrainingState, wanted: int) -> bool:
-        """Take steps inside this thread, and return whether the run has a source for that."""
-        if self._source:
-            if self._config.steps:
-                wanted = min(wanted, self._config.steps - training.counters.env_steps)
-            self._controller.receive(self._source.collect(self.view, wanted, self.inbox.has_orders))
-        return bool(self._source)
-
-    def _advance_ending(self) -> bool:
-        """Once the simulators have handed over, train on what a limit on steps allows, and conclude."""
-        controller, training = self._controller, self._controller.training
-        if controller.awaited_ranks and training and not controller.on_trial:
-            self._save_if_kept_waiting(training)
-        if controller.awaited_ranks or controller.last_evaluation_until:
-            return False
-        if training and not controller.on_trial:
-            controller.receive(self._source.hand_over(self.view) if self._source else [])
-            if controller.ending == "steps" and not controller.paused:
-                training.release_held_steps()
-                if training.steps_wanted() == 0:
-                    training.update()
-                    return True
-        controller.conclude()
-        return True
-
-    def _save_if_kept_waiting(self, training: TrainingState) -> None:
-        """Save before a long hand-over has ended, since whoever stops the process may not wait for that."""
-        self._early_save_at = self._early_save_at or time.monotonic() + EARLY_SAVE_SECONDS
-        if time.monotonic() >= self._early_save_at:
-            self._early_save_at = math.inf
-            logger.info("waiting for the simulators' last steps")
-            self._writer.save_soon(training)
-
-    def _run_clock(self) -> None:
-        """Count time only while the run is meant to train."""
-        controller, now = self._controller, time.monotonic()
-        if controller.training:
-            controller.training.counters.run_clock(not (self._paused or controller.ending), now)
-        if self._paused or (controller.training and controller.training.counters.has_stepped):
-            self._waiting_since = now
-
-    @property
-    def _paused(self) -> bool:
-        training = self._controller.training
-        return self._controller.paused or bool(
-            training and all(each.paused for each in training.policies.values())
-        )
-
-    def _patience(self, quiet_seconds: float) -> float:
-        if self.group.size == 1:
+    def _idle_wait(self, quiet_seconds: float) -> float:
+        if self._group.size == 1:
             return IDLE_SECONDS
         return min(max(quiet_seconds / 10, SHORTEST_GROUP_WAIT), LONGEST_GROUP_WAIT)
 
-    def _watch_the_clock(self, now: float) -> None:
-        """Clocks differ, so the leader's decides, through an order that reaches all at one tick."""
-        controller, limit = self._controller, self._config.max_time
-        counters, waited = (
-            controller.training.counters if controller.training else None,
-            now - self._waiting_since,
-        )
-        if controller.ending:
-            if controller.last_evaluation_until and now >= controller.last_evaluation_until:
-                self.inbox.order(stop=controller.ending)
-        elif limit and counters and counters.seconds(now) >= limit and not controller.on_trial:
-            self.inbox.order(finish="time")
-        elif limit and waited >= limit + self._config.build_timeout:
-            logger.warning(
-                "no step has come in %.0f s. Check that simulators have joined. "
-                "If the environment needs longer to start, raise build_timeout.",
-                waited,
-            )
-            self.inbox.order(finish="time")
-
-    def _schedule_evaluation(self, now: float) -> None:
-        controller, training = self._controller, self._controller.training
-        earlier = (peer for rank, peer in self.group_sync.peers.items() if rank < self.group.rank)
-        # It falls to the first learner that has a simulator which can.
-        if (
-            training is None
-            or controller.on_trial
-            or any(each.can_evaluate for peer in earlier for each in peer.simulators)
-        ):
-            controller.evaluations.job = None
-            return
-        controller.evaluations.consider(
-            training.snapshots,
-            training.generation.number,
-            training.counters.env_steps,
-            now,
-            bool(controller.last_evaluation_until),
-        )
-        if self._source and (outcome := self._source.evaluate(controller.evaluations.job, now)):
-            self.inbox.order(evaluated=outcome)
-
     def _publish(self, busy: bool = False) -> None:
-        controller, dropped = self._controller, Counter[str]()
-        training = controller.training
-        common: dict[str, Any] = {
-            "device": (training and training.device) or self._device,
-            "peers": self.group_sync.peers,
-            "paused": self._paused,
-            "ending": bool(controller.ending),
-        }
-        if training:
-            self.view = training.view(
-                finishing=bool(controller.last_evaluation_until),
-                job=controller.evaluations.job,
-                evaluation=controller.evaluations.latest,
-                **common,
-            )
-            if controller.on_trial:  # a full queue must not hold back the step that ends the trial
-                self.view = replace(self.view, backlog=0, held=0)
-            dropped, training.dropped = training.dropped, dropped
-        else:
-            rate = controller.first_rate or self._config.lr
-            self.view = replace(self.view, learning_rate=rate, **common)
-        self.on_change(self.view, dropped, busy and self.view.backlog > AMPLE_SECONDS * self.view.speed)
+        """Publish a view. Waking the network thread holds up the next update, so some wait for its tick."""
+        view, state = self._controller.view(peers=self._sync.peers), self._controller.state
+        can_wait = busy and view.backlog > AMPLE_SECONDS * view.speed
+        self._feed.publish(view, state.take_dropped() if state else None, urgent=not can_wait)
 
-    def _wind_up(self, together: bool) -> None:
-        arrivals, training = self.inbox.close(), self._controller.training
-        if training is None or self._controller.on_trial:
+    def _save_last(self, together: bool) -> None:
+        arrivals, state = self._inbox.close(), self._controller.confirmed_state
+        if state is None:
             return
         if together:
-            self._take_in(arrivals, [])
-        elif self.group.size == 1:
+            self._receive(arrivals, [])
+        elif self._group.size == 1:
             self._controller.receive(arrivals)
         self._publish()
-        if training.counters.env_steps or self._controller.ending not in (None, "interrupted"):
-            self.last_checkpoint = self._writer.save_last(training, self.view, together)
+        if state.counters.env_steps or self._controller.reason not in ("", "interrupted"):
+            path = self._writer.save_last(self._feed.latest, state.checkpoint, together)
+            self._feed.publish(replace(self._feed.latest, last_checkpoint=path), urgent=True)

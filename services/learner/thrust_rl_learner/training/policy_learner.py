@@ -63,7 +63,7 @@ class PolicyLearner:
                 Policy(Snapshot.parse(self.snapshot.data))
             except FormatError as error:
                 raise ThrustError(
-                    f"the actor of {algo} cannot be used: {error}. Check its `actor`."
+                    f"the actor of {algo} cannot be used: {error}", "Check its `actor`."
                 ) from error
 
     def fix_rate(self, rate: float) -> None:
@@ -202,7 +202,7 @@ class PolicyLearner:
             actor = self.algorithm.actor()
         if self._is_custom and not all(np.isfinite(weight).all() for weight in actor.weights.values()):
             raise Unsound(
-                f"{self.algo} has weights that are not finite. Skip an update whose gradient is not."
+                f"{self.algo} has weights that are not finite", "Skip an update whose gradient is not."
             )
         return actor
 

@@ -14,12 +14,12 @@ from thrust_rl_core.policy.inference import Policy
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_learner.admission.policy_specs import PolicySpecs
-from thrust_rl_learner.algorithms.base import Algorithm, Flow, MemoryNeeds
+from thrust_rl_learner.algorithms.base import Algorithm, Flow
 from thrust_rl_learner.algorithms.registry import AlgorithmFactory
-from thrust_rl_learner.algorithms.specs import choose_algorithm
+from thrust_rl_learner.algorithms.specs import AlgorithmSpec, choose_algorithm
 from thrust_rl_learner.messages.inbox import Arrival
 from thrust_rl_learner.messages.view import Generation, View
-from thrust_rl_learner.runtime.memory import check_replays
+from thrust_rl_learner.runtime.memory import MemoryNeeds
 from thrust_rl_learner.storage.checkpoints import Checkpoint
 from thrust_rl_learner.storage.run import Run
 from thrust_rl_learner.training.counters import Counters
@@ -34,7 +34,7 @@ class InitialPolicy:
             self._saved = checkpoint.policies if checkpoint else {}
             self._snapshots = checkpoint.snapshots if checkpoint else run_files.parse_snapshots(data)
         except FormatError as error:
-            raise UsageError(f"cannot start from {name}: {error}. Check --init-from.") from error
+            raise UsageError(f"cannot start from {name}: {error}", "Check --init-from.") from error
 
     def apply_to(self, policy_id: str, algorithm: Algorithm, spaces: Spaces) -> None:
         """Give an algorithm the policy of the same name, or else the only one."""
@@ -49,7 +49,7 @@ class InitialPolicy:
                 algorithm.start_from(snapshot.actor, saved.state if saved else None)
         except FormatError as error:
             raise UsageError(
-                f"cannot start from {self._name}: {error}. Use the settings that it was trained with."
+                f"cannot start from {self._name}: {error}", "Use the settings that it was trained with."
             ) from error
 
 
@@ -92,18 +92,20 @@ class TrainingState:
                 roles=policy_specs.roles,
             )
             self.policies[name] = PolicyLearner(run, name, algo, algorithm, describe, saved)
-        check_replays(memory.replays, run.config.sac.replay_size)
+        memory.check_replays()
+        specs = {policy.algorithm.spec for policy in self.policies.values()}
         self.generation = Generation(
             number,
             {name: snapshot.version for name, snapshot in self.snapshots.items()},
             ",".join(sorted({policy.algo for policy in self.policies.values()})),
+            specs.pop() if len(specs) == 1 else AlgorithmSpec(),
             Flow.together([policy.algorithm.flow for policy in self.policies.values()]),
             policy_specs,
             environment,
             self.counters.totals(time.monotonic()),
         )
         self.device = next(iter(self.policies.values())).algorithm.device
-        self.dropped: Counter[str] = Counter()  # by sender, since it was last emptied
+        self._dropped: Counter[str] = Counter()
         self._received = 0
         self.counters.dropped_steps += sum(policy.begin() for policy in self.policies.values())
 
@@ -123,6 +125,20 @@ class TrainingState:
             if type(error).__name__ == "OutOfMemoryError":  # torch's, which may not be loaded
                 raise MemoryError("the GPU has no room for it") from error
             raise
+
+    @classmethod
+    def resume(cls, run: Run, factory: AlgorithmFactory, checkpoint: Checkpoint) -> "TrainingState":
+        """Restore the checkpoint that a restart continues from, under settings that may have changed."""
+        state = cls.restore(run, factory, run.record.generation, checkpoint)
+        with malformed_as_error():
+            # A changed setting replaces the checkpoint's rate. Otherwise what `set-lr` chose stays.
+            for algorithm in (policy.algorithm for policy in state.policies.values()):
+                rate = _configured_rate(run.config.model_dump(), algorithm.spec)
+                if rate and rate != _configured_rate(checkpoint.config, algorithm.spec):
+                    algorithm.learning_rate = rate
+            if checkpoint.config.get("policies", "auto") != run.config.policies:
+                raise FormatError("its agents are mapped to policies in another way")
+        return state
 
     @property
     def snapshots(self) -> dict[str, Snapshot]:
@@ -158,6 +174,11 @@ class TrainingState:
             self._drop(+dropped)
             if updated and (alarm := policy.algorithm.alarm()):
                 raise alarm
+
+    def take_dropped(self) -> Counter[str]:
+        """Return the steps that were dropped since the last call, by sender."""
+        dropped, self._dropped = self._dropped, Counter()
+        return dropped
 
     def note_change(self) -> None:
         """Note that the steps and returns so far are of another environment."""
@@ -198,4 +219,8 @@ class TrainingState:
     def _drop(self, dropped: Counter[str]) -> None:
         if dropped:
             self.counters.dropped_steps += dropped.total()
-            self.dropped += dropped
+            self._dropped += dropped
+
+
+def _configured_rate(settings: dict[str, Any], spec: AlgorithmSpec) -> float:
+    return float(settings["lr"] or settings.get(spec.name, {}).get("lr", 0))

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import grpc
 
 from thrust_rl_core.errors import EnvironmentFailure, ThrustError, printable
-from thrust_rl_core.fragment import Chunk, Episode, Fragment, InfoSums
+from thrust_rl_core.fragment import Episode, Fragment, InfoSums
 from thrust_rl_core.policy.snapshot import Snapshot, SnapshotAssembler
 from thrust_rl_core.transport.codec import encode_episode, encode_fragment, encode_info
 from thrust_rl_core.transport.keepalive import KeepAlive
@@ -160,29 +160,7 @@ class LearnerStream:
                 raise self._error
             return None if self._ended else self._grants.popleft()
 
-    def send_all(
-        self,
-        welcome: pb.Welcome,
-        chunks: list[Chunk],
-        take_info: Callable[[], InfoSums],
-        spent: int,
-        busy_seconds: float,
-        speed: float,
-    ) -> None:
-        """Send fragments, and with the last of them, or alone, the credit that was spent."""
-        deliveries = [PendingDelivery(welcome, *chunk) for chunk in chunks] or [PendingDelivery(welcome)]
-        last = deliveries[-1]
-        last.credit_spent, last.busy_seconds, last.steps_per_second = spent, busy_seconds, speed
-        if chunks:  # otherwise it waits for the steps that it belongs to
-            last.info = take_info()
-        for pending in deliveries:
-            self.send(pending)
-
-    def hand_over(self, welcome: pb.Welcome | None, chunks: list[Chunk]) -> None:
-        """Send the steps that windows held back under this welcome, and say that no more will come."""
-        if welcome:
-            for chunk in chunks:
-                self.send(PendingDelivery(welcome, *chunk, cut_short=True))
+    def say_handed_over(self) -> None:
         with self._changed:
             if self._outgoing:
                 self._outgoing.put(pb.SimulatorMessage(handed_over=pb.HandedOver()))
@@ -305,7 +283,7 @@ class LearnerStream:
                 self._learner_stops, self._grants = True, deque([Grant(0, self.welcome)])
                 self._changed.notify_all()
         if self.holds_nothing():
-            self.hand_over(None, [])
+            self.say_handed_over()
 
     def _on_evaluation(self, request: pb.EvaluationRequest, outgoing: _Outgoing) -> None:
         if (snapshots := self.cache.add_to_evaluate(request)) and self._evaluate:

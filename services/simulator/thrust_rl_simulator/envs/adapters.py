@@ -1,25 +1,21 @@
 """Gymnasium's environments and both kinds of PettingZoo's, as one kind of game."""
 
 import copy
+import random
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.spaces.masks import mask_in
+from thrust_rl_core.user_code.importing import arguments_fit
 from thrust_rl_simulator.envs.factory import Env
 from thrust_rl_simulator.envs.spaces import has_agents
 
 ABANDON = "abandon_episode"  # the key of `info` by which an environment force-stops its episode
-OLD_RESET = (
-    "the environment's reset does not follow Gymnasium's. Return (observation, info), where info may be {}."
-)
-OLD_STEP = (
-    "the environment's step does not return five values, as Gymnasium's does. "
-    "Return (observation, reward, terminated, truncated, info): the old `done` is now two flags."
-)
 
 
 class Result(NamedTuple):
@@ -35,13 +31,26 @@ def copy_seeds(seed: int, count: int) -> list[int]:
     return [int(word) >> 1 for word in np.random.SeedSequence(seed).generate_state(count)]
 
 
+@contextmanager
+def seeded_globals(seed: int) -> Iterator[None]:
+    """Seed the global generators, which many environments draw from, and then put the caller's back."""
+    states = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+
+
 def seeded_reset(env: Env, seed: int | None) -> Any:
     """Reset with the seed, if there is one and the environment takes any."""
     if seed is not None:
         try:
             return env.reset(seed=seed)
-        except TypeError as error:
-            if "unexpected keyword argument" not in str(error):
+        except TypeError:
+            if arguments_fit(env.reset, (), {"seed": seed}):
                 raise
     return env.reset()
 
@@ -50,19 +59,28 @@ def reset_env(env: Env, seed: int | None) -> tuple[Any, dict[str, Any]]:
     """Start an episode, and return its first observation and info."""
     result = seeded_reset(env, seed)
     if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict | None)):
-        raise UsageError(OLD_RESET)
+        raise UsageError(
+            "the environment's reset does not follow Gymnasium's",
+            "Return (observation, info), where info may be {}.",
+        )
     return result[0], result[1] or {}
 
 
 def step_env(env: Env, action: Any) -> Result:
-    result: Any = env.step(action)
-    if not (isinstance(result, tuple | list) and len(result) == 5):
-        raise UsageError(OLD_STEP)
-    observation, reward, terminated, truncated, info = result
+    observation, reward, terminated, truncated, info = _five_values(env.step(action))
     info = info if isinstance(info, dict) else {}
     if info.get(ABANDON):  # the rest of what it returned may be anything
         return Result(None, 0.0, False, False, info)
     return Result(observation, as_reward(reward), bool(terminated), bool(truncated), info)
+
+
+def _five_values(result: Any) -> Sequence[Any]:
+    if not (isinstance(result, tuple | list) and len(result) == 5):
+        raise UsageError(
+            "the environment's step does not return five values, as Gymnasium's does",
+            "Return (observation, reward, terminated, truncated, info): the old `done` is now two flags.",
+        )
+    return result
 
 
 def as_reward(reward: Any) -> float:
@@ -71,7 +89,7 @@ def as_reward(reward: Any) -> float:
     try:
         return float(np.asarray(reward).item())
     except (TypeError, ValueError) as error:
-        raise UsageError(f"a reward is {reward!r:.60}. Return one number.") from error
+        raise UsageError(f"a reward is {reward!r:.60}", "Return one number.") from error
 
 
 class MaskFinder:
@@ -160,10 +178,8 @@ class _ParallelAdapter(EnvAdapter):
         return self._events(observations, {}, {}, {}, infos)
 
     def step(self, actions: Mapping[str, Any]) -> Events:
-        result = self.env.step({self._acting[name]: action for name, action in actions.items()})
-        if not (isinstance(result, tuple | list) and len(result) == 5):
-            raise UsageError(OLD_STEP)
-        return self._events(*result)
+        named = {self._acting[name]: action for name, action in actions.items()}
+        return self._events(*_five_values(self.env.step(named)))
 
     def _events(
         self, observations: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any
@@ -179,7 +195,7 @@ class _ParallelAdapter(EnvAdapter):
             {str(agent): agent for agent in self.env.agents if agent not in done},
         )
         if missing := [name for name, agent in self._acting.items() if agent not in observations]:
-            raise UsageError(f"the agent {missing[0]} has no observation. Return one for each of `agents`.")
+            raise UsageError(f"the agent {missing[0]} has no observation", "Return one for each of `agents`.")
         return Events(
             {
                 name: Turn(observations[agent], mask_in(infos.get(agent), observations[agent]))
@@ -220,7 +236,7 @@ class _TurnBasedAdapter(EnvAdapter):
                 events.turns[name] = Turn(observation, mask_in(events.infos[name], observation))
             elif name in events.endings:
                 raise UsageError(
-                    f"the agent {name} is done, but stays in `agents`. Remove it when it steps with None."
+                    f"the agent {name} is done, but stays in `agents`", "Remove it when it steps with None."
                 )
             else:
                 # The next call may change what this one has returned.

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import UsageError, suggestion
@@ -36,19 +35,11 @@ class EnvironmentFactory:
     def make(self) -> Env:
         name, source = self.spec.name, self._source
         placeholders = self._placeholders.enter_context(Placeholders(self._first_port))
-        maker = partial(_make_registered, source) if isinstance(source, EnvSpec) else source
-        env = importing.build(
-            name, maker, arguments=placeholders.expand(self.spec.arguments), setting="--env-arg"
-        )
+        env = _build(name, source, arguments=placeholders.expand(self.spec.arguments), setting="--env-arg")
         for wrapper, named in zip(self._wrappers, self.spec.wrappers, strict=True):
             try:
-                env = importing.build(
-                    named["name"],
-                    partial(_explaining, wrapper),
-                    env,
-                    arguments=placeholders.expand(named["args"]),
-                    setting="its args",
-                )
+                arguments = placeholders.expand(named["args"])
+                env = _build(named["name"], wrapper, env, arguments=arguments, setting="its args")
             except BaseException:
                 with user_code(f"closing {name}"):
                     close(env)
@@ -56,7 +47,7 @@ class EnvironmentFactory:
         for needed in ("reset", "step", "observation_space", "action_space"):
             if not hasattr(env, needed):
                 raise UsageError(
-                    f"{name} gave a {type(env).__name__} with no {needed}. Return a Gymnasium Env."
+                    f"{name} gave a {type(env).__name__} with no {needed}", "Return a Gymnasium Env."
                 )
         return env
 
@@ -88,15 +79,20 @@ def close(env: Env) -> None:
         env.close()
 
 
-def _make_registered(spec: EnvSpec, /, **arguments: Any) -> Env:
-    return _explaining(gym.make, spec, disable_env_checker=True, **arguments)
-
-
-def _explaining(maker: Callable[..., Env], /, *given: Any, **arguments: Any) -> Env:
-    try:
-        return maker(*given, **arguments)
-    except gym.error.DependencyNotInstalled as error:
-        raise ModuleNotFoundError(str(error)) from error
+def _build(name: str, source: EnvSpec | Callable[..., Env], *given: Env, arguments: Any, setting: str) -> Env:
+    """Build an environment from an entry of Gymnasium's registry, a class or a factory, or wrap one."""
+    with importing.building(name):
+        try:
+            if not isinstance(source, EnvSpec):
+                with importing.checking_arguments(name, source, given, arguments, setting):
+                    return source(*given, **arguments)
+            entry = source.entry_point
+            maker: Any = entry if callable(entry) else load_env_creator(str(entry))
+            passed_on = {key: each for key, each in arguments.items() if key != "max_episode_steps"}
+            with importing.checking_arguments(name, maker, (), source.kwargs | passed_on, setting):
+                return gym.make(source, disable_env_checker=True, **arguments)
+        except gym.error.DependencyNotInstalled as error:
+            raise ModuleNotFoundError(str(error)) from error
 
 
 def _wrapper(name: str) -> Callable[..., Env]:

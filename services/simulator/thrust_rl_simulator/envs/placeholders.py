@@ -53,7 +53,7 @@ class Placeholders(ExitStack):
         for port in range(self._first_port, 65536):
             if _is_free(port) and self._take(f"port-{port}"):
                 return port
-        raise ThrustError(f"no port from {self._first_port} on is free. Lower first_port.")
+        raise ThrustError(f"no port from {self._first_port} on is free", "Lower first_port.")
 
     @cached_property
     def workdir(self) -> str:
@@ -86,7 +86,7 @@ def _root() -> Path:
         if root.lstat().st_uid != user:
             raise PermissionError(0, "it belongs to another user")
     except OSError as error:
-        raise ThrustError(f"cannot use {root}: {error.strerror}. Set TMPDIR to another folder.") from error
+        raise ThrustError(f"cannot use {root}: {error.strerror}", "Set TMPDIR to another folder.") from error
     return root
 
 

@@ -68,8 +68,8 @@ def encode(space: spaces.Space[Any]) -> pb.Space:
         case spaces.Tuple():
             return pb.Space(tuple=pb.TupleSpace(items=[encode(item) for item in space.spaces]))
     raise UsageError(
-        f"the space {space!r:.80} is not supported. Use Gymnasium's Box, Discrete, MultiDiscrete, "
-        "MultiBinary, Tuple, or Dict with text keys."
+        f"the space {space!r:.80} is not supported",
+        "Use Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary, Tuple, or Dict with text keys.",
     )
 
 

@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from thrust_rl_core.arrays import Array
+from thrust_rl_core.spaces.columns import stack_optional
 from thrust_rl_core.spaces.masks import KEY, flat_mask, mask_in
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_simulator.envs.adapters import ABANDON, MaskFinder, copy_seeds, reset_env, step_env
@@ -33,7 +34,6 @@ class Vector(ABC):
         self.copies, self._spaces, self._watchdog = copies, spaces, watchdog
         self.info_metrics = InfoMetrics()
         self._masks: list[Array | None] = [None] * copies
-        self._masked = False
 
     @abstractmethod
     def observe(self) -> list[Array]:
@@ -51,15 +51,11 @@ class Vector(ABC):
     def close(self) -> None: ...
 
     def masks(self) -> Array | None:
-        """Return the action masks [N, choices] that go with the observations, once there have been any."""
-        if not self._masked:
-            return None
-        width = sum(self._spaces.action.choices)
-        return np.array([np.ones(width, bool) if mask is None else mask for mask in self._masks])
+        """Return the action masks [N, choices] that go with the observations, if any copy has one."""
+        return stack_optional("action_mask", self._masks)
 
     def _set_mask(self, index: int, mask: Any) -> None:
-        self._masks[index] = flags = flat_mask(mask, self._spaces.action)
-        self._masked |= flags is not None
+        self._masks[index] = flat_mask(mask, self._spaces.action)
 
 
 class NativeVector(Vector):

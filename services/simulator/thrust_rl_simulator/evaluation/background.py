@@ -85,7 +85,7 @@ def evaluate_in_child(settings: Settings, watchdog: Watchdog, evaluation: dict[s
             with user_code(f"closing {name}"):
                 close(env)
     if not math.isfinite(result.mean_return + result.std_return):
-        raise ThrustError("a return was NaN or infinite. Check the environment's rewards.")
+        raise ThrustError("a return was NaN or infinite", "Check the environment's rewards.")
     scores = {
         key: getattr(result, key) for key in ("mean_return", "std_return", "episodes", "capped_episodes")
     }

@@ -10,7 +10,7 @@ import numpy as np
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import EnvironmentFailure, UsageError
 from thrust_rl_core.fragment import Fragment
-from thrust_rl_core.policy.inference import random_actions
+from thrust_rl_core.policy.distributions import random_actions
 from thrust_rl_core.spaces.masks import flat_mask
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code.importing import user_code
@@ -62,10 +62,7 @@ def check_environment(env: Env, name: str, steps: int, seconds: float) -> CheckR
             result.agents = agents_of(env)
             _Checker(env, result).run(steps, seconds)
     except UsageError as error:
-        problem, _, remedy = str(error).rpartition(". ")
-        result.note(
-            "interface", "error", problem or remedy.rstrip("."), remedy if problem else "Change it so."
-        )
+        result.note("interface", "error", error.problem, error.remedy or "Change it so.")
     except EnvironmentFailure as error:
         result.note("raises", "error", str(error), "See the traceback. It must take any action of its space.")
         result.trace = error.trace

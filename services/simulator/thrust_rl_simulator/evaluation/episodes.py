@@ -1,7 +1,6 @@
 """Measuring policies on whole episodes."""
 
 import copy
-import random
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
@@ -11,13 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thrust_rl_core.errors import UsageError
-from thrust_rl_core.policy.inference import Policy, random_actions
+from thrust_rl_core.policy.distributions import random_member
+from thrust_rl_core.policy.inference import Policy
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.policy_mapping import policy_of, sides
+from thrust_rl_core.spaces.columns import default_column
 from thrust_rl_core.spaces.masks import flat_mask
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code.importing import user_code
-from thrust_rl_simulator.envs.adapters import Turn, copy_seeds, make_adapter
+from thrust_rl_simulator.envs.adapters import Turn, copy_seeds, make_adapter, seeded_globals
 from thrust_rl_simulator.envs.factory import Env
 from thrust_rl_simulator.envs.spaces import agents_of, spaces_of_newcomer
 from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
@@ -62,11 +63,11 @@ class Player:
             return
         if name not in self._policies:
             raise UsageError(
-                f"{agent} follows the policy {name}, which this source lacks. "
-                "Use the run directory, or give an --opponent."
+                f"{agent} follows the policy {name}, which this source lacks",
+                "Use the run directory, or give an --opponent.",
             )
         if difference := spaces.difference(self._policies[name].spaces):
-            raise UsageError(f"the policy does not fit {env}: {difference}. Check --env and --env-arg.")
+            raise UsageError(f"the policy does not fit {env}: {difference}", "Check --env and --env-arg.")
 
     def plays(self, agent: str) -> bool:
         return not self._roles or self.policy_id(agent) in self._policies
@@ -74,17 +75,11 @@ class Player:
     def act(self, agent: str, spaces: Spaces, turn: Turn) -> Any:
         if not self._at_random and (name := self.policy_id(agent)) is not None:
             policy = self._policies[name]
-            # An environment may give masks only at times.
-            mask = (
-                np.ones(sum(policy.spaces.action.choices))
-                if turn.mask is None and policy.snapshot.masked
-                else turn.mask
-            )
+            mask = turn.mask
+            if mask is None and policy.snapshot.masked:  # an environment may give masks only at times
+                mask = default_column("action_mask", spaces.action, 1)[0]
             return policy.act(turn.observation, stochastic=self._stochastic, action_mask=mask)
-        space = spaces.action
-        flags = flat_mask(turn.mask, space)
-        actions, _ = random_actions(space, 1, None if flags is None else flags[None], self._random)
-        return space.member(space.for_environment(actions), 0)
+        return random_member(spaces.action, flat_mask(turn.mask, spaces.action), self._random)
 
 
 class _Episode(NamedTuple):
@@ -144,7 +139,7 @@ class EpisodeRunner:
         ]
         seats = list(dict.fromkeys(side_of[agent] for agent in ours))
         if not seats:
-            raise UsageError(f"no agent of {self._name} follows this policy. Check --env.")
+            raise UsageError(f"no agent of {self._name} follows this policy", "Check --env.")
         for seat in seats:
             for agent, spaces in self._agents.items():
                 (player if side_of[agent] == seat else opponent).check(agent, spaces, self._name)
@@ -168,29 +163,21 @@ class EpisodeRunner:
 
     def _play(self, player_of: Callable[[str], Player], seed: int) -> _Episode:
         returns, length = defaultdict[str, float](float), 0
-        # Many environments draw from the global generators. They may be a notebook's, so are put back.
-        states = random.getstate(), np.random.get_state()
-        random.seed(seed)
-        np.random.seed(seed)
-        try:
-            with user_code(self._name):
-                self._watchdog.enter(Phase.RESET)
-                events = self._adapter.reset(seed)
-                while True:
-                    self._watch()
-                    for agent, reward in events.rewards.items():
-                        returns[agent] += reward
-                    if not events.turns or events.abandoned or length == self._max_steps:
-                        return _Episode(returns, length, bool(events.turns) and length == self._max_steps)
-                    actions = {
-                        agent: player_of(agent).act(agent, self._spaces_of(agent), turn)
-                        for agent, turn in events.turns.items()
-                    }
-                    self._watchdog.enter(Phase.STEP)
-                    events, length = self._adapter.step(actions), length + 1
-        finally:
-            random.setstate(states[0])
-            np.random.set_state(states[1])
+        with seeded_globals(seed), user_code(self._name):
+            self._watchdog.enter(Phase.RESET)
+            events = self._adapter.reset(seed)
+            while True:
+                self._watch()
+                for agent, reward in events.rewards.items():
+                    returns[agent] += reward
+                if not events.turns or events.abandoned or length == self._max_steps:
+                    return _Episode(returns, length, bool(events.turns) and length == self._max_steps)
+                actions = {
+                    agent: player_of(agent).act(agent, self._spaces_of(agent), turn)
+                    for agent, turn in events.turns.items()
+                }
+                self._watchdog.enter(Phase.STEP)
+                events, length = self._adapter.step(actions), length + 1
 
     def _spaces_of(self, agent: str) -> Spaces:
         if agent not in self._agents:

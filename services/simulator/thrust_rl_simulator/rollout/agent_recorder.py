@@ -8,6 +8,7 @@ import numpy as np
 
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.fragment import Chunk, Episode, Fragment, Segment, concatenate
+from thrust_rl_core.spaces.columns import make_columns, stack_optional
 
 Key = tuple[int, str]  # a copy, and an agent
 
@@ -115,18 +116,15 @@ class AgentRecorder:
 
 def _fragment(key: Key, trajectory: _Trajectory, steps: int, following: list[Array]) -> Fragment:
     observations, masks, actions, log_probs, versions = zip(*trajectory.choices[:steps], strict=True)
-    columns = {
-        "action": np.array(actions),
-        "reward": np.array(trajectory.rewards[:steps], np.float32),
-        "terminated": np.zeros(steps, bool),
-        "truncated": np.zeros(steps, bool),
-        "log_prob": np.array(log_probs, np.float32),
-        "policy_version": np.array(versions, np.int64),
-    }
-    if given := [mask for mask in masks if mask is not None]:
-        columns["action_mask"] = np.array(
-            [np.ones_like(given[0]) if mask is None else mask for mask in masks]
-        )
+    columns = make_columns(
+        action=actions,
+        reward=trajectory.rewards[:steps],
+        terminated=[False] * steps,
+        truncated=[False] * steps,
+        log_prob=log_probs,
+        policy_version=versions,
+        action_mask=stack_optional("action_mask", masks),
+    )
     leaves = [np.array(leaf) for leaf in zip(*observations, following, strict=True)]
     segment = Segment(key[0], trajectory.episode, trajectory.first_step, steps, agent_id=key[1])
     return Fragment([segment], leaves, columns, trajectory.policy)

@@ -59,5 +59,5 @@ def load_hook(name: str | None) -> Hook | None:
         return None
     hook = importing.build(name, importing.find(name), arguments={}, setting="that it takes no arguments")
     if not isinstance(hook, Hook):
-        raise UsageError(f"{name} is not a hook. Make it a subclass of thrust_rl.Hook.")
+        raise UsageError(f"{name} is not a hook", "Make it a subclass of thrust_rl.Hook.")
     return hook

@@ -1,6 +1,5 @@
 """Stepping copies of an environment that has several agents."""
 
-import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -11,6 +10,7 @@ import numpy as np
 from thrust_rl_core.policy.inference import Policy
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.policy_mapping import policy_of, sides
+from thrust_rl_core.spaces.columns import stack_optional
 from thrust_rl_core.spaces.masks import flat_mask
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.v1.learner_pb2 import Welcome
@@ -56,14 +56,15 @@ class MultiAgentCollector(Collector):
         self._slots = [_Copy(copy, make_adapter(env), seeds[copy]) for copy, env in enumerate(envs)]
         self._recorder = AgentRecorder()
 
-    def step(self, snapshots: Snapshots, opponents: Pools) -> int:
+    def reset_ended(self, opponents: Pools) -> None:
         for slot in self._slots:
             if not slot.turns:
                 self._watchdog.enter(Phase.RESET)
                 slot.past_opponents = self._draw_past_opponents(opponents)
                 self._apply(slot, slot.adapter.reset(slot.seed))
                 slot.seed = None
-        start = time.perf_counter()
+
+    def step(self, snapshots: Snapshots) -> int:
         waiting: dict[Snapshot, list[tuple[_Copy, str]]] = defaultdict(list)
         for slot in self._slots:
             for agent in slot.turns:
@@ -83,7 +84,6 @@ class MultiAgentCollector(Collector):
         for copy, chosen in actions.items():
             self._watchdog.enter(Phase.STEP)
             self._apply(self._slots[copy], self._slots[copy].adapter.step(chosen))
-        self.stepping_seconds += time.perf_counter() - start
         self.resets_next = not all(slot.turns for slot in self._slots)
         return cost
 
@@ -123,13 +123,9 @@ class MultiAgentCollector(Collector):
         policy = self._policies[snapshot]
         space, turns = policy.spaces.action, [slot.turns[agent] for slot, agent in seats]
         observations = [policy.spaces.observation.split(turn.observation) for turn in turns]
-        masks, stacked = [flat_mask(turn.mask, space) for turn in turns], None
-        if any(mask is not None for mask in masks):
-            stacked = np.array(
-                [np.ones(sum(space.choices), bool) if mask is None else mask for mask in masks]
-            )
+        masks = [flat_mask(turn.mask, space) for turn in turns]
         leaves = [np.array(leaf) for leaf in zip(*observations, strict=True)]
-        actions, log_probs = policy.decide(leaves, masks=stacked)
+        actions, log_probs = policy.decide(leaves, masks=stack_optional("action_mask", masks))
         for index, (slot, agent) in enumerate(seats):
             if agent not in slot.past_opponents:
                 choice = Choice(

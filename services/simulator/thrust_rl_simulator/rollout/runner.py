@@ -1,10 +1,11 @@
 """Stepping an environment with policies. Nothing here knows of the network."""
 
 import logging
-import random
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +14,11 @@ from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import EnvironmentFailure, UsageError
 from thrust_rl_core.fragment import Chunk, InfoSums
 from thrust_rl_core.limits import FULL_FRAGMENT_BYTES
+from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code.digest import files_digest
 from thrust_rl_core.user_code.importing import user_code
 from thrust_rl_core.v1.learner_pb2 import WINDOW_MODE_EPISODES, Join, Welcome
+from thrust_rl_simulator.envs.adapters import seeded_globals
 from thrust_rl_simulator.envs.factory import Env, EnvironmentFactory, close
 from thrust_rl_simulator.envs.info_metrics import InfoMetrics
 from thrust_rl_simulator.envs.placeholders import DEFAULT_FIRST_PORT
@@ -30,6 +33,21 @@ from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
 logger = logging.getLogger(__name__)
 
 SLOW_RESET_SECONDS = 0.5
+
+
+def make_join(simulator_id: str, agents: Mapping[str, Spaces], spec: EnvironmentSpec, **fields: Any) -> Join:
+    """Return the message with which a simulator asks to join. A single agent has an empty name."""
+    single = agents.get("")
+    return Join(
+        protocol_version=PROTOCOL_VERSION,
+        simulator_id=simulator_id,
+        host=socket.gethostname(),
+        spaces={DEFAULT_POLICY: single.message} if single else None,
+        agents=None if single else {name: spaces.message for name, spaces in agents.items()},
+        environment=spec.wire_fields(),
+        wants_snapshots=True,
+        **fields,
+    )
 
 
 class RolloutRunner:
@@ -54,35 +72,25 @@ class RolloutRunner:
             self.agents = agents_of(self._first)
         self._step_bytes = max(spaces.observation.byte_size for spaces in self.agents.values())
         self._collector: Collector | None = None
-        self._has_slow_resets = False
+        self._has_stepped = self._has_slow_resets = False
+        self._global_seeds = ExitStack()
         self.opponents: Pools = {}
         self.recorded = 0  # the credit spent since the last cut
         self._watchdog.enter(Phase.OURS)
 
     def join(self, simulator_id: str) -> Join:
-        solo = self.agents.get("")
-        return Join(
-            protocol_version=PROTOCOL_VERSION,
-            simulator_id=simulator_id,
-            host=socket.gethostname(),
-            spaces={DEFAULT_POLICY: solo.message} if solo else None,
-            agents=None if solo else {name: spaces.message for name, spaces in self.agents.items()},
-            environment=self.spec.wire_fields(),
-            copies=self.copies,
-            copies_are_cheap=self._factory.is_bundled,
-            wants_snapshots=True,
-            can_evaluate=True,
-            code_digest=self._code_digest,
+        fields = {"copies_are_cheap": self._factory.is_bundled, "code_digest": self._code_digest}
+        return make_join(
+            simulator_id, self.agents, self.spec, copies=self.copies, can_evaluate=True, **fields
         )
 
     def begin(self, welcome: Welcome) -> None:
         """Enter a generation, and discard the unsent steps of the one before."""
         if self._collector is None:
             self.copies = welcome.copies
-            # Many environments draw from the global generators, whatever seed their reset is given.
+
             global_seed = int(np.random.SeedSequence(welcome.seed, spawn_key=(1,)).generate_state(1)[0])
-            random.seed(global_seed)
-            np.random.seed(global_seed)
+            self._global_seeds.enter_context(seeded_globals(global_seed))
             self._collector = self._build(welcome)
             self._watchdog.enter(Phase.OURS)
         else:  # episodes go on if they can, since one may have taken hours
@@ -92,26 +100,25 @@ class RolloutRunner:
         self._output.begin(welcome.window)
         self.recorded = 0
 
-    def step(self, snapshots: Snapshots) -> None:
-        """Step every copy once."""
+    def step(self, snapshots: Snapshots) -> tuple[int, float]:
+        """Step every copy once. Return the credit that this cost, and the seconds that resets took."""
         assert self._collector
-        start = time.perf_counter() - self._collector.stepping_seconds
+        start = time.perf_counter()
         try:
             with user_code(self.spec.name):
-                self.recorded += self._collector.step(snapshots, self.opponents)
+                self._collector.reset_ended(self.opponents)
+                reset_seconds = time.perf_counter() - start
+                cost = self._collector.step(snapshots)
         except UsageError as error:
-            if self.stepping_seconds:  # it has stepped before, so this is a glitch, and not a wrong interface
+            if self._has_stepped:  # so this is a glitch, and not a wrong interface
                 raise EnvironmentFailure(str(error)) from error
             raise
-        self._has_slow_resets |= (
-            time.perf_counter() - self._collector.stepping_seconds - start > SLOW_RESET_SECONDS
-        )
+        self.recorded += cost
+        self._has_stepped = True
+        self._has_slow_resets |= reset_seconds > SLOW_RESET_SECONDS
         self._watchdog.proven = self._collector.most_episodes > 0
         self._watchdog.enter(Phase.OURS)
-
-    @property
-    def stepping_seconds(self) -> float:
-        return self._collector.stepping_seconds if self._collector else 0.0
+        return cost, reset_seconds
 
     @property
     def most_episodes(self) -> int:
@@ -164,6 +171,7 @@ class RolloutRunner:
             except Exception as error:
                 logger.warning("closing %s raised %r", self.spec.name, error)
         self._factory.close()
+        self._global_seeds.close()
         self._watchdog.enter(Phase.OURS)
 
     def _make(self) -> Env:

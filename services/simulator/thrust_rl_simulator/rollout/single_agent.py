@@ -1,6 +1,5 @@
 """Stepping copies of an environment with policies: the interface, and the form for one agent."""
 
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
@@ -25,13 +24,16 @@ class Collector(ABC):
         self, output: FragmentOutput, info_metrics: InfoMetrics, random: np.random.Generator
     ) -> None:
         self._output, self._info_metrics, self._random = output, info_metrics, random
-        self.stepping_seconds = 0.0  # in all, without resets
         self.past_opponent_share = 0.0  # of episodes, under self-play
         self.resets_next = False  # whether the next step begins with a reset
         self.most_episodes = 0  # that any one copy has ended
 
     @abstractmethod
-    def step(self, snapshots: Snapshots, opponents: Pools) -> int:
+    def reset_ended(self, opponents: Pools) -> None:
+        """Start a new episode in each copy that needs one."""
+
+    @abstractmethod
+    def step(self, snapshots: Snapshots) -> int:
         """Step every copy once, and return the credit that this cost."""
 
     @abstractmethod
@@ -61,12 +63,14 @@ class SingleAgentCollector(Collector):
         self._episodes = np.zeros(vector.copies, np.int64)
         self._policy: Policy | None = None
 
-    def step(self, snapshots: Snapshots, opponents: Pools) -> int:
+    def reset_ended(self, opponents: Pools) -> None:
+        self._vector.observe()
+
+    def step(self, snapshots: Snapshots) -> int:
         vector, snapshot = self._vector, snapshots[DEFAULT_POLICY]
         if self._policy is None or self._policy.snapshot is not snapshot:
             self._policy = Policy(snapshot, self._spaces, self._random)
         observations, masks = vector.observe(), vector.masks()
-        start = time.perf_counter()
         actions, log_probs = self._policy.decide(observations, masks=masks)
         outcome = vector.step(self._spaces.action.for_environment(actions))
         self.resets_next = bool(outcome.abandoned)
@@ -79,7 +83,6 @@ class SingleAgentCollector(Collector):
             self._push(self._recorder.abandon(outcome.abandoned))
             for copy in outcome.abandoned:
                 self._output.abandon(copy)
-        self.stepping_seconds += time.perf_counter() - start
         return vector.copies
 
     def flush(self) -> None:

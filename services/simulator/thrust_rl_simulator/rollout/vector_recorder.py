@@ -7,6 +7,7 @@ import numpy as np
 
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.fragment import Chunk, Episode, Fragment, Segment
+from thrust_rl_core.spaces.columns import make_columns, stack_optional
 from thrust_rl_simulator.envs.vector import Outcome
 
 
@@ -60,21 +61,20 @@ class VectorRecorder:
 
         indices = times * len(self._episodes) + copies
 
-        def gather(steps: Sequence[Array]) -> Array:
+        def gather(steps: Sequence[Array] | Array) -> Array:
             return np.concatenate(steps).take(indices, axis=0)
 
         exact_rewards = gather(rewards)
-        columns = {
-            "action": gather(actions),
-            "reward": exact_rewards.astype(np.float32),
-            "terminated": gather(terminated),
-            "truncated": gather(truncated),
-            "log_prob": gather(log_probs).astype(np.float32, copy=False),
-            "policy_version": np.array(versions, np.int64)[times],
-        }
-        if masks[-1] is not None:  # once a vector has had masks, it always has
-            opened = np.ones_like(masks[-1])
-            columns["action_mask"] = gather([opened if each is None else each for each in masks])
+        stacked_masks = stack_optional("action_mask", masks)
+        columns = make_columns(
+            action=gather(actions),
+            reward=exact_rewards,
+            terminated=gather(terminated),
+            truncated=gather(truncated),
+            log_prob=gather(log_probs),
+            policy_version=np.array(versions)[times],
+            action_mask=None if stacked_masks is None else gather(stacked_masks),
+        )
         done = columns["terminated"] | columns["truncated"]
         last = done | np.append(copies[1:] != copies[:-1], True)
         ends = np.flatnonzero(last)

@@ -143,9 +143,9 @@ class SimulatorProcess:
             return None
         if "reason" in report:
             return str(report["reason"])
-        if report["kind"] == EnvironmentFailure.__name__:
-            return EnvironmentFailure(report["message"], report["trace"])
-        return (UsageError if report["kind"] == UsageError.__name__ else ThrustError)(report["message"])
+        if "trace" in report:
+            return EnvironmentFailure(report["message"], trace=report["trace"])
+        return (UsageError if report["exit_code"] == UsageError.exit_code else ThrustError)(report["message"])
 
 
 def _packed(names: list[str]) -> str:
@@ -158,8 +158,8 @@ def _packed(names: list[str]) -> str:
         return base64.b64encode(cloudpickle.dumps(objects)).decode()
     except Exception as error:
         raise UsageError(
-            f"{', '.join(objects)} cannot be handed to another process: {error}. "
-            "Create such things inside its constructor, or use simulators=0."
+            f"{', '.join(objects)} cannot be handed to another process: {error}",
+            "Create such things inside its constructor, or use simulators=0.",
         ) from error
 
 

@@ -77,7 +77,7 @@ class Supervisor:
             slot.failures, slot.last_failure = 0 if proven else slot.failures + 1, str(ending)
             if slot.failures >= self._settings.max_failures:
                 message = f"the environment failed {slot.failures} times in a row, last because {ending}"
-                self._give_up(slot, EnvironmentFailure(message, ending.trace))
+                self._give_up(slot, EnvironmentFailure(message, trace=ending.trace))
                 return
             trace = f"\n{ending.trace.rstrip()}" if ending.trace and proven and not self._trace_shown else ""
             self._trace_shown |= bool(trace)

@@ -30,11 +30,9 @@ def test_the_numpy_policy_equals_a2cs(action, shared_trunk, activation):
     a2c, policy = policy_of("a2c", action, shared_trunk=shared_trunk, activation=activation)
     space, features = policy.spaces.action, torch.tensor(OBSERVATIONS)
     with torch.no_grad():
-        np.testing.assert_allclose(
-            policy.outputs([OBSERVATIONS]), a2c.engine.networks.actor(features), atol=1e-5
-        )
+        np.testing.assert_allclose(policy.outputs([OBSERVATIONS]), a2c.networks.actor(features), atol=1e-5)
         actions, log_probs = policy.decide([OBSERVATIONS])
-        expected, _, _ = a2c.engine.networks(features, torch.tensor(space.to_unit(actions)))
+        expected, _, _ = a2c.networks(features, torch.tensor(space.to_unit(actions)))
     np.testing.assert_allclose(log_probs, expected - (np.log(0.5 * 4) if space.continuous else 0), atol=1e-4)
     assert (policy.decide([OBSERVATIONS], "greedy")[1] >= log_probs - 1e-6).all()
 
@@ -45,9 +43,7 @@ def test_the_numpy_policy_equals_sacs():
     for mode, given_noise in ((None, noise), ("greedy", 0 * noise)):
         actions, log_probs = policy.decide([OBSERVATIONS], mode)
         with torch.no_grad():
-            unit, expected = squashed_gaussian(
-                sac.engine.networks.actor(torch.tensor(OBSERVATIONS)), given_noise
-            )
+            unit, expected = squashed_gaussian(sac.networks.actor(torch.tensor(OBSERVATIONS)), given_noise)
         np.testing.assert_allclose(actions, [0.5, 0] + [0.5, 4] * unit.numpy(), atol=1e-5)
         np.testing.assert_allclose(log_probs, expected - np.log(0.5 * 4), atol=1e-4)
 

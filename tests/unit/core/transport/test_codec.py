@@ -8,10 +8,11 @@ from hypothesis.extra import numpy as hnp
 
 from support.client import observation
 from support.data import assert_same_fragment, make_fragment, make_spaces, specs_of
+from support.rows import to_rows
 from thrust_rl_core.errors import FormatError
 from thrust_rl_core.fragment import Fragment, Segment
 from thrust_rl_core.transport.codec import decode_fragment, encode_fragment
-from thrust_rl_core.transport.rows import from_rows, to_rows
+from thrust_rl_core.transport.rows import from_rows
 from thrust_rl_core.v1 import experience_pb2 as pb
 from thrust_rl_learner.admission.validation import check_fragment
 

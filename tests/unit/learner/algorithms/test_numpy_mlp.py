@@ -11,9 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from support.data import assert_same_arrays, make_fragment, weights_of
 from support.small import SETTINGS, SPACES, build, train
-from thrust_rl_learner.algorithms import sac_update as autograd_sac
 from thrust_rl_learner.algorithms.numpy_mlp import bfloat16 as products
-from thrust_rl_learner.buffers.device_replay import ResidentBatches
+from thrust_rl_learner.buffers import device_replay
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 each_algorithm = pytest.mark.parametrize("name", SETTINGS)
@@ -29,8 +28,8 @@ def assert_close(ours, theirs):
 def test_autograd_computes_what_numpy_does_and_their_states_are_interchangeable(name, device):
     on_device = {"device": device, "fast": device != "cpu"}
     by_hand, plain = train(build(name), [0]), train(build(name, **on_device), [0])
-    assert isinstance(by_hand.engine.weights["actor.layers.0.bias"], np.ndarray)
-    assert plain.engine.weights["actor.layers.0.bias"].device.type == device
+    assert isinstance(by_hand.model_state.weights["actor.layers.0.bias"], np.ndarray)
+    assert plain.model_state.weights["actor.layers.0.bias"].device.type == device
     assert_close(by_hand, plain)
     for source, settings in ((by_hand, on_device), (plain, {})):
         moved = build(name, seed=1, **settings)
@@ -96,18 +95,18 @@ def test_an_update_reads_from_its_device_once(name, monkeypatch):
 
 def test_a_replay_on_the_device_gives_the_same_updates_as_it_turns_and_after_a_load(monkeypatch):
     sent = train(build("sac", fast=False), range(5))
-    monkeypatch.setattr(autograd_sac, "batches_for", ResidentBatches)
+    monkeypatch.setattr(device_replay, "_has_room", lambda device, size: True)
     resident, loaded = train(build("sac", fast=False), range(3)), build("sac", fast=False)
     loaded.load_state(resident.state())
     for each in (resident, loaded):
-        assert isinstance(each.engine.batches, ResidentBatches)
+        assert each._batches.resident
         assert_same_arrays(train(each, range(3, 5)).state().tensors, sent.state().tensors)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the capture would succeed")
 def test_when_the_capture_fails_updates_go_on_with_one_warning(caplog):
     sac = build("sac", fast=False)
-    sac.engine.run._enabled = True
+    sac._run._enabled = True
     with caplog.at_level(logging.WARNING):
         train(sac, range(2))
     assert [message[:41] for message in caplog.messages] == ["cannot capture the update as a CUDA graph"]
@@ -123,8 +122,8 @@ def test_a_captured_update_equals_the_eager_one_after_a_new_rate_and_a_load():
     train(eager, [2])
     for each in (captured, loaded):
         assert_close(train(each, [2]), eager)
-        assert each.engine.run.is_captured
-        assert isinstance(each.engine.batches, ResidentBatches)
+        assert each._run.is_captured
+        assert each._batches.resident
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])

@@ -18,7 +18,7 @@ from support.data import (
 from support.reference import plain_layers, plain_policy, plain_vtrace, transitions
 from thrust_rl_core.config import EntropyGuardConfig
 from thrust_rl_core.errors import EntropyCollapse
-from thrust_rl_learner.algorithms.entropy_guard import EntropyGuard
+from thrust_rl_learner.algorithms.on_policy import EntropyGuard
 
 VARIANTS = {
     "default": {},
@@ -140,7 +140,7 @@ def test_the_gradient_by_hand_equals_autograds(action, variant):
     for fast in (True, False):
         a2c = make_a2c(spaces, fast=fast, entropy_coef=0.3, max_grad_norm=1e9, **VARIANTS[variant])
         if action == "box":
-            a2c.engine.weights["actor.log_std"][0] = 2.5  # beyond its range, where the gradient is 0
+            a2c.model_state.weights["actor.log_std"][0] = 2.5  # beyond its range, where the gradient is 0
         a2c.receive(make_fragment(spaces, masked=True), "one")
         figures, share = a2c.update().figures(), 1 - a2c.config.adam_beta1
         means = {name: each / share for name, each in a2c.state().tensors.items() if name.endswith("/mean")}
@@ -154,7 +154,11 @@ def test_the_gradient_by_hand_equals_autograds(action, variant):
 def test_ppo_equals_a_plain_calculation_of_the_clipped_objective(action, shared_trunk, fast):
     spaces, settings = make_spaces(action), {"epochs": 3, "minibatch_size": 6, "clip_range": 0.05, "lr": 0.01}
     ppo = make_a2c(spaces, "ppo", fast=fast, scale_returns=False, shared_trunk=shared_trunk, **settings)
-    config, (weights, optimiser, groups), random = ppo.config, plain_optimiser(ppo), copy.deepcopy(ppo.random)
+    config, (weights, optimiser, groups), random = (
+        ppo.config,
+        plain_optimiser(ppo),
+        copy.deepcopy(ppo._shuffler),
+    )
     fragment = make_fragment(spaces, masked=True)
     ppo.receive(fragment, "one")
     losses = ppo.update()
@@ -271,7 +275,7 @@ def test_the_classic_preset_is_the_textbook():
         True,
         "stop",
     )
-    assert (a2c.flow.lock_step, a2c.flow.budget, len(a2c.engine.optimisers)) == (True, 80, 1)
+    assert (a2c.flow.lock_step, a2c.flow.budget, len(a2c.model_state.optimisers)) == (True, 80, 1)
     trunk, head = weights["actor.layers.1.weight"], weights["actor.layers.2.weight"]
     torch.testing.assert_close(trunk @ trunk.T, 2 * torch.eye(64))
     torch.testing.assert_close(head @ head.T, 1e-4 * torch.eye(3), atol=1e-8, rtol=0)

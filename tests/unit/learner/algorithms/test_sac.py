@@ -1,27 +1,14 @@
 import copy
 import math
-import re
 
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box
 from numpy.random import SeedSequence
 
 from support.data import assert_same_arrays, make_algorithm, make_fragment, make_spaces, shake, weights_of
 from support.reference import plain_layers, plain_squashed, transitions
-from thrust_rl_core.config import load_config
-from thrust_rl_core.environment import EnvironmentSpec
-from thrust_rl_core.errors import UsageError
-from thrust_rl_core.policy_mapping import SHARED
-from thrust_rl_core.run_files import RunRecord
-from thrust_rl_learner.admission.policy_specs import PolicySpecs
-from thrust_rl_learner.algorithms.registry import AlgorithmFactory
-from thrust_rl_learner.buffers.replay import Replay
 from thrust_rl_learner.networks.q_network import QNetwork, soft_update
-from thrust_rl_learner.runtime import memory
-from thrust_rl_learner.storage.run import Run
-from thrust_rl_learner.training.state import TrainingState
 
 SPACES = make_spaces("box")
 
@@ -88,7 +75,7 @@ def test_a_seed_alone_fixes_the_weights_and_leaves_the_global_state_alone(init):
 
 
 def test_twins_and_layers_differ_and_targets_start_as_copies():
-    networks = make_sac(hidden=[8, 8, 8], fast=False).engine.networks
+    networks = make_sac(hidden=[8, 8, 8], fast=False).networks
     first, second = networks.critics
     assert not torch.equal(flat(first), flat(second))
     assert not torch.equal(first.mlp.layers[1].weight, first.mlp.layers[2].weight)
@@ -204,33 +191,6 @@ def test_a_loss_that_is_not_finite_changes_no_weight(fast):
     assert_same_arrays(sac.state().tensors, before)
 
 
-def test_a_full_replay_keeps_the_newest_steps_with_their_true_next_observations():
-    replay, fragments = Replay(SPACES, 10), [make_fragment(SPACES, (3, 4), seed) for seed in range(3)]
-    for fragment in fragments:
-        replay.add(fragment)
-    following = torch.cat([transitions(fragment)[1] for fragment in fragments])
-    np.testing.assert_array_equal(replay.freeze().copy()["replay/next_observation/0"], following[-10:])
-    drawn = replay.at(replay.draw(500, np.random.default_rng(0))).rewards
-    assert set(drawn) == set(np.concatenate([fragment.columns["reward"] for fragment in fragments])[-10:])
-
-
-@pytest.mark.parametrize("before", [0, 1, 2, 5])
-@pytest.mark.parametrize("after", [1, 2, 4])
-def test_a_frozen_replay_is_copied_as_it_was_however_far_it_has_moved_on(before, after):
-    replay = Replay(SPACES, 10)
-    for seed in range(before):
-        replay.add(make_fragment(SPACES, (3, 4), seed))
-    expected, frozen = replay.freeze().copy(), replay.freeze()
-    for seed in range(after):
-        replay.add(make_fragment(SPACES, (3, 4), 100 + seed))
-    assert_same_arrays(frozen.copy(), expected)
-
-
-def test_a_replay_that_cannot_fit_in_memory_is_refused():
-    with pytest.raises(UsageError, match=r"sac\.replay_size=\d+"):
-        Replay(make_spaces("box", Box(0, 255, (1000, 1000, 3), np.uint8)), 10**7)
-
-
 def test_the_classic_preset_is_the_textbook():
     sac = make_algorithm("sac", SPACES, preset="classic")
     config = sac.config
@@ -241,22 +201,9 @@ def test_the_classic_preset_is_the_textbook():
         256,
         [256] * 2,
     )
-    assert (config.replay_size, config.warmup_steps, config.updates_per_step, sac.engine.target_entropy) == (
+    assert (config.replay_size, config.warmup_steps, config.updates_per_step, sac._target_entropy) == (
         1e6,
         1000,
         1,
         -2,
     )
-
-
-def test_the_replays_of_all_policies_must_fit_in_memory_together(tmp_path, monkeypatch):
-    def build(replay_size):
-        config = load_config({"sac": {"replay_size": replay_size, "hidden": [4, 4]}}, environ={})
-        cast = PolicySpecs({f"policy_{index}": make_spaces("box") for index in range(20)}, SHARED)
-        run = Run(tmp_path, config, RunRecord("run", 0))
-        return TrainingState(run, AlgorithmFactory(config, 0), 1, cast, EnvironmentSpec(""))
-
-    monkeypatch.setattr(memory, "memory_limit", lambda: 1 << 26)
-    with pytest.raises(UsageError, match="for each of 20 policies") as refusal:
-        build(100_000)
-    assert len(build(int(re.search(r"replay_size=(\d+)", str(refusal.value))[1])).policies) == 20

@@ -49,10 +49,10 @@ def test_the_learner_a_loaded_policy_and_onnx_runtime_agree_and_a_state_holds_it
     restored.load_state(algorithm.state())
     assert_same_arrays(restored.state().tensors, algorithm.state().tensors)
 
-    leaves, space, engine = make_fragment(spaces, seed=1).observations, spaces.action, restored.engine
+    leaves, space = make_fragment(spaces, seed=1).observations, spaces.action
     with torch.no_grad():
-        scaled = torch.tensor(engine.scaler(spaces.observation.features(leaves, compact=True)))
-        outputs = engine.networks.actor((engine.networks.encoder or torch.nn.Identity())(scaled))
+        scaled = torch.tensor(restored.model_state.scaler(spaces.observation.features(leaves, compact=True)))
+        outputs = restored.networks.actor((restored.networks.encoder or torch.nn.Identity())(scaled))
     if space.continuous:
         unit = outputs[:, : space.size].tanh() if algo == "sac" else outputs
     else:
@@ -101,7 +101,7 @@ def test_images_stay_bytes_in_the_replay_and_in_batches():
     sac = make_algorithm("sac", spaces, replay_size=500)
     sac.receive(make_fragment(spaces), "one")
     assert sac.state().tensors["replay/observation/0"].dtype == np.uint8
-    assert sac.replay.at(sac.replay.draw(3, sac.random)).features.dtype == np.uint8
+    assert sac.replay.transitions(sac.replay.draw(3, sac.random)).features.dtype == np.uint8
 
 
 @pytest.mark.parametrize(

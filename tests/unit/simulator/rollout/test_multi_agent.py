@@ -8,11 +8,11 @@ import thrust_rl
 from support.commands import GAMES
 from support.data import make_algorithm, make_spaces
 from support.games import Teams
+from support.rows import to_rows
 from thrust_rl_core.config import load_config
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.policy.snapshot import Snapshot
-from thrust_rl_core.transport.rows import to_rows
 from thrust_rl_core.v1.learner_pb2 import Role, Welcome
 from thrust_rl_learner.admission.policy_specs import PolicySpecs
 from thrust_rl_simulator.evaluation.episodes import EpisodeRunner, Player

@@ -4,10 +4,10 @@ from gymnasium.envs.classic_control import CartPoleEnv
 
 from support.commands import ENVS
 from support.data import make_algorithm, snapshot_of
+from support.rows import to_rows
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.fragment import Episode
-from thrust_rl_core.transport.rows import to_rows
 from thrust_rl_core.v1.learner_pb2 import WINDOW_MODE_EPISODES, Welcome, Window
 from thrust_rl_simulator.envs.adapters import copy_seeds
 from thrust_rl_simulator.envs.factory import EnvironmentFactory

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from support.commands import ENVS
 from support.data import make_algorithm, make_fragment, make_spaces, snapshot_of, specs_of
+from support.rows import to_rows
 from thrust_rl import LocalBuffer
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.transport.codec import encode_episode, encode_fragment
-from thrust_rl_core.transport.rows import to_rows
 from thrust_rl_core.user_code import importing
 from thrust_rl_core.v1 import learner_pb2 as pb
 from thrust_rl_learner.admission.validation import DeliveryValidator

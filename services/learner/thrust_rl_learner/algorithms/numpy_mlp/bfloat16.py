@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from thrust_rl_core.arrays import Array
+from thrust_rl_learner.runtime.process import set_torch_threads
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ def choose_product(bfloat16: bool, threads: int) -> Product:
         return np.dot
     import torch
 
-    torch.set_num_threads(threads)
+    set_torch_threads(threads)
 
     def product(left: Array, right: Array, out: Array | None = None) -> Array:
         if out is None:

@@ -2,28 +2,27 @@
 
 import math
 from collections.abc import Sequence
-from itertools import accumulate
 
 import numpy as np
 
 from thrust_rl_core.arrays import Array
-from thrust_rl_core.policy.inference import HALF_LOG_TAU, LOG_STD_RANGE
+from thrust_rl_core.policy.distributions import HALF_LOG_TAU, LOG_STD_RANGE
 from thrust_rl_core.spaces.masks import CLOSED
+from thrust_rl_core.spaces.specs import Head
 
 
 class Categorical:
-    def __init__(self, logits: Array, choices: Sequence[int], actions: Array, masks: Array | None) -> None:
+    def __init__(self, logits: Array, heads: Sequence[Head], actions: Array, masks: Array | None) -> None:
         if masks is not None:
             logits = np.where(masks.T, logits, np.float32(CLOSED))
-        starts = [0, *accumulate(choices[:-1])]
-        self._parts = [slice(start, start + count) for start, count in zip(starts, choices, strict=True)]
+        self._parts = [head.outputs for head in heads]
         self._log_probs = logits
         for part in self._parts:
             logits[part] -= logits[part].max(axis=0)
             logits[part] -= np.log(np.exp(logits[part]).sum(axis=0))
         self._probs = np.exp(logits)
         self._entropies = [-(self._probs[part] * logits[part]).sum(axis=0) for part in self._parts]
-        rows: Array = (actions + starts).T
+        rows: Array = (actions + [part.start for part in self._parts]).T
         self._chosen = rows, np.arange(len(actions))
         self.log_prob: Array = logits[self._chosen].sum(axis=0)
         self.entropy = sum(float(each.sum()) for each in self._entropies) / len(actions)

@@ -10,10 +10,6 @@ from thrust_rl_learner.algorithms.numpy_mlp.adam import Arrays
 from thrust_rl_learner.algorithms.numpy_mlp.bfloat16 import Product
 
 
-def prefixed(prefix: str, weights: Arrays) -> Arrays:
-    return {f"{prefix}.{name}": weight for name, weight in weights.items()}
-
-
 @lru_cache(16)
 def _zeros(shape: tuple[int, ...]) -> Array:
     """`maximum` is nearly three times as fast with an array as with a scalar."""
@@ -28,17 +24,17 @@ class NumpyMLP:
     ) -> None:
         count = sum(key.startswith(f"{name}.") and key.endswith(".bias") for key in weights)
         keys = [(f"{name}.layers.{i}.weight", f"{name}.layers.{i}.bias") for i in range(count)]
-        self._layers = [(weights[weight], weights[bias][:, None]) for weight, bias in keys]
+        self.layers = [(weights[weight], weights[bias][:, None]) for weight, bias in keys]
         self._gradients = [(gradients[weight], gradients[bias]) for weight, bias in keys] if gradients else []
         self._tanh, self._product = activation == "tanh", product
 
     def forward(self, x: Array) -> list[Array]:
         """Return each layer's input, and then the output."""
         activations = [x]
-        for weight, bias in self._layers:
+        for weight, bias in self.layers:
             x = self._product(weight, x)
             x += bias
-            if len(activations) < len(self._layers):
+            if len(activations) < len(self.layers):
                 x = np.tanh(x, out=x) if self._tanh else np.maximum(x, _zeros(x.shape), out=x)
             activations.append(x)
         return activations
@@ -46,7 +42,7 @@ class NumpyMLP:
     def backward(self, activations: list[Array], grad: Array, grad_trunk: Array | None = None) -> None:
         """Write the gradient, given the output's. `grad_trunk` joins it at the last hidden layer."""
         ones = np.ones(grad.shape[1], np.float32)
-        for index in reversed(range(len(self._layers))):
+        for index in reversed(range(len(self.layers))):
             grad_weight, grad_bias = self._gradients[index]
             self._product(grad, activations[index].T, out=grad_weight)
             np.dot(grad, ones, out=grad_bias)  # faster than `sum`
@@ -55,16 +51,16 @@ class NumpyMLP:
 
     def input_grad(self, activations: list[Array], grad: Array) -> Array:
         """Return the gradient by the input, given the output's, and write none."""
-        for index in reversed(range(1, len(self._layers))):
+        for index in reversed(range(1, len(self.layers))):
             grad = self._grad_before(index, activations, grad)
-        result: Array = np.dot(self._layers[0][0].T, grad)
+        result: Array = np.dot(self.layers[0][0].T, grad)
         return result
 
     def _grad_before(
         self, index: int, activations: list[Array], grad: Array, extra: Array | None = None
     ) -> Array:
         x = activations[index]
-        before = self._product(self._layers[index][0].T, grad)
+        before = self._product(self.layers[index][0].T, grad)
         if extra is not None:
             before += extra
         before *= 1 - x * x if self._tanh else x > 0

@@ -48,4 +48,4 @@ class EvaluationDispatcher:
                 logger.warning(
                     "%s Training goes on. To do without, set evaluation.episodes=0.", session.last_error
                 )
-            self._inbox.order(evaluated=job.outcome(report, time.monotonic()))
+            self._inbox.note_evaluated(job.outcome(report, time.monotonic()))

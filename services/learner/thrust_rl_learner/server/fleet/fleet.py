@@ -9,10 +9,10 @@ from collections import Counter
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, UsageError, printable
 from thrust_rl_core.v1 import learner_pb2 as pb
-from thrust_rl_learner.admission.join import choose_copies, make_welcome, read_join
+from thrust_rl_learner.admission.join import read_join
 from thrust_rl_learner.admission.validation import DeliveryValidator, declared_steps
 from thrust_rl_learner.algorithms.base import Flow
-from thrust_rl_learner.messages.inbox import Arrival, Stopping
+from thrust_rl_learner.messages.inbox import Arrival, Inbox, Stopping
 from thrust_rl_learner.messages.view import View
 from thrust_rl_learner.server.fleet.credit import Ledger
 from thrust_rl_learner.server.fleet.evaluation_dispatch import EvaluationDispatcher
@@ -21,7 +21,6 @@ from thrust_rl_learner.server.fleet.outbox import Outbox
 from thrust_rl_learner.server.fleet.session import SimulatorSession
 from thrust_rl_learner.server.fleet.snapshot_history import SnapshotHistory
 from thrust_rl_learner.storage.run import Run
-from thrust_rl_learner.training.loop import TrainingLoop
 
 logger = logging.getLogger(__name__)
 
@@ -33,14 +32,14 @@ SLOW_UPLOAD_SECONDS = 1.0
 
 
 class Fleet:
-    def __init__(self, run: Run, trainer: TrainingLoop, size: int | None) -> None:
+    def __init__(self, run: Run, inbox: Inbox, view: View, size: int | None) -> None:
         """`size` is the number of simulators, where `train` knows it. With 0, none may join."""
-        self._run, self._trainer, self.size = run, trainer, size
-        self.view = trainer.view
+        self._config, self._run_id, self._inbox = run.config, run.record.run_id, inbox
+        self.size = size
+        self.view = view
         self.histories: dict[str, SnapshotHistory] = {}
         self.connected: dict[str, SimulatorSession] = {}
         self.lost: dict[str, SimulatorSession] = {}  # gone without a goodbye, or connected but silent
-        self._silent: set[SimulatorSession] = set()
         self._handover: Handover | None = None
         self.refused_steps = 0
         self.packed_bytes = self.unpacked_bytes = 0  # of the steps that were accepted
@@ -48,7 +47,7 @@ class Fleet:
         self.stopping = False
         self._departed: dict[str, SimulatorSession] = {}
         self._ledger = Ledger(Flow(1, 1))
-        self._evaluations = EvaluationDispatcher(trainer.inbox)
+        self._evaluations = EvaluationDispatcher(inbox)
         self._share = 1.0  # of the group's simulators, and so of its budget
         self._accepted = 0  # in this generation
 
@@ -57,7 +56,7 @@ class Fleet:
         before, self.view = self.view, view
         for name, snapshot in view.snapshots.items():
             if name not in self.histories:
-                self.histories[name] = SnapshotHistory(self._run.config.snapshot_history, len(view.policies))
+                self.histories[name] = SnapshotHistory(self._config.snapshot_history, len(view.policies))
             if snapshot is not before.snapshots.get(name):
                 self.histories[name].add(snapshot)
         if view.generation and view.generation is not before.generation:
@@ -74,11 +73,11 @@ class Fleet:
     async def join(self, join: pb.Join) -> SimulatorSession:
         """Admit a simulator, or raise the reason why not. The member's `outbox` belongs to this stream."""
         if self.size == 0:
-            raise UsageError("this run steps inside its learner. Start it without --simulators 0.")
+            raise UsageError("this run steps inside its learner", "Start it without --simulators 0.")
         _, environment = read_join(join)
         if join.simulator_id in self.connected or join.simulator_id in self._departed:
             join.code_digest = ""  # its code is no newer than when it first joined
-        await asyncio.wrap_future(self._trainer.inbox.order(admit=join))
+        seed = await asyncio.wrap_future(self._inbox.admit(join))
         if self.stopping:
             raise Stopping
         generation = self.view.generation
@@ -87,15 +86,15 @@ class Fleet:
         session = self._departed.pop(join.simulator_id, self.connected.get(join.simulator_id))
         if session:
             session.outbox.close()
-            session.outbox, session.said_goodbye, session.handed_over = outbox, False, False
-            self._silent.discard(session)
+            session.outbox = outbox
+            session.said_goodbye = session.handed_over = session.is_silent = False
             self.lost.pop(session.id, None)
         else:
             host, env = printable(join.host, 80), printable(environment.name, 200)
-            validator = DeliveryValidator(generation.policy_specs, self._run.config.info_keys)
-            session = SimulatorSession(join.simulator_id, host, env, self._run.take_seed(), validator, outbox)
+            validator = DeliveryValidator(generation.policy_specs, self._config.info_keys)
+            session = SimulatorSession(join.simulator_id, host, env, seed, validator, outbox)
         session.can_evaluate, session.can_hand_over = join.can_evaluate, join.can_hand_over
-        session.copies = choose_copies(self._run.config, generation.algo, join, self.size)
+        session.copies = generation.spec.choose_copies(self._config, join, self.size)
         session.last_seen = time.monotonic()
         self.connected[session.id] = session
         self._log(f"{session} joined, with {session.copies} × {session.env}")
@@ -123,9 +122,8 @@ class Fleet:
                 del self._departed[next(iter(self._departed))]
             if session.said_goodbye:
                 self._log(f"{session} left")
-            elif not self.stopping and session not in self._silent:
+            elif not self.stopping and not session.is_silent:
                 self._note_lost(session)
-            self._silent.discard(session)
             self._grant()
 
     def handle(self, session: SimulatorSession, message: pb.SimulatorMessage) -> None:
@@ -188,14 +186,14 @@ class Fleet:
     @property
     def present(self) -> list[SimulatorSession]:
         """The simulators that are connected and not silent."""
-        return [session for session in self.connected.values() if session not in self._silent]
+        return [session for session in self.connected.values() if not session.is_silent]
 
     @property
     def environment(self) -> EnvironmentSpec | None:
         """The run's environment: the one in its config, or else its first simulator's."""
         generation = self.view.generation
         from_simulator = generation.environment if generation and generation.environment.name else None
-        return self._run.config.environment or from_simulator
+        return self._config.environment or from_simulator
 
     @property
     def queued(self) -> int:
@@ -241,7 +239,7 @@ class Fleet:
         arrival = Arrival(
             session.id, delivery.generation, fragment, episodes, info, cut_short=delivery.cut_short
         )
-        if not self._trainer.inbox.put(arrival):
+        if not self._inbox.put(arrival):
             self._refuse(session, delivery, pb.REFUSAL_REASON_STOPPING, "the learner is stopping")
             self.stopping = True
             return
@@ -267,15 +265,13 @@ class Fleet:
             logger.warning("%s: %s", session, session.last_error)
 
     def _welcome(self, session: SimulatorSession) -> None:
-        run, generation = self._run, self.view.generation
+        generation = self.view.generation
         assert generation
-        session.outbox.welcome(
-            make_welcome(run.config, run.record.run_id, generation, session.seed, session.copies)
-        )
+        session.outbox.welcome(generation.welcome(self._config, self._run_id, session.seed, session.copies))
         self._ledger.join(session.id, session.copies)
 
     def _grant(self) -> None:
-        view, limit = self.view, self._run.config.steps
+        view, limit = self.view, self._config.steps
         if view.paused or view.ending or self.stopping:
             return
         if view.peers and view.generation and self.connected:
@@ -299,7 +295,7 @@ class Fleet:
 
     def _begin_handover(self) -> None:
         """Ask the simulators that may hold steps: those with credit, or under windows all of them."""
-        windows = self._run.config.window.holds_steps
+        windows = self._config.window.holds_steps
         sessions = [
             each for each in self.present if each.can_hand_over and (windows or self.holds_credit(each))
         ]
@@ -311,18 +307,17 @@ class Fleet:
     def _check_handover(self) -> None:
         if self._handover and self._handover.is_complete(time.monotonic()):
             self._handover = None
-            self._trainer.inbox.order(handed_over=pb.HandedOver())
+            self._inbox.note_handed_over()
 
     def _check_silence(self, session: SimulatorSession, now: float) -> None:
         """List a frozen or cut-off simulator as lost. Its stream stays, since it may be in a long call."""
         silent = now - session.last_alive > SILENT_SECONDS + 2 * self._ledger.step_seconds(session.id) and (
             session.sends_heartbeats or session.outbox.pacing.in_transfer or self.holds_credit(session)
         )
-        if silent and session not in self._silent:
-            self._silent.add(session)
+        was_silent, session.is_silent = session.is_silent, silent
+        if silent and not was_silent:
             self._note_lost(session)
-        elif session in self._silent and not silent:
-            self._silent.remove(session)
+        elif was_silent and not silent:
             self.lost.pop(session.id, None)
             self._log(f"{session} is back")
 

@@ -29,6 +29,7 @@ class SimulatorSession:
         False  # whether it sends heartbeats or calls KeepAlive while it has nothing to deliver
     )
     is_uploading: bool = False  # whether a delivery was long on its way at its last KeepAlive
+    is_silent: bool = False  # whether it is connected, but frozen or cut off
     last_error: str = ""
     difference: str | None = None  # between its environment and the run's
     can_evaluate: bool = False

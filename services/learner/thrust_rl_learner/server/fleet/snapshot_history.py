@@ -27,7 +27,7 @@ class SnapshotHistory:
         oldest, latest = next(iter(self._snapshots)), next(reversed(self._snapshots))
         if version is not None and version not in self._snapshots:
             raise NotFoundError(
-                f"the learner has versions {oldest} to {latest}, and not {version}. "
-                "Ask for one of those, or raise snapshot_history."
+                f"the learner has versions {oldest} to {latest}, and not {version}",
+                "Ask for one of those, or raise snapshot_history.",
             )
         return self._snapshots[latest if version is None else version]

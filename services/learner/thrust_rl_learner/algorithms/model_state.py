@@ -1,0 +1,79 @@
+"""An algorithm's weights, optimisers and observation scaling, as snapshots and checkpoints hold them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+
+from thrust_rl_core.arrays import Array
+from thrust_rl_core.errors import FormatError
+from thrust_rl_core.policy.snapshot import Activation, Actor, Mode
+from thrust_rl_core.spaces.specs import Distribution
+from thrust_rl_learner.algorithms.base import Setup, State
+from thrust_rl_learner.buffers.normalization import ObservationScaler
+from thrust_rl_learner.networks.state_dict import (
+    Optimiser,
+    Weight,
+    assign,
+    copy_in,
+    copy_out,
+    difference,
+    named_tensors,
+    shapes_of,
+)
+
+
+class ModelState:
+    """Copies named weights, torch's or NumPy's, out to snapshots and checkpoints, and back in.
+
+    The policy is the weights named `actor.*`, which are an `MLP`, and those named `encoder.*`.
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        weights: Mapping[str, Weight],
+        optimisers: Sequence[Optimiser],
+        activation: Activation,
+        distribution: Distribution,
+        export_encoder: Callable[[], bytes | None] = lambda: None,
+    ) -> None:
+        self.weights = weights
+        self.optimisers = optimisers
+        self.scaler = ObservationScaler(
+            setup.spaces.observation, setup.config.observations.scale, setup.has_encoder
+        )
+        self._activation = activation
+        self._distribution = distribution
+        self._encoder_graph = cache(export_encoder)
+        names = (name for name in weights if name.startswith(("actor.", "encoder.")))
+        self._policy = {name.removeprefix("actor."): weights[name] for name in names}
+
+    def actor(self, mode: Mode, reward_scale: float) -> Actor:
+        weights, graph = copy_out(self._policy), self._encoder_graph()
+        return Actor(
+            self._activation, self._distribution, mode, weights, self.scaler.scaling, graph, reward_scale
+        )
+
+    def tensors(self) -> dict[str, Array]:
+        return copy_out(named_tensors(self.weights, self.optimisers)) | self.scaler.tensors()
+
+    def load(self, arrays: Mapping[str, Array]) -> None:
+        copy_in(named_tensors(self.weights, self.optimisers), arrays)
+        self.scaler.load(arrays)
+
+    def start_from(self, actor: Actor, state: State | None) -> bool:
+        """Take an earlier policy, and its other networks if they fit. Return whether they did."""
+        ours = {"distribution": self._distribution, "activation": self._activation, **shapes_of(self._policy)}
+        theirs = {"distribution": actor.distribution, "activation": actor.activation}
+        if mismatch := difference(theirs | shapes_of(actor.weights), ours):
+            raise FormatError(f"its {mismatch}")
+        self.scaler.start_from(actor.scaling)
+        assign(self._policy, actor.weights)
+        saved = state.tensors.items() if state else ()
+        try:
+            copy_in(
+                named_tensors(self.weights),
+                {name: each for name, each in saved if name.startswith("weights/")},
+            )
+        except FormatError:
+            return False
+        return True

@@ -1,0 +1,114 @@
+"""What replay algorithms share: the replay, the schedule of updates and the saved state."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from thrust_rl_core.archive import under_prefix, with_prefix
+from thrust_rl_core.arrays import Array
+from thrust_rl_core.config.schema import OffPolicyConfig
+from thrust_rl_core.fragment import Fragment
+from thrust_rl_core.policy.snapshot import Actor
+from thrust_rl_learner.algorithms.base import Algorithm, Flow, Losses, Setup, State
+from thrust_rl_learner.algorithms.model_state import ModelState
+from thrust_rl_learner.buffers.normalization import RewardScaler
+from thrust_rl_learner.buffers.replay import Replay, Transitions
+from thrust_rl_learner.buffers.step_store import StepStore
+from thrust_rl_learner.networks.initializers import child_seed
+
+
+class OffPolicy(Algorithm):
+    """An algorithm that learns from a replay. A subclass sets `model_state`, and defines `train_on`."""
+
+    needs_whole_windows = False
+    model_state: ModelState
+
+    def __init__(self, setup: Setup, config: OffPolicyConfig, networks: Sequence[Sequence[int]] = ()) -> None:
+        """`networks` are the hidden widths of each MLP that will be trained, for the check of memory."""
+        self.config = config
+        self.learning_rate = config.lr
+        self.flow = Flow.off_policy(config.updates_per_step, config.slack_steps)
+        setup.reserve_memory(self.spec.section, networks, config.batch_size, self.flow.budget)
+        setup.memory.add_replay(self.spec.section, StepStore(setup.spaces).step_bytes, config.replay_size)
+        self.replay = Replay(setup.spaces, config.replay_size, config.gamma)
+        self.rewards = RewardScaler(config.scale_rewards)
+        # NumPy's generator, because its state means the same on every device.
+        self.random = np.random.default_rng(child_seed(setup.seed, 3))
+        self._spaces = setup.spaces
+        self._received = 0
+        self._steps_paid = float(config.warmup_steps)  # steps that are owed no further update
+        self._warms_up_at_random = config.warmup_steps > 0
+
+    @abstractmethod
+    def train_on(self, rows: Array) -> Losses | None:
+        """Run one update on these rows of the replay. Stop and return None if something is not finite."""
+
+    def scaled_batch(self, rows: Array) -> Transitions[Array]:
+        """Return these rows of the replay, with features and rewards scaled as the networks take them."""
+        features, next_features, actions, rewards, discounts = self.replay.transitions(rows)
+        scale = self.model_state.scaler
+        return Transitions(
+            scale(features), scale(next_features), actions, rewards / self.rewards.scale, discounts
+        )
+
+    def receive(self, fragment: Fragment, sender: str) -> None:
+        self.replay.add(fragment, sender)
+        self._received += len(fragment)
+        self.rewards.observe(fragment.columns["reward"])
+        if self.model_state.scaler.learns:
+            leaves = [leaf[fragment.rows] for leaf in fragment.observations]
+            self.model_state.scaler.observe(self._spaces.observation.features(leaves))
+
+    def steps_wanted(self) -> int:
+        return max(0, _rounded_up(self._steps_paid + 1 / self.config.updates_per_step) - self._received)
+
+    def backlog(self) -> int:
+        return max(0, self._received - _rounded_up(self._steps_paid)) if not self.steps_wanted() else 0
+
+    def forget_steps(self, newest_kept: int) -> None:
+        if newest_kept < len(self.replay):
+            self.replay.keep_newest(newest_kept)
+            # The replay must hold a warm-up's worth of steps again before it is drawn from.
+            self._steps_paid = max(self._steps_paid, self._received - newest_kept + self.config.warmup_steps)
+
+    def update(self) -> Losses | None:
+        self._steps_paid += 1 / self.config.updates_per_step
+        return self.train_on(self.replay.draw(self.config.batch_size, self.random))
+
+    def actor(self) -> Actor:
+        warming_up = self._warms_up_at_random and self._steps_paid <= self.config.warmup_steps
+        return self.model_state.actor("random" if warming_up else "sample", self.rewards.scale)
+
+    def state(self) -> State:
+        values = {
+            "learning_rate": self.learning_rate,
+            "received": self._received,
+            "steps_paid": self._steps_paid,
+            "random": self.random.bit_generator.state,
+            "warms_up_at_random": self._warms_up_at_random,
+        }
+        tensors, frozen = self.model_state.tensors() | self.rewards.tensors(), self.replay.store.freeze()
+        return State(values, tensors, lambda: with_prefix("replay/", frozen.copy()))
+
+    def load_state(self, state: State) -> None:
+        self.model_state.load(state.tensors)
+        self.replay.store.load(under_prefix("replay/", state.tensors))
+        self.rewards.load(state.tensors)
+        self.learning_rate = state.learning_rate
+        self._steps_paid = state.number("steps_paid")
+        # No update may be owed while the replay is empty.
+        self._received = int(state.number("received", high=2.0**62 if len(self.replay) else self._steps_paid))
+        self._warms_up_at_random &= bool(state.values.get("warms_up_at_random", True))
+        self.random.bit_generator.state = state.values["random"]
+
+    def start_from(self, actor: Actor, state: State | None) -> None:
+        self._warms_up_at_random = False
+        if self.model_state.start_from(actor, state) and state:
+            self.rewards.load(state.tensors)
+
+
+def _rounded_up(steps: float) -> int:
+    """Round up, but not for the error that adding fractions such as 1/3 leaves."""
+    return math.ceil(steps - 1e-6)
