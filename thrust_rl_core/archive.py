@@ -18,6 +18,7 @@ from thrust_rl_core.errors import FormatError
 FORMAT_VERSION = 1
 _HEADER = "thrust_rl"
 _CHECKSUM = "sha256"
+_PARSING_ERRORS = (LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError)
 
 Header = dict[str, Any]
 Tensors = dict[str, Array]
@@ -77,15 +78,7 @@ def malformed_as_error() -> Iterator[None]:
     """Turn the failures of picking a file apart into a `FormatError`."""
     try:
         yield
-    except (
-        safetensors.SafetensorError,
-        LookupError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        RecursionError,
-        OverflowError,
-    ) as error:
+    except (safetensors.SafetensorError, *_PARSING_ERRORS) as error:
         raise FormatError(f"it is damaged, or was not written by thrust-rl ({error!r:.120})") from error
 
 

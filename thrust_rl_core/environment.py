@@ -66,21 +66,16 @@ class EnvironmentSpec:
 
     def wire_fields(self) -> dict[str, str]:
         """Return the fields of its `Environment` message."""
-        return {
-            "name": self.name,
-            "arguments_json": json.dumps(self.arguments),
-            "wrappers_json": json.dumps(self.wrappers),
-        }
+        arguments, wrappers = json.dumps(self.arguments), json.dumps(self.wrappers)
+        return {"name": self.name, "arguments_json": arguments, "wrappers_json": wrappers}
 
     @classmethod
     def from_message(cls, message: "Environment") -> "EnvironmentSpec":
         try:
             if message.ByteSize() > 65536:
                 raise ValueError
-            arguments, wrappers = (
-                json.loads(message.arguments_json or "{}"),
-                json.loads(message.wrappers_json or "[]"),
-            )
+            arguments = json.loads(message.arguments_json or "{}")
+            wrappers = json.loads(message.wrappers_json or "[]")
         except (ValueError, RecursionError):
             raise FormatError(
                 "the environment's arguments and wrappers must be JSON of at most 64 KiB"

@@ -37,7 +37,7 @@ class FormatError(ThrustError):
 
 
 class EnvironmentFailure(ThrustError):
-    """The user's environment, or other code of theirs, raised. `trace` is its traceback."""
+    """An exception in the user's environment, or other code of theirs. `trace` is its traceback."""
 
     def __init__(self, problem: str, remedy: str = "", *, trace: str = "") -> None:
         super().__init__(problem, remedy)

@@ -125,15 +125,10 @@ class Chunk(NamedTuple):
 
 def concatenate(fragments: Sequence[Fragment]) -> Fragment:
     """Put fragments of one policy end to end."""
-    return Fragment(
-        [segment for fragment in fragments for segment in fragment.segments],
-        [
-            np.concatenate(leaf)
-            for leaf in zip(*(fragment.observations for fragment in fragments), strict=True)
-        ],
-        concatenate_columns([fragment.columns for fragment in fragments]),
-        fragments[0].policy_id,
-    )
+    segments = [segment for fragment in fragments for segment in fragment.segments]
+    by_leaf = zip(*(fragment.observations for fragment in fragments), strict=True)
+    columns = concatenate_columns([fragment.columns for fragment in fragments])
+    return Fragment(segments, [np.concatenate(leaf) for leaf in by_leaf], columns, fragments[0].policy_id)
 
 
 def stitch(pieces: Sequence[Fragment]) -> Fragment:

@@ -10,9 +10,7 @@ from thrust_rl_core.errors import FormatError, UsageError, printable
 
 POLICY_ID = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}"
 
-PolicyMapping = tuple[
-    tuple[str, str], ...
-]  # a pattern of agents' names, and a policy; the first that fits counts
+PolicyMapping = tuple[tuple[str, str], ...]  # patterns of agents, with their policies; the first fit counts
 SHARED: PolicyMapping = (("*", DEFAULT_POLICY),)
 
 

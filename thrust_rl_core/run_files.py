@@ -24,6 +24,7 @@ VERSIONS = "versions.json"
 BEST = "best.policy"
 LOCK = "lock"
 CHECKPOINTS = "checkpoints"
+NAMES = (RECORD, CONFIG, METRICS, ROLLED_BACK, EVENTS, VERSIONS, BEST, LOCK, CHECKPOINTS)
 SNAPSHOT_ENDING = "/snapshot"  # of the tensor that holds a policy's snapshot, after its id
 
 
@@ -117,11 +118,9 @@ def read_snapshots(source: Path) -> dict[str, Snapshot]:
 def parse_snapshots(data: bytes) -> dict[str, Snapshot]:
     """Do as `read_snapshots` does, for a file's contents."""
     kind = archive.kind_of(data)
-    return (
-        _by_id([Snapshot.parse(data)])
-        if kind == "snapshot"
-        else take_snapshots(archive.unpack(data, kind)[1])
-    )
+    if kind == "snapshot":
+        return _by_id([Snapshot.parse(data)])
+    return take_snapshots(archive.unpack(data, kind)[1])
 
 
 def file_of(source: Path) -> Path:

@@ -13,6 +13,7 @@ from support.data import assert_same_arrays
 from thrust_rl import load_policy
 from thrust_rl_core.run_files import read_metrics
 from thrust_rl_core.v1 import admin_pb2, admin_pb2_grpc, learner_pb2, learner_pb2_grpc
+from thrust_rl_learner.server.bottleneck import find_bottleneck
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +46,7 @@ def test_status_describes_the_run_and_its_simulators(learner):
     assert status["policy_version"] >= status["updates"] > 0
     assert status["mean_return"] > 8
     assert status["steps_per_second"] > 0
-    assert status["bottleneck"] in ("learner", "simulators", "network")
+    assert status["bottleneck"] == find_bottleneck(status["learner_busy"], status["simulators_busy"])
     assert sorted(each["copies"] for each in status["simulators"]) == [2, 4]
     text = learner("status").wait().stdout
     assert all(each["id"] in text for each in status["simulators"])
@@ -157,7 +158,8 @@ def test_watchers_see_rising_versions_with_their_stats(learner):
     expected = stats["policy_loss"] + 0.5 * stats["value_loss"] - 0.01 * stats["entropy"]
     assert stats["total_loss"] == pytest.approx(expected, abs=1e-5)
     assert stats["avg_reward"] > 8
-    assert stats["kl_divergence"] > -1e-6
+    # Simulators run ahead, so sooner or later a batch is of an older policy than the one that trains on it.
+    until(lambda: next(learner.admin.watch_stats())["kl_divergence"] > 1e-5, "a divergence")
 
 
 def test_health_and_reflection_are_served(learner):

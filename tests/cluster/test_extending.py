@@ -1,16 +1,20 @@
 """A user's algorithm, hook and loop, and the examples."""
 
 import json
+import random
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
+from threadpoolctl import threadpool_info
 
 import thrust_rl
 from support.commands import ENVS, EXAMPLES, SUPPORT
 from support.extensions import KeepsOddEpisodes
 from thrust_rl import ThrustError, UsageError
+from thrust_rl.algorithms import PPO, SAC
 
 LISTENER = f"{SUPPORT}/extensions.py:Listener"
 
@@ -159,3 +163,64 @@ def test_a_users_loop_ends_and_abandons_episodes_and_outlives_a_load(shell):
     assert all(segments[0][1:] == [0, 2, 0] for segments in windows[2:])
     assert json.loads((shell.cwd / "kept").read_text())[:2] == [1, 3]
     assert learner.admin.status()["info"]["final/is_success"] == 1
+
+
+def test_the_example_replay_algorithm_is_short_learns_resumes_and_names_its_spaces(train, tmp_path):
+    file = EXAMPLES / "soft_q.py"
+    assert len(file.read_text().splitlines()) < 100
+    small = {"warmup_steps": 50, "batch_size": 32, "temperature": 0.05}
+    settings = {"env_args": {"kind": "discrete"}, "algo": f"{file}:SoftQ", "algo_args": small}
+    first = train(f"{ENVS}:Match", steps=100, **settings)
+    second = train(f"{ENVS}:Match", steps=5000, target_return=0.9, **settings)
+    assert (first.updates, second.reason) == (50, "target")
+    assert thrust_rl.evaluate(second.run_dir)["mean_return"] == 1
+    with pytest.raises(UsageError, match=r"needs Discrete actions, .* Use --algo sac or a2c or ppo"):
+        train("Pendulum-v1", algo=f"{file}:SoftQ", run_dir=tmp_path / "other")
+
+
+def test_a_subclass_of_ppo_gets_its_copies_and_a_new_rate_on_resuming(train):
+    class Mine(PPO):
+        pass
+
+    def copies(running):
+        seen.update(each["copies"] for each in running.status["simulators"])
+        if seen:
+            running.stop()
+
+    seen = set()
+    first = train("CartPole-v1", algo=Mine, ppo={"total_envs": 6}, simulators=2, callback=copies)
+    assert (seen, first.history[-1]["learning_rate"]) == ({3}, 5e-4)
+    steps = first.env_steps + 1
+    second = train("CartPole-v1", algo=Mine, ppo={"lr": 0.002}, steps=steps, allow_changes=True)
+    assert second.history[-1]["learning_rate"] == 0.002
+
+
+def test_a_subclass_of_sac_is_refused_discrete_actions(train):
+    class Mine(SAC):
+        pass
+
+    with pytest.raises(UsageError, match="SAC needs bounded continuous actions"):
+        train("CartPole-v1", algo=Mine, simulators=0)
+
+
+def test_training_and_checking_leave_the_callers_process_as_it_was(train):
+    def process_state():
+        generators = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
+        pools = {each["filepath"]: each["num_threads"] for each in threadpool_info()}
+        return generators, pools, torch.get_num_threads(), torch.backends.cudnn.enabled
+
+    class Recurrent(torch.nn.Module):
+        def __init__(self, space):
+            super().__init__()
+            self.unused = torch.nn.GRU(1, 1)
+
+        def forward(self, observation):
+            return observation
+
+    before = process_state()
+    settings = {"threads": torch.get_num_threads() + 1, "observations": {"encoder": Recurrent}}
+    assert train("CartPole-v1", simulators=0, steps=300, **settings).updates
+    assert thrust_rl.check("CartPole-v1", steps=20, **settings)["learner_steps_per_second"]
+    after = process_state()
+    assert (after[0], after[2:]) == (before[0], before[2:])
+    assert after[1].items() >= before[1].items()

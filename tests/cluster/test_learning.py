@@ -58,7 +58,7 @@ def test_cartpole_is_learned_with_the_defaults(train, mode):
 def test_classic_a2c_runs_in_lock_step(train):
     result = train("CartPole-v1", preset="classic", steps=4000)
     assert (result.env_steps, result.updates, result.dropped_steps) == (4000, 50, 0)
-    assert all(abs(row.get("kl_divergence", 0)) < 1e-6 for row in result.history)
+    assert max(abs(row["kl_divergence"]) for row in result.history if row["updates"]) < 1e-6
 
 
 @pytest.mark.parametrize("simulators", [1, 3])

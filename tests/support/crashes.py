@@ -3,6 +3,8 @@
 import random
 import time
 
+import psutil
+
 from support.commands import until
 from thrust_rl_core import run_files
 from thrust_rl_learner.storage.checkpoints import Checkpoint
@@ -15,8 +17,8 @@ ALWAYS_SAVING = (
 
 
 def kill_during_saves(shell, kills, seed):
-    """Return how many of the kills left a partly written file. After each, the run must be whole."""
-    chance, run, steps, interrupted = random.Random(seed), shell.cwd / "run", 0, 0
+    """Kill a learner this many times while it has a partly written file. Each time, the run must be whole."""
+    chance, run, steps = random.Random(seed), shell.cwd / "run", 0
 
     def newest():
         return (run / "run.json").exists() and run_files.read_record(run).resume_from[:1]
@@ -24,18 +26,25 @@ def kill_during_saves(shell, kills, seed):
     def partial_files():
         return [*run.glob(".thrust-rl-partial-*"), *run.glob("checkpoints/.thrust-rl-partial-*")]
 
+    def frozen_in_a_save(process):
+        """Freeze the learner, and leave it so if it is in the middle of a save."""
+        process.suspend()
+        until(lambda: process.status() == psutil.STATUS_STOPPED, "the freeze", pause=0.001)
+        time.sleep(0.01)  # for a system call of another thread to end
+        return partial_files() or process.resume()
+
     for _ in range(kills):
         before, command = newest(), shell(*ALWAYS_SAVING)
         until(lambda before=before: newest() and newest() != before, "a new checkpoint")
         time.sleep(chance.uniform(0, 0.1))
-        until(partial_files, "a save", pause=chance.uniform(0, 0.004))
+        process = psutil.Process(command.process.pid)
+        until(lambda process=process: frozen_in_a_save(process), "a save", pause=chance.uniform(0, 0.004))
         command.process.kill()
         command.kill()
-        interrupted += bool(partial_files())
+        assert partial_files()
         assert "warning" not in command.stderr
         assert not before or f"at step {steps:,}" in command.stderr
         checkpoint = Checkpoint.read(run / newest()[0])
         assert checkpoint.counters["env_steps"] >= steps
         steps = checkpoint.counters["env_steps"]
         assert len(checkpoint.policies["default"].state.tensors["replay/reward"]) == min(steps, 10**6)
-    return interrupted

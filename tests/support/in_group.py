@@ -7,6 +7,7 @@ import torch
 
 from support.data import make_algorithm, make_fragment, make_spaces, shake, weights_of
 from thrust_rl_core.errors import UsageError
+from thrust_rl_learner.algorithms import sac
 from thrust_rl_learner.networks import adam
 from thrust_rl_learner.runtime.group import GroupBroken
 from thrust_rl_learner.runtime.torchrun import join_group
@@ -28,7 +29,7 @@ def trace(name, action, settings, group):
         gradients.extend(each.clone() for each in given)
         return DESCEND(optimisers, given, *more)
 
-    adam.descend = descend
+    adam.descend = sac.descend = descend
     algorithm = make_algorithm(name, spaces, hidden=[8, 8], group=group, fast=False, **settings)
     shake(algorithm)
     for seed in range(4):

@@ -1,3 +1,4 @@
+import ast
 import re
 import tomllib
 from pathlib import Path
@@ -26,3 +27,13 @@ def test_every_variable_of_the_compose_files_is_documented_and_known(caplog):
     assert used == example.keys()
     assert load_config(environ=example | {"THRUST_RL_CONFIG": ""}).env_args == {"delay": 0.01}
     assert not caplog.messages
+
+
+def test_no_package_has_more_than_twelve_modules_and_none_has_code_that_loads_with_it():
+    roots = [ROOT / "thrust_rl", ROOT / "thrust_rl_core", *ROOT.glob("services/*/thrust_rl_*")]
+    inits = [init for root in roots for init in root.rglob("__init__.py")]
+    assert len(inits) > 20
+    for package in (init.parent for init in inits if init.parent.name != "v1"):
+        assert len(list(package.glob("*.py"))) <= 12, package
+    with_code = {init.parent.name for init in inits if len(ast.parse(init.read_bytes()).body) > 1}
+    assert with_code == {"thrust_rl", "cli", "thrust_rl_core", "config"}

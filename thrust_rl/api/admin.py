@@ -1,4 +1,4 @@
-"""Steering a running learner."""
+"""The client of a running learner's admin service."""
 
 import os
 import time
@@ -78,18 +78,14 @@ class Admin:
         """Return what `thrust-rl status --json` prints, and on request the return over the whole run."""
         with self._explained():
             seconds = min(self._timeout, STATUS_SECONDS)
-            return as_json(
-                AdminStub(self._channel).GetStatus(
-                    pb.StatusRequest(with_curve=with_curve), seconds, self._metadata
-                )
-            )
+            request = pb.StatusRequest(with_curve=with_curve)
+            return as_json(AdminStub(self._channel).GetStatus(request, seconds, self._metadata))
 
     def watch_stats(self, interval: float = 1.0, policy: str | None = None) -> Iterator[Json]:
         """Yield the stats of recent updates, at most one in each interval, until the learner stops."""
         with self._explained():
-            call = AdminStub(self._channel).WatchStats(
-                WatchRequest(policy_id=policy, interval_seconds=interval), None, self._metadata
-            )
+            request = WatchRequest(policy_id=policy, interval_seconds=interval)
+            call = AdminStub(self._channel).WatchStats(request, None, self._metadata)
             try:
                 yield from map(as_json, call)
             finally:
@@ -107,9 +103,8 @@ class Admin:
         return self._control(shutdown=pb.Shutdown())
 
     def set_learning_rate(self, rate: float, policy: str | None = None) -> Json:
-        return self._control(
-            set_learning_rate=pb.SetLearningRate(rate=check_learning_rate(rate)), policy_id=policy
-        )
+        message = pb.SetLearningRate(rate=check_learning_rate(rate))
+        return self._control(set_learning_rate=message, policy_id=policy)
 
     def save(self, path: str | os.PathLike[str]) -> Json:
         """Save a checkpoint at a path inside the learner's run directory."""
@@ -136,11 +131,9 @@ class Admin:
         return {"message": f"wrote version {version} to {path}", "path": str(path), "policy_version": version}
 
     def _snapshot(self, policy: str | None, version: int | None) -> Snapshot:
-        assembler, data, request = (
-            SnapshotAssembler(),
-            None,
-            SnapshotRequest(policy_id=policy, version=version),
-        )
+        request = SnapshotRequest(policy_id=policy, version=version)
+        assembler = SnapshotAssembler()
+        data = None
         with self._explained(), self._endpoint.open_channel(for_transfers=True) as channel:
             pieces = LearnerStub(channel).GetSnapshot(request, self._pull_timeout, self._metadata)
             with closing(KeepAlive(self._endpoint, pieces.cancel)) as keep_alive:
@@ -153,9 +146,8 @@ class Admin:
 
     def _control(self, **kind: Any) -> Json:
         with self._explained():
-            return as_json(
-                AdminStub(self._channel).Control(pb.ControlMessage(**kind), self._timeout, self._metadata)
-            )
+            request = pb.ControlMessage(**kind)
+            return as_json(AdminStub(self._channel).Control(request, self._timeout, self._metadata))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -193,7 +185,7 @@ def follow(
 
 
 def _result_on_disk(status: Json) -> Json:
-    """A learner may exit between two questions. Its run directory says how it ended, if that is here."""
+    """Return how the run ended, if its directory is here, since a learner may exit between two polls."""
     with suppress(ThrustError):
         record = run_files.read_record(Path(status["run_dir"]))
         if record.run_id == status["run_id"] and record.finished:

@@ -1,4 +1,4 @@
-"""Will an environment train, with what, and how fast?"""
+"""The check of whether an environment will train, with which algorithms, and how fast."""
 
 import importlib.util
 import math
@@ -79,10 +79,8 @@ def _describe(agent: str, spaces: Spaces) -> dict[str, Any]:
 
 
 def _learner_figures(config: Config, result: CheckResult) -> dict[str, Any]:
-    """Time real updates on the probe's steps, and say how many simulators would keep that learner busy."""
-    figures: dict[str, Any] = dict.fromkeys(
-        ("algo", "device", "learner_steps_per_second", "simulators_that_pay")
-    )
+    """Time real updates on the sample steps, and say how many simulators would keep that learner busy."""
+    figures = dict.fromkeys(("algo", "device", "learner_steps_per_second", "simulators_that_pay"))
     if _has_errors(result) or not result.samples or not _has_learner():
         return figures
     from thrust_rl_learner.runtime.process import tuned_process
@@ -113,12 +111,7 @@ def _timed_updates(config: Config, result: CheckResult) -> dict[str, Any]:
         algorithm.actor()
         times.append(time.perf_counter() - start)
     speed = algorithm.flow.batch / statistics.median(times[1:])
-    paying = min(
-        math.ceil(speed / (result.steps_per_second or math.inf)), algorithm.flow.budget, config.max_simulators
-    )
-    return {
-        "algo": name,
-        "device": algorithm.device,
-        "learner_steps_per_second": speed,
-        "simulators_that_pay": paying,
-    }
+    needed = math.ceil(speed / (result.steps_per_second or math.inf))
+    paying = min(needed, algorithm.flow.budget, config.max_simulators)
+    figures = {"learner_steps_per_second": speed, "simulators_that_pay": paying}
+    return {"algo": name, "device": algorithm.device, **figures}

@@ -107,9 +107,8 @@ def _build(stack: ExitStack, spec: EnvironmentSpec, first_port: int, rendering: 
             close(env)
 
     try:
-        env = make(
-            replace(spec, arguments=spec.arguments | {"render_mode": "rgb_array"}) if rendering else spec
-        )
+        rendered = replace(spec, arguments=spec.arguments | {"render_mode": "rgb_array"})
+        env = make(rendered if rendering else spec)
     except ArgumentError:
         if not rendering:
             raise
@@ -131,9 +130,7 @@ def _environment(source: Path, snapshots: dict[str, Snapshot], config: Config) -
     spec = EnvironmentSpec(name, config.env_args, config.wrapper_list)
     if spec.task == trained_in.task:
         arguments = trained_in.arguments | (trusted.arguments if trusted else {}) | spec.arguments
-        wrappers = (
-            spec.wrappers if "wrappers" in config.model_fields_set else (trusted or trained_in).wrappers
-        )
+        wrappers = (spec if "wrappers" in config.model_fields_set else trusted or trained_in).wrappers
         spec = EnvironmentSpec(name, arguments, wrappers)
     named = {config.env, *(each.name for each in config.wrappers), *(trusted.code if trusted else ())}
     for code in (each for each in spec.code if each not in named):
@@ -151,7 +148,6 @@ def _environment_of_run(source: Path) -> EnvironmentSpec | None:
             config = run_files.read_json(directory / run_files.CONFIG)
             if not config.get("env"):
                 break
-            return EnvironmentSpec.checked(
-                config["env"], config.get("env_args", {}), config.get("wrappers", [])
-            )
+            arguments, wrappers = config.get("env_args", {}), config.get("wrappers", [])
+            return EnvironmentSpec.checked(config["env"], arguments, wrappers)
     return None

@@ -18,9 +18,8 @@ def as_json(message: "Message") -> Json:
             return value
         return dict(sorted(value.items())) if hasattr(value, "items") else [convert(item) for item in value]
 
+    fields = message.DESCRIPTOR.fields
+    absent = {each.name for each in fields if each.has_presence and not message.HasField(each.name)}
     return {
-        field.name: None
-        if field.has_presence and not message.HasField(field.name)
-        else convert(getattr(message, field.name))
-        for field in message.DESCRIPTOR.fields
+        each.name: None if each.name in absent else convert(getattr(message, each.name)) for each in fields
     }

@@ -28,9 +28,8 @@ def configured(settings: Mapping[str, Any], file: str | os.PathLike[str] | None)
         return _name_of(thing, objects)
 
     keys = ("env", "wrappers", "algo", "hook", "observations", "observations.encoder")
-    config = load_config(
-        {key: name(each) if key in keys else each for key, each in settings.items()}, file=file
-    )
+    named = {key: name(each) if key in keys else each for key, each in settings.items()}
+    config = load_config(named, file=file)
     with importing.providing(objects | _registered_here(config.env)):
         yield config
 

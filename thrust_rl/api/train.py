@@ -30,6 +30,8 @@ POLL_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Result:
+    """How a run has ended, and its counters."""
+
     reason: str  # target, steps, time, shutdown or interrupted
     env_steps: int
     dropped_steps: int
@@ -47,7 +49,7 @@ class Result:
 
 
 class Running:
-    """What a callback is given, about ten times a second."""
+    """A run in progress, which a callback is given about ten times a second."""
 
     def __init__(self, learner: Learner, status: Json) -> None:
         self._learner = learner

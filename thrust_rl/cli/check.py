@@ -1,4 +1,4 @@
-"""`check`."""
+"""The command `check`."""
 
 import textwrap
 from typing import Any
@@ -49,25 +49,15 @@ def _text(report: dict[str, Any]) -> str:
     if report["steps"]:
         step, reset = _time(report["step_seconds"]), _time(report["reset_seconds"])
         ended = f"{report['episodes']:,} episodes ended in {report['steps']:,} random steps"
-        speed = (
-            f"{report['steps_per_second']:,.0f}"
-            if report["steps_per_second"] >= 10
-            else f"{report['steps_per_second']:.2g}"
-        )
+        rate = report["steps_per_second"]
+        speed = f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}"
         facts += [("speed", f"{step} a step, {reset} a reset: {speed} steps/s"), ("episodes", ended)]
     if report["info_keys"]:
         facts.append(("info", ", ".join(report["info_keys"]) + " (see info_keys)"))
     if report["simulators_that_pay"]:
-        facts += [
-            (
-                "learner",
-                "{algo} on {device} trains on {learner_steps_per_second:,.0f} steps/s".format(**report),
-            ),
-            (
-                "simulators",
-                f"up to {report['simulators_that_pay']:,} would pay, given the cores or hosts for them",
-            ),
-        ]
+        learner = "{algo} on {device} trains on {learner_steps_per_second:,.0f} steps/s".format(**report)
+        paying = f"up to {report['simulators_that_pay']:,} would pay, given the cores or hosts for them"
+        facts += [("learner", learner), ("simulators", paying)]
     lines = [facts_text(facts), ""]
     for finding in report["findings"]:
         text = printable(f"{finding['severity']}: {finding['problem']}. {finding['remedy']}", 2000)

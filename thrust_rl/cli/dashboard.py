@@ -21,13 +21,10 @@ _STATE_STYLES = {"training": "green", "paused": "yellow", "waiting": "yellow"}
 
 
 def dashboard(status: Json, console: Console, absence: str = "") -> RenderableType:
-    """Fit the screen. `absence` says why the status is an old one."""
+    """Lay a status out to fit the screen. `absence` says why the status is an old one."""
     top: list[RenderableType] = [_heading(status, absence)]
-    middle: list[RenderableType] = [
-        _facts(status),
-        _line(status["verdict"], "bold"),
-        _line(f"busy: {busy_text(status)}", "dim"),
-    ]
+    busy = _line(f"busy: {busy_text(status)}", "dim")
+    middle: list[RenderableType] = [_facts(status), _line(status["verdict"], "bold"), busy]
     notes = [_line(note, "yellow") for note in [*status["advice"][:MOST_ADVICE], *losses_of(status)[-1:]]]
     spare = console.height - len(console.render_lines(Group(*top, *middle, *notes))) - 3
     height = max(3, min(12, spare - len(status["simulators"]) - 1, spare - 1), min(6, spare - 3))
@@ -41,11 +38,8 @@ def _line(text: str, style: str = "") -> Text:
 
 
 def _heading(status: Json, absence: str) -> Text:
-    state = (
-        _line(absence, "bold red")
-        if absence
-        else _line(status["state"], _STATE_STYLES.get(status["state"], ""))
-    )
+    style = "bold red" if absence else _STATE_STYLES.get(status["state"], "")
+    state = _line(absence or status["state"], style)
     age = timedelta(seconds=round(status["seconds"]))
     rest = "  ".join(filter(None, (str(age), status["algo"], status["device"], status["env"])))
     return Text.assemble(state, "  ", _line(rest, "bold"), no_wrap=True, overflow="ellipsis")
@@ -60,13 +54,11 @@ def _curve(points: Sequence[Json], width: int, height: int, blocks: str) -> list
     low, high = min(returns), max(returns)
     eighths = [1 + round((value - low) / (high - low or 1) * (8 * height - 1)) for value in values]
     labels = {height - 1: number(high), height // 2: "return", 0: number(low)}
-    rows = [
-        Text.assemble(
-            (f"{labels.get(row, '')[:AXIS_WIDTH]:>{AXIS_WIDTH}} ", "dim"),
-            ("".join(blocks[min(8, max(0, each - 8 * row))] for each in eighths), "cyan"),
-        )
-        for row in reversed(range(height))
-    ]
+    rows = []
+    for row in reversed(range(height)):
+        label = f"{labels.get(row, '')[:AXIS_WIDTH]:>{AXIS_WIDTH}} "
+        bars = "".join(blocks[min(8, max(0, each - 8 * row))] for each in eighths)
+        rows.append(Text.assemble((label, "dim"), (bars, "cyan")))
     return [*rows, Text(f"{'':{AXIS_WIDTH}} 0{f'{steps[-1]:,} steps':>{max(0, width - 1)}}", "dim")]
 
 

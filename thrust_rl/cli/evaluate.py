@@ -1,4 +1,4 @@
-"""`eval` and `export`."""
+"""The commands `eval` and `export`."""
 
 from typing import Any
 
@@ -49,10 +49,8 @@ def _lines(report: dict[str, Any]) -> list[str]:
 
     lines = [f"Mean return {spread('')} over {report['episodes']} episodes."]
     if "wins" in report:
-        lines += [
-            f"{outcomes(report)}:",
-            *(f"  as {printable(seat)}, {outcomes(each)}" for seat, each in report["seats"].items()),
-        ]
+        lines.append(f"{outcomes(report)}:")
+        lines += [f"  as {printable(seat)}, {outcomes(each)}" for seat, each in report["seats"].items()]
     if "random_mean_return" in report:
         lines.append(f"Random play gets {spread('random_')}.")
     if "video" in report:

@@ -99,9 +99,8 @@ def config_from(
 
     settings = dict(map(parse_assignment, assignments))
     settings |= dict(parse_assignment(text, within="env_args.") for text in env_arg)
-    return load_config(
-        settings | {key: value for key, value in flags.items() if value is not None}, file=config
-    )
+    given = {key: value for key, value in flags.items() if value is not None}
+    return load_config(settings | given, file=config)
 
 
 def admin_from(arguments: dict[str, Any]) -> "Admin":

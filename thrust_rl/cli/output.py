@@ -13,7 +13,7 @@ from thrust_rl_core.errors import printable
 
 
 class Output:
-    """With `as_json`, whatever else is printed from now on goes to standard error, even from C code."""
+    """Prints a command's result. With `as_json`, all else goes to standard error, even from C code."""
 
     def __init__(self, as_json: bool) -> None:
         self._as_json, self._stream = as_json, sys.stdout

@@ -1,4 +1,4 @@
-"""`train`, `learner` and `simulator`."""
+"""The commands `train`, `learner` and `simulator`."""
 
 import dataclasses
 import logging

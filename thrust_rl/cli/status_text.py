@@ -54,41 +54,28 @@ def _evaluation(result: Json) -> str:
 
 
 def _policy_table(policies: list[Json]) -> list[str]:
-    rows = [
-        (
-            each["policy_id"],
-            each["algo"] + (", paused" if each["paused"] else ""),
-            f"{each['env_steps']:,}",
-            number(each["mean_return"]),
-            f"{each['learning_rate']:g}",
-            str(each["version"]),
-        )
-        for each in policies
-    ]
+    rows = []
+    for each in policies:
+        algo = each["algo"] + (", paused" if each["paused"] else "")
+        figures = (f"{each['env_steps']:,}", number(each["mean_return"]), f"{each['learning_rate']:g}")
+        rows.append((each["policy_id"], algo, *figures, str(each["version"])))
     return _aligned([("policy", "algo", "steps", "return", "rate", "version"), *rows])
 
 
 def _simulator_table(simulators: list[Json]) -> list[str]:
-    rows = [("simulator", "host", "copies", "steps/s", "steps", "dropped", "version")] + [
-        (
-            each["id"],
-            each["host"][:20],
-            str(each["copies"]),
-            f"{each['steps_per_second']:,.0f}",
-            f"{each['env_steps']:,}",
-            f"{each['dropped_steps']:,}",
-            str(each["policy_version"]),
+    rows: list[tuple[str, ...]] = [("simulator", "host", "copies", "steps/s", "steps", "dropped", "version")]
+    for each in simulators:
+        counts = (f"{each[key]:,.0f}" for key in ("steps_per_second", "env_steps", "dropped_steps"))
+        rows.append(
+            (each["id"], each["host"][:20], str(each["copies"]), *counts, str(each["policy_version"]))
         )
-        for each in simulators
-    ]
     return _aligned(rows)
 
 
 def _aligned(rows: Sequence[tuple[str, ...]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(f"{cell:{'<' if i < 2 else '>'}{widths[i]}}" for i, cell in enumerate(row)) for row in rows
-    ]
+    formats = [f"{'<' if index < 2 else '>'}{width}" for index, width in enumerate(widths)]
+    return ["  ".join(map(format, row, formats)) for row in rows]
 
 
 def plain_line(status: Json) -> str:

@@ -1,4 +1,4 @@
-"""`watch` and `plot`."""
+"""The commands `watch` and `plot`."""
 
 import json
 import sys
@@ -28,19 +28,15 @@ def watch(interval: str, reconnect_timeout: str | None, as_json: bool, **connect
     """Show a live dashboard. When piped, print a line each second."""
     from thrust_rl.api.admin import follow
 
-    seconds, patience = (
-        options.duration("--interval", interval),
-        options.duration("--reconnect-timeout", reconnect_timeout or "10m"),
-    )
+    seconds = options.duration("--interval", interval)
+    patience = options.duration("--reconnect-timeout", reconnect_timeout or "10m")
     live = sys.stdout.isatty() and not as_json
     with options.admin_from(connection) as admin, suppress(KeyboardInterrupt):
         statuses = follow(admin, seconds, patience, with_curve=live)
         last = _draw(statuses) if live else _print(statuses, as_json)
         steps, mean = last["env_steps"], number(last["mean_return"])
-        click.echo(
-            f"The run is finished ({last['finished']}) after {steps:,} steps. Mean return: {mean}.",
-            err=as_json,
-        )
+        ending = f"The run is finished ({last['finished']}) after {steps:,} steps. Mean return: {mean}."
+        click.echo(ending, err=as_json)
 
 
 def _draw(statuses: Statuses) -> Json:

@@ -64,9 +64,8 @@ def compare(directories: Sequence[Path], metric: str) -> list[tuple[str, list[Se
     for each in empty:
         logger.warning("left %s out, since it has no %s", each.directory, printable(metric))
     settings_of = [json.loads(key) for key in sets]
-    return [
-        (_label(ours, settings_of, runs), runs) for ours, runs in zip(settings_of, sets.values(), strict=True)
-    ]
+    pairs = zip(settings_of, sets.values(), strict=True)
+    return [(_label(ours, settings_of, runs), runs) for ours, runs in pairs]
 
 
 def band(xs: Sequence[Array], ys: Sequence[Array]) -> Band:
@@ -89,19 +88,14 @@ def _series(directory: Path, rows: list[dict[str, Any]], metric: str) -> Series:
 
 def _label(ours: dict[str, Any], everyones: list[dict[str, Any]], runs: list[Series]) -> str:
     defaults = dict(flattened(Config().model_dump(mode="json")))
-    differences = [
-        f"{name}={ours[name]}"
-        for name in sorted(ours, key=lambda name: ("." in name, name))
-        if name != "env"
-        and ours[name] != defaults.get(name)
-        and any(other.get(name) != ours[name] for other in everyones)
-    ]
+    varying = [name for name in ours if any(other.get(name) != ours[name] for other in everyones)]
+    varying.sort(key=lambda name: ("." in name, name))
+    differences = [f"{key}={ours[key]}" for key in varying if key != "env" and ours[key] != defaults.get(key)]
     if len(differences) > MOST_DIFFERENCES:
         differences[MOST_DIFFERENCES:] = [f"in {runs[0].directory.name}"]
     name = ours["env"] or runs[0].directory.name
-    return printable(", ".join([name, *differences]), 100) + (
-        f" ({len(runs)} seeds)" if len(runs) > 1 else ""
-    )
+    seeds = f" ({len(runs)} seeds)" if len(runs) > 1 else ""
+    return printable(", ".join([name, *differences]), 100) + seeds
 
 
 def plot(

@@ -48,9 +48,8 @@ class Progress:
         if self._live:
             done = self._fraction_done(status)
             row = Table.grid(padding=(0, 1))
-            row.add_row(
-                ProgressBar(None if done is None else 1, done or 0, width=16), Text(line, no_wrap=True)
-            )
+            bar = ProgressBar(None if done is None else 1, done or 0, width=16)
+            row.add_row(bar, Text(line, no_wrap=True))
             self._live.update(row, refresh=True)
         elif line != self._line:
             with suppress(OSError, ValueError):  # lost output is no reason to stop training

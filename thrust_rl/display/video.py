@@ -17,7 +17,7 @@ _MISSING = "a video needs more packages: pip install 'thrust-rl[video]'"
 
 
 class Video:
-    """Frames go straight to an encoder. The file appears when `save` is called."""
+    """Encodes an environment's frames as they come. The file appears when `save` is called."""
 
     def __init__(self, file: Path) -> None:
         if file.suffix.lower() not in FORMATS:

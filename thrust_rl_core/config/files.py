@@ -97,9 +97,8 @@ def _parse_yaml(text: str) -> Any:
     def table_or_placeholder(loader: Loader, node: yaml.MappingNode) -> Any:
         """Read an unquoted {port} as the text that was meant."""
         table = loader.construct_mapping(node, deep=True)
-        return next(
-            (f"{{{name}}}" for name in PLACEHOLDERS if node.flow_style and table == {name: None}), table
-        )
+        names = (name for name in PLACEHOLDERS if node.flow_style and table == {name: None})
+        return next((f"{{{name}}}" for name in names), table)
 
     Loader.add_constructor("tag:yaml.org,2002:map", table_or_placeholder)
     # YAML 1.1 reads 3e-4 as text, 1:30 as 90 and 2026-01-02 as a date. Nobody means those here.

@@ -21,20 +21,10 @@ Settings = dict[str, Any]
 
 _PREFIX = "THRUST_RL_"
 _ARGUMENTS = ("env_args.", "algo_args.", "observations.encoder_args.")
-_OTHER_VARIABLES = {
-    *("config", "token", "token_file", "admin_token", "admin_token_file"),
-    # docker-compose.yml reads these
-    *(
-        "base_image",
-        "build_network",
-        "folder",
-        "image_prefix",
-        "packages",
-        "port",
-        "public_port",
-        "torch_index",
-    ),
-}
+_OTHER_VARIABLES = {"config", "token", "token_file", "admin_token", "admin_token_file"}
+# docker-compose.yml reads these.
+_OTHER_VARIABLES |= {"base_image", "build_network", "folder", "image_prefix", "packages", "torch_index"}
+_OTHER_VARIABLES |= {"port", "public_port"}
 
 
 def load_config(
@@ -47,10 +37,8 @@ def load_config(
     file = file or environ.get(f"{_PREFIX}CONFIG")
     path = Path(file).expanduser() if file else None
     from_file = _from_file(path) if path else {}
-    over = merged(
-        _nested(_from_variables(environ)),
-        _nested(item for item in (flags or {}).items() if item[1] is not None),
-    )
+    given = (item for item in (flags or {}).items() if item[1] is not None)
+    over = merged(_nested(_from_variables(environ)), _nested(given))
     settings = merged(from_file, over)
 
     def place(key: Sequence[Any]) -> str:

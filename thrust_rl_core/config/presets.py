@@ -76,7 +76,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 def _repeating(times: int) -> list[dict[str, Any]]:
-    """Holding each action explores further, and shortens the way to a distant reward."""
+    """Return a wrapper that repeats each action, which explores further and brings distant rewards nearer."""
     return [{"name": "RepeatAction", "args": {"num_repeats": times}}]
 
 

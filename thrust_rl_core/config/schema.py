@@ -291,7 +291,7 @@ class Config(Section):
     threads: Count = 1
     """The learner's threads for arithmetic. More pay only for large networks on spare cores."""
     fast_paths: bool = True
-    """Use hand-written gradients on a CPU and CUDA graphs on a GPU. Off, updates are plain autograd."""
+    """Train MLPs in NumPy on a CPU, and use CUDA graphs on a GPU. Off, updates are plain torch."""
     bfloat16: bool = False
     """Speed SAC's wide layers up with rounded products, on a CPU with bfloat16. It needs `fast_paths`."""
     listen: str = DEFAULT_ADDRESS

@@ -45,9 +45,8 @@ class Policy:
         mask = flat_mask(mask_in(observation) if action_mask is None else action_mask, space)
         if mask is None and self.snapshot.masked:
             warnings.warn("this policy was trained with action masks. Pass action_mask.", stacklevel=2)
-        actions, _ = self.decide(
-            leaves, "sample" if stochastic else "greedy", None if mask is None else mask[None]
-        )
+        masks = None if mask is None else mask[None]
+        actions, _ = self.decide(leaves, "sample" if stochastic else "greedy", masks)
         return space.member(space.for_environment(actions), 0)
 
     def decide(

@@ -1,4 +1,4 @@
-"""Bringing features to a size that networks can learn from."""
+"""The normalisation of observations, as a snapshot states it."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ CLIP = 10.0
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """`(x − mean) / std`, within ±CLIP. Both are float32 [D]."""
+    """Normalises features to `(x − mean) / std`, within ±CLIP. Both moments are float32 [D]."""
 
     mean: Array
     std: Array

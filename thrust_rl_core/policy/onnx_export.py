@@ -80,9 +80,8 @@ def to_onnx(policy: Policy) -> bytes:
         functions=graph.functions,
         producer_name="thrust-rl",
     )
-    helper.set_model_props(
-        model, {"policy_version": str(policy.version), "spaces": json.dumps(policy.snapshot.spaces)}
-    )
+    properties = {"policy_version": str(policy.version), "spaces": json.dumps(policy.snapshot.spaces)}
+    helper.set_model_props(model, properties)
     data: bytes = model.SerializeToString()
     return data
 
@@ -95,9 +94,7 @@ def _features(graph: _Graph, x: str, leaf: Leaf) -> str:
     x = graph.reshape(x, leaf.size)
     if leaf.one_hot:
         elements = np.repeat(np.arange(leaf.size), leaf.choices)
-        values = np.concatenate(
-            [np.arange(low, high + 1) for low, high in zip(leaf.low, leaf.high, strict=True)]
-        )
+        values = np.concatenate(list(map(np.arange, leaf.low, leaf.high + 1)))
         x = graph("Equal", graph("Gather", x, elements, axis=1), values)
     return graph.cast(x, np.float32)
 
@@ -113,11 +110,9 @@ def _encoded(graph: _Graph, x: str, policy: Policy) -> str:
             graph.constant(actor.weights[name], each.name)
     graph.nodes += model.graph.node
     graph.constants += model.graph.initializer
-    graph.opsets, graph.ir_version, graph.functions = (
-        list(model.opset_import),
-        model.ir_version,
-        list(model.functions),
-    )
+    graph.opsets = list(model.opset_import)
+    graph.ir_version = model.ir_version
+    graph.functions = list(model.functions)
     return str(model.graph.output[0].name)
 
 
@@ -149,9 +144,8 @@ def _discrete(graph: _Graph, logits: str, mask: str | None, policy: Policy) -> s
     space = policy.spaces.action
     choices = np.array(space.choices)
     # A row for each element. A short one repeats its last choice, and a tie goes to the first.
-    indices = np.array(space.mask_starts)[:, None] + np.minimum(
-        np.arange(choices.max()), choices[:, None] - 1
-    )
+    offsets = np.minimum(np.arange(choices.max()), choices[:, None] - 1)
+    indices = np.array(space.mask_starts)[:, None] + offsets
     x = graph("Gather", logits, indices, axis=1)
     if mask:
         flags = graph.cast(graph.cast(graph.reshape(mask, space.mask_width), bool), np.float32)

@@ -44,6 +44,8 @@ class Actor:
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
+    """One version of a policy, with its spaces and the environment that it was trained in."""
+
     version: int
     actor: Actor
     spaces: dict[str, Any]  # as `Spaces.to_json` gives them
@@ -56,9 +58,8 @@ class Snapshot:
     def environment_spec(self) -> EnvironmentSpec:
         """The environment that it was trained in."""
         given = self.environment
-        return EnvironmentSpec.checked(
-            given.get("name", ""), given.get("arguments", {}), given.get("wrappers", [])
-        )
+        arguments, wrappers = given.get("arguments", {}), given.get("wrappers", [])
+        return EnvironmentSpec.checked(given.get("name", ""), arguments, wrappers)
 
     @cached_property
     def data(self) -> bytes:

@@ -19,6 +19,8 @@ SMALLEST_IMAGE = 8  # pixels on a side
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
+    """One array of a space, such as a Box inside a Dict."""
+
     path: KeyPath  # the keys and indices that lead to it
     kind: Literal["Box", "Discrete", "MultiDiscrete", "MultiBinary"]
     dtype: np.dtype[Any]  # as the environment has it
@@ -61,12 +63,8 @@ class Leaf:
         return (height, height + 1) if min(shape[height : height + 2]) >= smallest else None
 
     def matches(self, other: "Leaf") -> bool:
-        return (
-            (self.path, self.kind, self.dtype, self.shape)
-            == (other.path, other.kind, other.dtype, other.shape)
-            and np.array_equal(self.low, other.low)
-            and np.array_equal(self.high, other.high)
-        )
+        same_form = all(vars(self)[key] == vars(other)[key] for key in ("path", "kind", "dtype", "shape"))
+        return same_form and np.array_equal(self.low, other.low) and np.array_equal(self.high, other.high)
 
     def __str__(self) -> str:
         if self.kind == "Box":
@@ -103,9 +101,8 @@ def leaves_of(space: spaces_pb2.Space, path: KeyPath = ()) -> Iterator[Leaf]:
             multi = space.multi_discrete
             shape = _shape(multi.shape or [len(multi.n)])
             dtype = numpy_dtype(multi.dtype or spaces_pb2.DTYPE_INT64)
-            yield Leaf(
-                path, "MultiDiscrete", dtype, shape, *_integer_bounds(multi.n, multi.start or [0], shape)
-            )
+            bounds = _integer_bounds(multi.n, multi.start or [0], shape)
+            yield Leaf(path, "MultiDiscrete", dtype, shape, *bounds)
         case "multi_binary":
             shape = _shape(space.multi_binary.shape)
             yield Leaf(path, "MultiBinary", np.dtype(np.int8), shape, *_integer_bounds([2], [0], shape))

@@ -174,10 +174,8 @@ class Spaces:
 
     def difference(self, expected: "Spaces") -> str | None:
         """Name the first way in which these spaces differ from the expected ones."""
-        pairs = [
-            ("observation", *pair)
-            for pair in zip_longest(self.observation.leaves, expected.observation.leaves)
-        ]
+        leaves = zip_longest(self.observation.leaves, expected.observation.leaves)
+        pairs = [("observation", *pair) for pair in leaves]
         for what, ours, theirs in [*pairs, ("action", self.action.leaf, expected.action.leaf)]:
             if ours is None or theirs is None or not ours.matches(theirs):
                 return f"its {what} space has {ours or 'nothing'} in place of {theirs or 'nothing'}"

@@ -12,13 +12,13 @@ from thrust_rl_core.errors import FormatError, printable
 from thrust_rl_core.fragment import Episode, Fragment, InfoSums, Segment
 from thrust_rl_core.limits import MAX_FRAGMENT_BYTES, MAX_LEAVES
 from thrust_rl_core.spaces.columns import REQUIRED_COLUMNS
-from thrust_rl_core.v1 import experience_pb2
+from thrust_rl_core.v1 import experience_pb2 as pb
 
 _segment_fields = attrgetter(*Segment._fields)
 
 
 class _Contexts(threading.local):
-    """Zstandard contexts cost time to make, and cannot be shared between threads."""
+    """Each thread's Zstandard contexts, which cost time to make and cannot be shared."""
 
     def __init__(self) -> None:
         self.compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
@@ -28,8 +28,8 @@ class _Contexts(threading.local):
 _contexts = _Contexts()
 
 
-def encode_fragment(fragment: Fragment) -> experience_pb2.Fragment:
-    message = experience_pb2.Fragment(policy_id=fragment.policy_id)
+def encode_fragment(fragment: Fragment) -> pb.Fragment:
+    message = pb.Fragment(policy_id=fragment.policy_id)
     for segment in fragment.segments:
         part = message.segments.add()  # keywords would take twice as long
         part.copy, part.episode, part.first_step, part.length, part.overlap, part.agent_id = segment
@@ -43,7 +43,7 @@ def encode_fragment(fragment: Fragment) -> experience_pb2.Fragment:
     return message
 
 
-def decode_fragment(message: experience_pb2.Fragment) -> Fragment:
+def decode_fragment(message: pb.Fragment) -> Fragment:
     """Unpack a fragment, and refuse one whose columns and segments do not agree."""
     columns = _decode_columns(message)
     observations: list[Array] = []
@@ -66,18 +66,16 @@ def decode_fragment(message: experience_pb2.Fragment) -> Fragment:
     return Fragment(segments, observations, columns, message.policy_id or DEFAULT_POLICY)
 
 
-def encode_episode(episode: Episode) -> experience_pb2.EpisodeResult:
+def encode_episode(episode: Episode) -> pb.EpisodeResult:
     total, length, copy, agent, info = episode
-    return experience_pb2.EpisodeResult(
-        total_reward=total, length=length, copy=copy, agent_id=agent, info=dict(info)
-    )
+    return pb.EpisodeResult(total_reward=total, length=length, copy=copy, agent_id=agent, info=dict(info))
 
 
-def encode_info(sums: InfoSums) -> dict[str, experience_pb2.InfoSum]:
-    return {key: experience_pb2.InfoSum(total=total, count=count) for key, (total, count) in sums.items()}
+def encode_info(sums: InfoSums) -> dict[str, pb.InfoSum]:
+    return {key: pb.InfoSum(total=total, count=count) for key, (total, count) in sums.items()}
 
 
-def decode_episode(message: experience_pb2.EpisodeResult) -> Episode:
+def decode_episode(message: pb.EpisodeResult) -> Episode:
     return Episode(message.total_reward, message.length, message.copy, message.agent_id, dict(message.info))
 
 
@@ -86,7 +84,7 @@ def _check_rows(name: str, column: Array, rows: int) -> None:
         raise FormatError(f"the column {printable(name)} has the shape {column.shape}, but needs {rows} rows")
 
 
-def _decode_columns(message: experience_pb2.Fragment) -> dict[str, Array]:
+def _decode_columns(message: pb.Fragment) -> dict[str, Array]:
     if len(message.columns) > 2 * MAX_LEAVES:
         raise FormatError(f"the fragment has {len(message.columns)} columns, which is over the limit")
     sizes = [byte_size(column.dtype, column.shape) for column in message.columns]

@@ -40,9 +40,8 @@ def from_rows(message: ExperienceRows) -> Fragment:
         )
     except OverflowError:
         raise FormatError("a row has an impossible policy version") from None
-    return Fragment(
-        [_segment(run) for run in runs], observations, columns, message.policy_id or DEFAULT_POLICY
-    )
+    segments = [_segment(run) for run in runs]
+    return Fragment(segments, observations, columns, message.policy_id or DEFAULT_POLICY)
 
 
 def _runs(rows: Sequence[Experience]) -> list[list[Experience]]:
@@ -70,9 +69,8 @@ def _continues(previous: Experience, row: Experience) -> bool:
 
 def _segment(run: list[Experience]) -> Segment:
     first = run[0]
-    return Segment(
-        first.copy, first.episode, first.step, len(run), sum(row.overlap for row in run), first.agent_id
-    )
+    overlap = sum(row.overlap for row in run)
+    return Segment(first.copy, first.episode, first.step, len(run), overlap, first.agent_id)
 
 
 def _stack(what: str, arrays: list[Array]) -> Array:

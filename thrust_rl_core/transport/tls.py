@@ -57,9 +57,8 @@ def _key_pair(cert: str | None, key: str | None, cert_flag: str, key_flag: str) 
         raise UsageError(f"{cert_flag} and {key_flag} go together", "Give both.")
     pair = _read(key), _read(cert)
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(
-            Path(cert).expanduser(), Path(key).expanduser(), ""
-        )
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(Path(cert).expanduser(), Path(key).expanduser(), "")
     except ssl.SSLError as error:
         raise UsageError(f"{cert} and {key} are not a PEM certificate and its unencrypted key.") from error
     return pair

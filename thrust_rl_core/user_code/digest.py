@@ -98,12 +98,11 @@ def _describe_object(thing: Any) -> list[str]:
 
 class _Walk:
     def __init__(self, codes: Sequence[CodeType] = ()) -> None:
-        """A name that one of the `codes` assigns to is a variable, and no part of the definition."""
+        """Treat each name that one of the `codes` assigns to as a variable, and no part of the definition."""
         self.seen: dict[int, Any] = {}
         self._variables = {name for code in codes for name in _names(code, "STORE_ATTR", "STORE_GLOBAL")}
-        self._state = {
-            name for code in codes if code.co_name != "__init__" for name in _names(code, "STORE_ATTR")
-        }
+        methods = (code for code in codes if code.co_name != "__init__")
+        self._state = {name for code in methods for name in _names(code, "STORE_ATTR")}
 
     def describe(self, thing: Any) -> list[str]:
         if isinstance(thing, int | float | str | bytes | None):
@@ -123,27 +122,17 @@ class _Walk:
         kind = thing if isinstance(thing, type | FunctionType) else type(thing)
         is_own = kind.__module__ == "__main__" or "<" in kind.__qualname__
         if kind is not thing:  # an instance, which may be a method, a property, a wrapper or an id's entry
-            inner = [
-                getattr(thing, name)
-                for name in ("__func__", "fget", "env", "entry_point")
-                if name in dir(thing)
-            ]
-            return [
-                kind,
-                *inner,
-                *_members(getattr(thing, "__dict__", {}) if is_own else {}, self._state, "_"),
-            ]
+            names = ("__func__", "fget", "env", "entry_point")
+            inner = [getattr(thing, name) for name in names if name in dir(thing)]
+            attributes = getattr(thing, "__dict__", {}) if is_own else {}
+            return [kind, *inner, *_members(attributes, self._state, "_")]
         if not is_own:
             return [kind.__qualname__]
         if isinstance(thing, type):
             return [thing.__bases__, *_members(vars(thing), self._variables, "__")]
         used = {name: thing.__globals__.get(name) for name in _names(thing.__code__, "LOAD_GLOBAL")}
-        parts = [
-            thing.__code__,
-            thing.__defaults__,
-            thing.__kwdefaults__,
-            *_members(used, self._variables, "__"),
-        ]
+        parts = [thing.__code__, thing.__defaults__, thing.__kwdefaults__]
+        parts += _members(used, self._variables, "__")
         for cell in thing.__closure__ or ():
             with suppress(ValueError):  # it is empty
                 parts.append(cell.cell_contents)

@@ -1,4 +1,4 @@
-"""From the name of a user's class or function to the thing itself."""
+"""The importing and calling of a user's class or function, by its name."""
 
 import importlib
 import importlib.util

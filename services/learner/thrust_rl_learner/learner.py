@@ -31,10 +31,10 @@ Outcome = dict[str, Any]
 
 
 class Learner:
-    """Building one takes the run directory and the port. `start` begins to train."""
+    """Builds the training thread and the network thread, and connects them. `start` begins to train."""
 
     def __init__(self, config: Config, with_simulators: bool = False) -> None:
-        """`train` builds one `with_simulators`, and then accepts another port if the default is busy."""
+        """Take the run directory and the port. `with_simulators`, as under `train`, any port will do."""
         tokens = Tokens.for_address(config.listen, config.insecure)
         self.group = join_group(config.group_timeout)
         self.run = self._open_run(config, with_simulators)
@@ -49,9 +49,8 @@ class Learner:
             self._loop = TrainingLoop(self.run, self.group, self._inbox, self._feed)
             finished = self.run.record.finished
             if finished:
-                self._feed.publish(
-                    View(Totals.from_dict(finished["result"]), finished["result"]["policy_version"])
-                )
+                result = finished["result"]
+                self._feed.publish(View(Totals.from_dict(result), result["policy_version"]))
             self._fleet = Fleet(self.run, self._inbox, self._feed.latest, fleet_size)
             self._server = Server(
                 self.run, self._fleet, self._inbox, self._feed, self.group, tokens, self._ended
@@ -71,9 +70,7 @@ class Learner:
         return self._ended.done()
 
     def start(self, source: LocalSource | None = None) -> None:
-        self._thread = threading.Thread(
-            target=self._train, args=[source], name="thrust-rl-training", daemon=True
-        )
+        self._thread = threading.Thread(None, self._train, "thrust-rl-training", [source], daemon=True)
         self._thread.start()
 
     def wait(self, seconds: float) -> bool:

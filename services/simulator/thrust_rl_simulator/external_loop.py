@@ -19,7 +19,6 @@ from thrust_rl_simulator.client.reconnect import Connector
 from thrust_rl_simulator.client.session import Session
 from thrust_rl_simulator.client.stream import LearnerStream, RunChanged
 from thrust_rl_simulator.envs.adapters import as_reward
-from thrust_rl_simulator.envs.info_metrics import InfoMetrics
 from thrust_rl_simulator.envs.spaces import spaces_from
 from thrust_rl_simulator.rollout.agent_recorder import AgentRecorder, Choice
 from thrust_rl_simulator.rollout.hooks import Hook
@@ -30,13 +29,12 @@ from thrust_rl_simulator.settings import Settings
 _KEY = (0, "")
 
 
-class _Recording:
+class _Recording(FragmentOutput):
     """The steps of the user's loop, as a `Session` takes them."""
 
     def __init__(self, hook: Hook | None) -> None:
+        super().__init__(hook)
         self.recorder = AgentRecorder()
-        self.output = FragmentOutput(hook)
-        self.info_metrics = InfoMetrics()
         self.random: np.random.Generator | None = None  # seeded by the first welcome
         self.records_episode = False
 
@@ -47,27 +45,19 @@ class _Recording:
             self.recorder.abandon(0)
             self.records_episode = False
         self.recorder.forget_steps()
-        self.info_metrics.begin(welcome.info_keys)
-        self.output.begin(welcome.window)
+        super().begin(welcome)
 
     def cut(self) -> list[Chunk]:
-        self._flush()
-        return self.output.take()
-
-    def release(self) -> list[Chunk]:
-        return self.output.release()
+        self.push(*self.recorder.cut())
+        return self.take()
 
     def take_info(self) -> InfoSums:
         return self.info_metrics.take()
 
-    def abandon(self) -> None:
-        self.recorder.abandon(0)
-        self._flush()
-        self.output.abandon(0)
-
-    def _flush(self) -> None:
-        for chunk in self.recorder.cut():
-            self.output.push(chunk)
+    def abandon(self, copy: int) -> None:
+        self.recorder.abandon(copy)
+        self.push(*self.recorder.cut())
+        super().abandon(copy)
 
 
 class ExternalLoop:
@@ -88,7 +78,7 @@ class ExternalLoop:
         self._stream = LearnerStream(connector, channel, description.run_id, join)
         self._session = Session(self._stream, self._steps, settings.delivery_interval)
         self._stream.holds_nothing = lambda: (
-            not (self._playing or self._steps.output.may_hold_steps or self._session.unsent_steps)
+            not (self._playing or self._steps.may_hold_steps or self._session.unsent_steps)
         )
 
     def __enter__(self) -> Self:
@@ -111,11 +101,8 @@ class ExternalLoop:
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """Return an action. This waits while the learner is behind, paused or away."""
         self._check_playing("act")
-        session, space, leaves = (
-            self._session,
-            self._spaces.action,
-            self._spaces.observation.split(observation),
-        )
+        session, space = self._session, self._spaces.action
+        leaves = self._spaces.observation.split(observation)
         mask = flat_mask(mask_in(observation) if action_mask is None else action_mask, space)
         # The step before leaves before the wait, since in lock-step the next credit depends on it.
         self._steps.recorder.observe(_KEY, leaves)
@@ -158,7 +145,7 @@ class ExternalLoop:
     def abandon_episode(self) -> None:
         """Force-stop the episode. Its unsent steps are discarded, and it reports no return."""
         self._check_playing("abandon_episode")
-        self._steps.abandon()
+        self._steps.abandon(0)
         self._session.send()
         self._playing = False
 
@@ -168,7 +155,7 @@ class ExternalLoop:
             self._session.hand_over()
         finally:
             self._stream.close()
-            self._steps.output.close()
+            self._steps.close()
 
     def _check_playing(self, call: str) -> None:
         if not self._playing:

@@ -1,4 +1,4 @@
-"""What a simulator is told by whoever starts it."""
+"""The settings of a simulator process."""
 
 import math
 from dataclasses import dataclass, fields, replace

@@ -1,4 +1,4 @@
-"""A simulator's life: find the learner, build the environment, and step against credit."""
+"""A simulator's main loop: find the learner, build the environment, and step against credit."""
 
 import logging
 import math
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 def simulate(settings: Settings, watchdog: Watchdog, stop: StopRequest, predecessor: str) -> str:
-    """Step until the run is finished or the environment is worn out, and return the reason."""
+    """Step until the run is finished or a rebuild is due, and return the reason."""
     connector, simulator_id = Connector(settings), secrets.token_hex(6)
     while True:
         try:
@@ -43,9 +43,8 @@ def _serve_run(
     with ExitStack() as environments, ExitStack() as stack:
 
         def build(spec: EnvironmentSpec) -> RolloutRunner:
-            return environments.enter_context(
-                closing(RolloutRunner(spec, settings.envs, watchdog, settings.hook, settings.first_port))
-            )
+            runner = RolloutRunner(spec, settings.envs, watchdog, settings.hook, settings.first_port)
+            return environments.enter_context(closing(runner))
 
         # An environment of our own is built first, so that a wrong name does not wait for a learner.
         own = build(settings.environment) if settings.environment else None
@@ -54,13 +53,13 @@ def _serve_run(
         if description.HasField("finished"):
             return description.finished.reason
         runner = own or build(_offered_environment(settings, description))
-        news = f"rebuilt, because {predecessor}" if predecessor else ""
+        predecessor_error = f"rebuilt, because {predecessor}" if predecessor else ""
         evaluations = stack.enter_context(closing(BackgroundEvaluator(Evaluator(settings, runner.spec))))
-        stream = stack.enter_context(
-            LearnerStream(
-                connector, channel, description.run_id, runner.join(simulator_id), news, evaluations.add
-            )
+        join = runner.join(simulator_id)
+        stream = LearnerStream(
+            connector, channel, description.run_id, join, predecessor_error, evaluations.add
         )
+        stack.enter_context(stream)
         stream.holds_nothing = runner.holds_nothing
         reason = _step_against_credit(runner, stream, settings, stop)
         if reason == REBUILD_DUE and evaluations.busy:

@@ -7,7 +7,7 @@ FUZZ_EXAMPLES sets the length of a run.
 import copy
 import json
 import os
-from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pytest
@@ -33,12 +33,30 @@ from thrust_rl_learner.storage.run_directory import RunDirectory
 from thrust_rl_learner.training.state import TrainingState
 
 SPACES = make_spaces("box")
-fuzz = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", 250)))
 ODD_NUMBERS = st.sampled_from([0, -1, 1, 2**31, 2**63, 10**400, 1e308, 0.5, float("nan"), float("inf")])
 ODD_VALUES = ODD_NUMBERS | st.sampled_from([None, True, "", "tanh", "sac", [], [0], [[]], {}, {"a": None}])
 ARRAYS = hnp.arrays(
     st.sampled_from(["?", "u1", "i8", "f2", "f4", "f8"]), hnp.array_shapes(min_dims=0, min_side=0)
 )
+
+
+def fuzz(read, *strategies):
+    """Call `read` on many inputs. It must refuse some and accept others, and returns a check of those."""
+    outcomes = set()
+
+    @settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", 250)))
+    @given(st.tuples(*strategies))
+    def attempt(arguments):
+        try:
+            use = read(*arguments)
+        except FormatError:
+            outcomes.add("refused")
+        else:
+            outcomes.add("accepted")
+            use()
+
+    attempt()
+    assert outcomes == {"accepted", "refused"}
 
 
 def places(value):
@@ -98,79 +116,84 @@ def trained(request, tmp_path_factory):
     run.close()
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::FutureWarning")
-@fuzz
-@given(st.data())
-def test_a_snapshot_is_refused_or_can_act(trained, data):
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::FutureWarning", "ignore:this policy was")
+def test_a_snapshot_is_refused_or_can_act(trained):
     whole = archive.unpack(run_files.read_snapshots(trained[2])["default"].data, "snapshot")
-    with suppress(FormatError):
+
+    def read(data):
         snapshot = Snapshot.parse(archive.pack("snapshot", *damage(data, *whole)))
-        policy = Policy(snapshot, seed=0)
-        assert isinstance(snapshot.environment_spec.name, str)
-        observation = np.zeros(policy.spaces.observation.leaves[0].shape)
-        assert np.isfinite(policy.act(observation, stochastic=True)).all()
+        policy, environment = Policy(snapshot, seed=0), snapshot.environment_spec
+
+        def act():
+            assert isinstance(environment.name, str)
+            observation = np.zeros(policy.spaces.observation.leaves[0].shape)
+            assert np.isfinite(policy.act(observation, stochastic=True)).all()
+
+        return act
+
+    fuzz(read, st.data())
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@fuzz
-@given(st.data())
-def test_a_checkpoint_is_refused_or_can_train(trained, data):
+def test_a_checkpoint_is_refused_or_can_train(trained):
     run, factory, path = trained
     header, tensors = archive.read(path, "checkpoint")
-    archive.write(run.path / "damaged", "checkpoint", *damage(data, header | {"config": {}}, tensors))
-    try:
-        training = TrainingState.restore(run, factory, 1, Checkpoint.read(run.path / "damaged"))
-    except FormatError:
-        return
-    training.receive(
-        Arrival("one", 1, make_fragment(SPACES, version=training.snapshots["default"].version), [])
-    )
-    training.update()
-    view = training.view()
-    (policy,) = view.policies.values()
-    json.dumps(
-        vars(view.totals) | {"rate": view.learning_rate, "reward": view.reward_per_step}, allow_nan=False
-    )
-    assert policy.stats() is None or policy.stats().step == policy.updates
-    assert all(np.isfinite(weight).all() for weight in policy.snapshot.actor.weights.values())
+
+    def read(data):
+        archive.write(run.path / "damaged", "checkpoint", *damage(data, header | {"config": {}}, tensors))
+        return partial(train, TrainingState.restore(run, factory, 1, Checkpoint.read(run.path / "damaged")))
+
+    def train(state):
+        state.receive(
+            Arrival("one", 1, make_fragment(SPACES, version=state.snapshots["default"].version), [])
+        )
+        state.update()
+        view = state.view()
+        (policy,) = view.policies.values()
+        figures = vars(view.totals) | {"rate": view.learning_rate, "reward": view.reward_per_step}
+        json.dumps(figures, allow_nan=False)
+        assert policy.stats() is None or policy.stats().step == policy.updates
+        assert all(np.isfinite(weight).all() for weight in policy.snapshot.actor.weights.values())
+
+    fuzz(read, st.data())
 
 
-@fuzz
-@given(st.integers(0, 10**6), st.binary(max_size=12), st.integers(0, 12))
-def test_a_file_with_other_bytes_is_refused_or_unchanged(trained, place, inserted, removed):
+@pytest.mark.parametrize(
+    "contents",
+    [lambda path: Checkpoint.read(path).pack(), lambda path: load_policy(path).snapshot.data],
+    ids=["checkpoint", "policy"],
+)
+def test_a_file_with_other_bytes_is_refused_or_unchanged(trained, contents):
     run, _, path = trained
-    whole = path.read_bytes()
-    place %= len(whole)
-    (run.path / "damaged").write_bytes(whole[:place] + inserted + whole[place + removed :])
-    with suppress(FormatError):
-        assert Checkpoint.read(run.path / "damaged").counters == Checkpoint.read(path).counters
-    with suppress(FormatError):
-        assert load_policy(run.path / "damaged").snapshot.data == load_policy(path).snapshot.data
+    whole, expected = path.read_bytes(), contents(path)
+
+    def read(place, inserted, removed):
+        (run.path / "damaged").write_bytes(whole[:place] + inserted + whole[place + removed :])
+        return partial(np.testing.assert_equal, contents(run.path / "damaged"), expected)
+
+    fuzz(read, st.integers(0, len(whole)), st.binary(max_size=12), st.integers(0, 12))
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@fuzz
-@given(st.data())
-def test_a_fragment_is_refused_or_can_be_trained_on(trained, data):
+def test_a_fragment_is_refused_or_can_be_trained_on(trained):
     run, factory, _ = trained
     whole = make_fragment(SPACES)
-    arrays = whole.columns | {"observation": whole.observations[0]}
-    name = data.draw(st.sampled_from([*arrays, "value", "mask", "action_mask"]))
-    arrays[name] = damaged_array(data, arrays.get(name, arrays["reward"]))
-    segments = list(whole.segments)
-    if data.draw(st.booleans()):
-        change = {
-            data.draw(st.sampled_from(["length", "overlap"])): data.draw(
-                st.integers(0, 7) | st.just(2**32 - 1)
-            )
-        }
-        segments[0] = segments[0]._replace(**change)
-    try:
+
+    def read(data):
+        arrays, segments = whole.columns | {"observation": whole.observations[0]}, list(whole.segments)
+        name = data.draw(st.sampled_from([*arrays, "value", "mask", "action_mask"]))
+        arrays[name] = damaged_array(data, arrays.get(name, arrays["reward"]))
+        if data.draw(st.booleans()):
+            field = data.draw(st.sampled_from(["length", "overlap"]))
+            segments[0] = segments[0]._replace(**{field: data.draw(st.integers(0, 7) | st.just(2**32 - 1))})
         fragment = decode_fragment(encode_fragment(Fragment(segments, [arrays.pop("observation")], arrays)))
         check_fragment(fragment, specs_of(SPACES), {"default": range(1)})
-    except FormatError:
-        return
-    algorithm = factory.build(run.config.algo, SPACES)
-    algorithm.receive(fragment.without_overlap(), "one")
-    algorithm.update()
-    assert all(np.isfinite(weight).all() for weight in algorithm.actor().weights.values())
+        return partial(train, fragment)
+
+    def train(fragment):
+        algorithm = factory.build(run.config.algo, SPACES)
+        algorithm.receive(fragment.without_overlap(), "one")
+        algorithm.update()
+        assert all(np.isfinite(weight).all() for weight in algorithm.actor().weights.values())
+
+    fuzz(read, st.data())

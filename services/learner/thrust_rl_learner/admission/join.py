@@ -1,4 +1,4 @@
-"""The terms on which a simulator is welcomed."""
+"""The reading of a simulator's `Join`, and the `Welcome` that answers it."""
 
 import re
 from typing import Any

@@ -17,6 +17,8 @@ Agents = Mapping[str, Spaces]  # the only agent of an ordinary environment has a
 
 @dataclass(frozen=True)
 class PolicySpecs:
+    """The spaces of each policy, and the mapping from agents to policies."""
+
     spaces: Mapping[str, Spaces]  # by policy, in order of name
     roles: PolicyMapping
 

@@ -1,4 +1,4 @@
-"""What a simulator must show to join, and its steps to be trained on. These rules do no I/O."""
+"""The checks that a simulator's steps must pass before they are trained on."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -45,16 +45,14 @@ class DeliveryValidator:
 
     def read_info(self, delivery: Delivery) -> InfoSums:
         """Return the sums that were asked for. One that is implausible is left out, and costs no steps."""
+        sums = {key: (each.total, each.count) for key, each in delivery.info.items()}
         return {
-            key: (each.total, each.count)
-            for key, each in delivery.info.items()
-            if self._is_metric(key, each.total) and 0 < each.count < 1 << 32
+            key: each for key, each in sums.items() if self._is_metric(key, each[0]) and 0 < each[1] < 1 << 32
         }
 
     def _with_known_info(self, episode: Episode) -> Episode:
-        return episode._replace(
-            info={key: each for key, each in episode.info.items() if self._is_metric(key, each)}
-        )
+        info = {key: each for key, each in episode.info.items() if self._is_metric(key, each)}
+        return episode._replace(info=info)
 
     def _is_metric(self, key: str, value: float) -> bool:
         return key in self._info_keys and abs(value) <= _FLOAT32_MAX

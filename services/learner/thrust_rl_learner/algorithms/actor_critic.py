@@ -22,7 +22,7 @@ from thrust_rl_learner.runtime.cuda import DeviceScaling, upload
 
 
 class Estimates(NamedTuple):
-    """What the networks, as they were before the update, make of a batch."""
+    """A batch's log-probabilities, value targets and advantages under the networks before the update."""
 
     log_probs: Tensor  # [B]
     targets: Tensor  # [B]
@@ -53,14 +53,8 @@ class ActorCritic(OnPolicy):
         ]
         self._value_head = list(weights_of(self.networks.critic.layers[-1]).values())
         export = partial(export_encoder, encoder, features)
-        self.model_state = ModelState(
-            setup,
-            weights_of(self.networks),
-            self._optimisers,
-            config.activation,
-            heads[0].distribution,
-            export,
-        )
+        weights, kind = weights_of(self.networks), heads[0].distribution
+        self.model_state = ModelState(setup, weights, self._optimisers, config.activation, kind, export)
 
     def _upload(self, batch: RolloutBatch[Array]) -> RolloutBatch[Tensor]:
         self._scaled.follow(self.model_state.scaler.scaling)

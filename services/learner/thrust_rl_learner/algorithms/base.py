@@ -1,4 +1,4 @@
-"""What the training thread needs from an algorithm."""
+"""The interface between the training thread and an algorithm."""
 
 import math
 from abc import ABC, abstractmethod
@@ -25,7 +25,7 @@ from thrust_rl_learner.runtime.memory import MemoryNeeds
 
 @dataclass(frozen=True)
 class Flow:
-    """An algorithm's appetite."""
+    """How many steps an update needs, and how far simulators may run ahead of training."""
 
     batch: int  # steps that let an update run
     budget: int  # the most that credit, queued steps and the batch in training may add up to
@@ -45,7 +45,7 @@ class Flow:
 
     @classmethod
     def together(cls, flows: Collection["Flow"]) -> "Flow":
-        """Add up several policies' appetites. With a batch of the sum queued, one of them can update."""
+        """Add up the flows of several policies. Once the summed batch is queued, one of them can update."""
         return cls(
             sum(flow.batch for flow in flows),
             sum(flow.budget for flow in flows),
@@ -54,7 +54,7 @@ class Flow:
         )
 
     def part(self, share: float) -> "Flow":
-        """Return one learner's share of its group's appetite."""
+        """Return one learner's share of its group's flow."""
         batch, budget = (max(1, math.ceil(each * share)) for each in (self.batch, self.budget))
         return replace(self, batch=batch, budget=budget)
 
@@ -70,7 +70,7 @@ class Flow:
 
 @dataclass(frozen=True)
 class Setup:
-    """What an algorithm is built from."""
+    """The config, spaces, seed and device that an algorithm is built from."""
 
     config: Config
     spaces: Spaces
@@ -94,7 +94,7 @@ class Setup:
 
 @dataclass(frozen=True)
 class Losses:
-    """The figures of one update."""
+    """The losses and other metrics of one update."""
 
     total_loss: float
     policy_loss: float

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
+from thrust_rl_core.archive import under_prefix, with_prefix
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import FormatError
 from thrust_rl_core.policy.snapshot import Activation, Actor, Mode
@@ -38,9 +39,8 @@ class ModelState:
     ) -> None:
         self.weights = weights
         self.optimisers = optimisers
-        self.scaler = ObservationScaler(
-            setup.spaces.observation, setup.config.observations.scale, setup.has_encoder
-        )
+        space = setup.spaces.observation
+        self.scaler = ObservationScaler(space, setup.config.observations.scale, setup.has_encoder)
         self._activation = activation
         self._distribution = distribution
         self._encoder_graph = cache(export_encoder)
@@ -68,12 +68,9 @@ class ModelState:
             raise FormatError(f"its {mismatch}")
         self.scaler.start_from(actor.scaling)
         assign(self._policy, actor.weights)
-        saved = state.tensors.items() if state else ()
+        saved = under_prefix("weights/", state.tensors) if state else {}
         try:
-            copy_in(
-                named_tensors(self.weights),
-                {name: each for name, each in saved if name.startswith("weights/")},
-            )
+            copy_in(named_tensors(self.weights), with_prefix("weights/", saved))
         except FormatError:
             return False
         return True

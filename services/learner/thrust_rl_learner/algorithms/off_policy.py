@@ -26,7 +26,7 @@ class OffPolicy(Algorithm):
     model_state: ModelState
 
     def __init__(self, setup: Setup, config: OffPolicyConfig, networks: Sequence[Sequence[int]] = ()) -> None:
-        """`networks` are the hidden widths of each MLP that will be trained, for the check of memory."""
+        """Build the replay. `networks` are the hidden widths of each trained MLP, for the check of memory."""
         self.config = config
         self.learning_rate = config.lr
         self.flow = Flow.off_policy(config.updates_per_step, config.slack_steps)
@@ -49,9 +49,8 @@ class OffPolicy(Algorithm):
         """Return these rows of the replay, with features and rewards scaled as the networks take them."""
         features, next_features, actions, rewards, discounts = self.replay.transitions(rows)
         scale = self.model_state.scaler
-        return Transitions(
-            scale(features), scale(next_features), actions, rewards / self.rewards.scale, discounts
-        )
+        rewards = rewards / self.rewards.scale
+        return Transitions(scale(features), scale(next_features), actions, rewards, discounts)
 
     def receive(self, fragment: Fragment, sender: str) -> None:
         self.replay.add(fragment, sender)

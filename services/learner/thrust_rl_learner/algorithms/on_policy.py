@@ -35,6 +35,8 @@ class UpdateResult(NamedTuple):
 
 
 class EntropyGuard:
+    """Notices that a policy has stopped exploring."""
+
     def __init__(self, config: EntropyGuardConfig, algo: str = "a2c") -> None:
         self._config, self._algo = config, algo
         self.low_updates = 0
@@ -76,9 +78,8 @@ class OnPolicy(Algorithm):
         max_lag = None if setup.config.window.holds_steps else config.max_policy_lag
         self._queue = RolloutQueue(setup.spaces, config.batch_size, config.trace_length, max_lag)
         self._shuffler = np.random.default_rng(child_seed(setup.seed, 3))
-        self._guard = (
-            None if setup.spaces.action.continuous else EntropyGuard(config.entropy_guard, self.spec.name)
-        )
+        guard = EntropyGuard(config.entropy_guard, self.spec.name)
+        self._guard = None if setup.spaces.action.continuous else guard
         self._alarm: Exception | None = None
         self.return_scale = 1.0
         self._scale_weight = 0.0
@@ -115,10 +116,9 @@ class OnPolicy(Algorithm):
             return None
         # Only now, so that the steps were scaled as the policy that took them had it.
         self.model_state.scaler.observe(batch.features)
+        length = len(batch.rewards) / len(batch.ends)
         result.losses.extras.update(
-            policy_lag=self._queue.mean_lag,
-            mean_trace_length=len(batch.rewards) / len(batch.end_features),
-            trace_limit=reach,
+            policy_lag=self._queue.mean_lag, mean_trace_length=length, trace_limit=reach
         )
         if self.config.scale_returns:
             self._rescale(result.target_square)

@@ -44,8 +44,7 @@ class PPO(ActorCritic):
             loss = policy_loss + config.value_coef * value_loss - config.entropy_coef * entropy
 
             clipped = ((ratios - 1).abs() > clip).sum() / size
-            metrics, all_finite = self._minimize(
-                loss, [policy_loss, value_loss, entropy, clipped], all_finite
-            )
+            parts = [policy_loss, value_loss, entropy, clipped]
+            metrics, all_finite = self._minimize(loss, parts, all_finite)
             history.append(metrics)
         return read_result(all_finite, old, torch.stack(history).mean(0), "clip_fraction")

@@ -1,4 +1,4 @@
-"""Building an algorithm on a device."""
+"""The one place that turns an algorithm's name into its class, in torch or in NumPy."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -26,6 +26,8 @@ _NUMPY_CLASSES: dict[str, Callable[[Setup], Algorithm]] = {"a2c": NumpyA2C, "ppo
 
 
 class AlgorithmFactory:
+    """Chooses the run's device, and builds an algorithm on it for each policy."""
+
     def __init__(self, config: Config, seed: int, group: Group | None = None, run_dir: Path = Path()) -> None:
         self._config, self._seed, self.group, self._run_dir = config, seed, group or Group(), run_dir
         self.device = choose_device(config.device)
@@ -45,7 +47,7 @@ class AlgorithmFactory:
         index: int = 0,
         memory: MemoryNeeds | None = None,
     ) -> Algorithm:
-        """`index` counts the run's policies, which get different seeds, and share `memory`."""
+        """Build an algorithm. `index` counts the run's policies, which differ in seed and share `memory`."""
         seed = np.random.SeedSequence(self._seed, spawn_key=(2, index) if index else (0,))
         memory = memory or MemoryNeeds()
         setup = Setup(self._config, spaces, seed, self.device, policy_id, self._run_dir, self.group, memory)
@@ -72,9 +74,8 @@ def _build_in_torch(name: str, setup: Setup) -> Algorithm:
         raise UsageError(f"{name} lacks {', '.join(missing)}", "Define them.")
     kind.spec.check(setup.spaces, "the environment")
     with seeded_torch(setup.seed):
-        algorithm: Algorithm = importing.build(
-            name, kind, setup, arguments=setup.config.algo_args, setting="algo_args"
-        )
+        arguments = setup.config.algo_args
+        algorithm: Algorithm = importing.build(name, kind, setup, arguments=arguments, setting="algo_args")
     if not isinstance(getattr(algorithm, "flow", None), Flow):
         raise UsageError(f"{name} has no flow", "Set one, as in: self.flow = Flow(batch=256, budget=512)")
     return algorithm

@@ -65,16 +65,9 @@ def targets_and_advantages(
     next_values = 1 * values
     next_values[:-1] = values[1:]
     next_values[batch.ends] = end_values
+    limits = {"rho_max": config.rho_max, "c_max": config.c_max} if config.vtrace else {}
+    steps = (batch.rewards, values, next_values, ratios if config.vtrace else ratios**0)
     targets, advantages = vtrace(
-        batch.rewards,
-        values,
-        next_values,
-        ratios if config.vtrace else ratios**0,
-        batch.terminated,
-        batch.last,
-        gamma=config.gamma,
-        lam=config.gae_lambda,
-        rho_max=config.rho_max if config.vtrace else 1.0,
-        c_max=config.c_max if config.vtrace else 1.0,
+        *steps, batch.terminated, batch.last, gamma=config.gamma, lam=config.gae_lambda, **limits
     )
     return targets, normalized(advantages) if config.normalize_advantages else advantages

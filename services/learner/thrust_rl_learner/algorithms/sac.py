@@ -62,15 +62,15 @@ class SAC(OffPolicy):
         self._group = setup.group
         self._target_entropy = -size if config.target_entropy is None else config.target_entropy
         encoder, width = build_encoder(setup.config.observations, setup.spaces, child_seed(setup.seed, 4))
-        self.networks = SACNetworks(setup, hidden, encoder, width).to(device)
-        named = list(self.networks.named_parameters())
+        self.networks = networks = SACNetworks(setup, hidden, encoder, width).to(device)
+        critics = [
+            *networks.critics.named_parameters("critics"),
+            *networks.encoder.named_parameters("encoder"),
+        ]
         self._optimisers = [
-            Adam([each for prefix in prefixes for each in named if each[0].startswith(prefix)], ratio)
-            for prefixes, ratio in (
-                (["actor."], 1.0),
-                (["critics.", "encoder."], config.critic_lr_ratio),
-                (["log_temperature"], config.temperature_lr_ratio),
-            )
+            Adam(networks.actor.named_parameters("actor")),
+            Adam(critics, config.critic_lr_ratio),
+            Adam([("log_temperature", networks.log_temperature)], config.temperature_lr_ratio),
         ]
         export = partial(export_encoder, encoder, features)
         self.model_state = ModelState(
@@ -84,9 +84,8 @@ class SAC(OffPolicy):
         self._scaled = DeviceScaling(features, device)
         self._noise = torch.zeros(2, rows, size, device=device)
         self._numbers = torch.zeros(2, device=device)
-        self._run = Captured(
-            self._update, device != "cpu" and setup.group.size == 1 and setup.config.fast_paths
-        )
+        use_graph = device != "cpu" and setup.group.size == 1 and setup.config.fast_paths
+        self._run = Captured(self._update, use_graph)
 
     def train_on(self, rows: Array) -> Losses | None:
         noise = self.random.standard_normal((2, len(rows), self._spaces.action.size), np.float32)
@@ -134,9 +133,8 @@ class SAC(OffPolicy):
 
         # The temperature's loss is log α · (entropy − target entropy), so the difference is its gradient.
         if config.learn_temperature:
-            descend(
-                [temperature_adam], [actor_metrics[1:] - self._target_entropy], rate, math.inf, all_finite
-            )
+            gradient = actor_metrics[1:] - self._target_entropy
+            descend([temperature_adam], [gradient], rate, math.inf, all_finite)
 
         soft_update(networks.targets, networks.critics, config.tau, all_finite)
         soft_update(networks.target_encoder, networks.encoder, config.tau, all_finite)

@@ -39,9 +39,8 @@ class DeviceReplay:
 
     def batch(self) -> Transitions[Tensor]:
         """Return the selected steps. This part may be captured in a CUDA graph."""
-        return Transitions(
-            *(each.index_select(0, self._indices) if self.resident else each for each in self._columns)
-        )
+        selected = (column.index_select(0, self._indices) for column in self._columns)
+        return Transitions(*(selected if self.resident else self._columns))
 
     def _allocate(self, rows: int, device: str) -> list[Tensor]:
         empty = map(torch.from_numpy, self._replay.transitions(np.zeros(0, np.int64)))

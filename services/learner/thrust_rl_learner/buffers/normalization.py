@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from thrust_rl_core.archive import check_tensor
+from thrust_rl_core.archive import check_tensor, with_prefix
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import FormatError
 from thrust_rl_core.policy.normalization import Scaling
@@ -31,16 +31,13 @@ class Moments:
         mean = weights @ rows
         spread, shift = rows - mean, mean - self.mean
         self.mean = self.mean + share * shift
-        self.variance = (1 - share) * (self.variance + share * shift * shift) + share * (
-            weights @ (spread * spread)
-        )
+        variance = weights @ (spread * spread)
+        self.variance = (1 - share) * (self.variance + share * shift * shift) + share * variance
 
     def tensors(self, name: str) -> dict[str, Array]:
-        return {
-            f"{name}/count": np.array(self.count),
-            f"{name}/mean": self.mean,
-            f"{name}/variance": self.variance,
-        }
+        return with_prefix(
+            f"{name}/", {"count": np.array(self.count), "mean": self.mean, "variance": self.variance}
+        )
 
     def load(self, name: str, tensors: Mapping[str, Array]) -> None:
         for key, ours in self.tensors(name).items():
@@ -54,7 +51,7 @@ class Moments:
 
 
 class ObservationScaler:
-    """Images go by their bounds, other real values by running moments, and flags stay as they are."""
+    """Normalises observations: images by their bounds, and other real values by running moments."""
 
     _NAME = "scaling/observations"
 
@@ -100,10 +97,8 @@ class ObservationScaler:
         if scaling and self._moments:
             std = scaling.std[self._columns].astype(np.float64)
             std *= np.select([std < 1, std == 1], [SMALLEST_DEVIATION, math.sqrt(SMALLEST_DEVIATION)], 1)
-            self._moments.count, self._moments.mean = (
-                scaling.count,
-                scaling.mean[self._columns].astype(np.float64),
-            )
+            self._moments.count = scaling.count
+            self._moments.mean = scaling.mean[self._columns].astype(np.float64)
             self._moments.variance = np.maximum(std * std - SMALLEST_VARIANCE, 0)
             self._refresh()
 
@@ -129,9 +124,8 @@ class RewardScaler:
     def scale(self) -> float:
         if not self._moments:
             return 1.0
-        return max(
-            1.0, math.sqrt(self._moments.variance[0] + self._moments.mean[0] ** 2) / LARGEST_REWARD_SIZE
-        )
+        mean_square = self._moments.variance[0] + self._moments.mean[0] ** 2
+        return max(1.0, math.sqrt(mean_square) / LARGEST_REWARD_SIZE)
 
     def observe(self, rewards: Array) -> None:
         if self._moments:

@@ -50,7 +50,7 @@ class RolloutQueue:
     """
 
     def __init__(self, spaces: Spaces, batch_size: int, trace_length: int, max_lag: int | None) -> None:
-        """With no `max_lag`, no step is held or dropped."""
+        """Make an empty queue. With no `max_lag`, no step is held or dropped."""
         self._spaces, self._batch_size, self._trace_length = spaces, batch_size, trace_length
         self.max_lag = max_lag
         self._store = StepStore(spaces)
@@ -142,9 +142,8 @@ class RolloutQueue:
         """Return the waiting steps as the arrays of one fragment, with each step's lag for its version."""
         if not self._size:
             return {}
-        (observations, end_observations), columns, last = self._gather(
-            chain.from_iterable(trace.rows for trace in self._traces)
-        )
+        rows = chain.from_iterable(trace.rows for trace in self._traces)
+        (observations, end_observations), columns, last = self._gather(rows)
         ends = np.flatnonzero(last) + 1
         del columns["next"], columns["policy_version"]
         columns["lag"] = self._version - np.concatenate([trace.versions for trace in self._traces])
@@ -217,9 +216,8 @@ class RolloutQueue:
             if min(trace.versions) < version:
                 fresh = [each >= version for each in trace.versions]
                 dropped[trace.sender] += fresh.count(False)
-                trace.rows, trace.versions = (
-                    list(compress(each, fresh)) for each in (trace.rows, trace.versions)
-                )
+                trace.rows = list(compress(trace.rows, fresh))
+                trace.versions = list(compress(trace.versions, fresh))
         self._forget(dropped.total())
         return dropped
 

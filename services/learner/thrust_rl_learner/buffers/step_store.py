@@ -93,11 +93,8 @@ class StepStore:
     def columns(self, rows: Array) -> dict[str, Array]:
         """Return everything about these steps but their observations."""
         indices = rows % self._capacity
-        return {
-            name: each.take(indices, 0)
-            for name, each in self._columns.items()
-            if name not in self._leaf_names
-        }
+        names = self._columns.keys() - self._leaf_names
+        return {name: self._columns[name].take(indices, 0) for name in names}
 
     def release(self, first_needed: int) -> None:
         """Let the rows before this one be overwritten."""
@@ -157,13 +154,9 @@ class StepStore:
         count = len(links)
         if len(self) + count > self._capacity:
             self._grow((len(self) + count) * 3 // 2)
-        if "action_mask" in columns and "action_mask" not in self._columns:
-            self._columns["action_mask"] = default_column("action_mask", self._spaces.action, self._capacity)
-        values = {
-            **columns,
-            **dict(zip(self._leaf_names, observations, strict=True)),
-            "next": links + self.end,
-        }
+        for name in columns.keys() - self._columns.keys():  # an optional column takes room once it is used
+            self._columns[name] = default_column(name, self._spaces.action, self._capacity)
+        values = dict(zip(self._leaf_names, observations, strict=True), **columns, next=links + self.end)
         values["next"][links == NO_ROW] = ~self._store_finals(finals)
         first = self.end % self._capacity
         indices: slice | Array = slice(first, first + count)  # which is several times faster than an array

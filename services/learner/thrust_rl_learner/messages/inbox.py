@@ -1,4 +1,4 @@
-"""The way in to the training thread."""
+"""The queue of steps and commands from the network thread to the training thread."""
 
 import threading
 import time
@@ -41,12 +41,14 @@ class ControlResult(NamedTuple):
 
 
 class Stopping(ThrustError):
+    """The learner takes no more steps or commands."""
+
     def __init__(self) -> None:
         super().__init__("the learner is stopping. Start it again first.")
 
 
 class Inbox:
-    """Holds steps, which credit bounds, and orders, which the servicers bound."""
+    """Queues steps and commands for the training thread. Credit and the services' limits bound its size."""
 
     def __init__(self) -> None:
         self.fleet_status = Status()
@@ -57,7 +59,7 @@ class Inbox:
         self._idle: tuple[float, float | None] = (0.0, None)
 
     def put(self, arrival: Arrival) -> bool:
-        """Hand steps over, unless the learner is stopping."""
+        """Queue steps, and return False if the learner is stopping."""
         with self._changed:
             if not self._closed:
                 self._arrivals.append(arrival)
@@ -93,7 +95,7 @@ class Inbox:
         return bool(self._orders)
 
     def take(self, wait: float) -> tuple[list[Arrival], list[Pending]]:
-        """Return everything but the orders that were called off, after waiting up to `wait` seconds."""
+        """Return everything but the commands that were called off, after waiting up to `wait` seconds."""
         with self._changed:
             if wait and not (self._arrivals or self._orders):
                 idle, start = self._idle = (self._idle[0], time.monotonic())
@@ -118,7 +120,7 @@ class Inbox:
         return arrivals
 
     def _order(self, **kind: Any) -> Future[Any]:
-        """Have an `Order` carried out between two updates."""
+        """Queue a command, to be carried out between two updates."""
         future: Future[Any] = Future()
         with self._changed:
             if self._closed:

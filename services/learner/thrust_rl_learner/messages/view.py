@@ -1,4 +1,4 @@
-"""What the training thread shows to the others. All of it is immutable, so none sees half an update."""
+"""The read-only summaries that the training thread publishes, so that no thread sees half an update."""
 
 import math
 from collections import Counter, deque
@@ -23,6 +23,8 @@ from thrust_rl_learner.algorithms.specs import AlgorithmSpec
 
 @dataclass(frozen=True)
 class Totals:
+    """The counters of a whole run."""
+
     env_steps: int = 0
     dropped_steps: int = 0
     episodes: int = 0
@@ -37,7 +39,7 @@ class Totals:
 
 @dataclass(frozen=True, eq=False)
 class EvaluationJob:
-    """One evaluation that is wanted."""
+    """A request to evaluate some snapshots, which one simulator is to run."""
 
     request: EvaluationRequest
     snapshots: Mapping[str, Snapshot]
@@ -46,9 +48,8 @@ class EvaluationJob:
     began_at: float
 
     def outcome(self, report: EvaluationReport, now: float) -> Evaluated:
-        outcome = Evaluated(
-            generation=self.generation, seconds=now - self.began_at, code_digest=report.code_digest
-        )
+        seconds = now - self.began_at
+        outcome = Evaluated(generation=self.generation, seconds=seconds, code_digest=report.code_digest)
         result = report.result
         if report.HasField("result") and math.isfinite(result.mean_return + result.std_return):
             outcome.result.CopyFrom(result)
@@ -60,6 +61,8 @@ class EvaluationJob:
 
 @dataclass(frozen=True)
 class Generation:
+    """The facts that stay fixed from a start or a checkpoint's load until the next."""
+
     number: int
     first_versions: Mapping[str, int]  # by policy
     algo: str  # with commas between them, if the policies differ in it
@@ -76,6 +79,8 @@ class Generation:
 
 @dataclass(frozen=True)
 class PolicyView:
+    """One policy's latest snapshot, losses and counters."""
+
     algo: str
     snapshot: Snapshot
     opponents: tuple[Snapshot, ...]
@@ -101,6 +106,8 @@ class PolicyView:
 
 @dataclass(frozen=True)
 class View:
+    """The state of the run after an update or a command."""
+
     totals: Totals = field(default_factory=Totals)
     version: int = 0  # the highest of any policy
     generation: Generation | None = None  # None until the first simulator's spaces are known
@@ -137,7 +144,7 @@ class ViewFeed:
 
     def __init__(self) -> None:
         self.latest = View()
-        self._news = deque[tuple[View, Counter[str]]]()
+        self._unread = deque[tuple[View, Counter[str]]]()
         self._wake: Callable[[], object] = lambda: None
 
     def subscribe(self, wake: Callable[[], object]) -> None:
@@ -146,10 +153,10 @@ class ViewFeed:
 
     def publish(self, view: View, dropped: Counter[str] | None = None, urgent: bool = False) -> None:
         self.latest = view
-        self._news.append((view, dropped or Counter()))
+        self._unread.append((view, dropped or Counter()))
         if urgent:
             self._wake()
 
     def take(self) -> Iterator[tuple[View, Counter[str]]]:
-        while self._news:
-            yield self._news.popleft()
+        while self._unread:
+            yield self._unread.popleft()

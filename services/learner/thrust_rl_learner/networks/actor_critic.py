@@ -12,7 +12,7 @@ from thrust_rl_learner.networks.mlp import MLP
 
 
 class ActorCriticNetworks(nn.Module):
-    """With a shared trunk, the critic is one layer on top of the actor's hidden ones."""
+    """A policy network and a value network. With a shared trunk, the critic is one layer on the actor's."""
 
     def __init__(
         self,

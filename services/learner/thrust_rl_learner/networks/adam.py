@@ -14,7 +14,7 @@ from thrust_rl_learner.runtime.group import Group
 
 
 class Adam:
-    """Owns a group of parameters, which become views of its buffer."""
+    """The Adam optimiser for a group of parameters, which become views of one flat buffer."""
 
     def __init__(
         self,
@@ -56,9 +56,8 @@ class Adam:
     def views(self, buffer: Tensor) -> dict[str, Tensor]:
         """Cut a flat buffer into the parameters' shapes."""
         parts = buffer.split_with_sizes([parameter.numel() for parameter in self.parameters.values()])
-        return {
-            name: part.view(p.shape) for (name, p), part in zip(self.parameters.items(), parts, strict=True)
-        }
+        named = zip(self.parameters.items(), parts, strict=True)
+        return {name: part.view(parameter.shape) for (name, parameter), part in named}
 
 
 def flat_gradients(loss: Tensor, optimisers: Sequence[Adam]) -> list[Tensor]:
@@ -108,6 +107,5 @@ def step_all(
     optimisers: Sequence[Adam], gradients: Sequence[Tensor], learning_rate: float, max_norm: float = math.inf
 ) -> bool:
     """Do as `descend` does, and wait for the answer."""
-    return bool(
-        descend(optimisers, gradients, learning_rate, max_norm, gradients[0].new_ones((), dtype=torch.bool))
-    )
+    all_finite = gradients[0].new_ones((), dtype=torch.bool)
+    return bool(descend(optimisers, gradients, learning_rate, max_norm, all_finite))

@@ -21,24 +21,20 @@ from thrust_rl_learner.runtime.process import set_while_training
 LARGE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 SMALL_LAYERS = ((16, 3, 1), (32, 3, 2))
 SMALLEST_LARGE_IMAGE = 36
+_ARGS = "observations.encoder_args"
 LARGEST_MAP = 100  # positions that reach the dense layer
 
 
 class ImageEncoder(nn.Module):
-    """Each image goes through a CNN of its own, and other features pass by."""
+    """Encodes each image with a CNN of its own, and passes the other features through."""
 
     def __init__(self, spaces: Spaces, width: int = 256) -> None:
         super().__init__()
         if not isinstance(width, int) or width < 1:
             raise UsageError(f"the CNN's width cannot be {width!r}", "Give a whole number, such as 256.")
         self._space = spaces.observation
-        self.images = nn.ModuleDict(
-            {
-                str(index): _cnn(leaf, width)
-                for index, leaf in enumerate(self._space.leaves)
-                if leaf.image_axes
-            }
-        )
+        images = {str(index): leaf for index, leaf in enumerate(self._space.leaves) if leaf.image_axes}
+        self.images = nn.ModuleDict({name: _cnn(leaf, width) for name, leaf in images.items()})
 
     def forward(self, features: Tensor) -> Tensor:
         parts = []
@@ -57,10 +53,8 @@ def _channels_first(flat: Tensor, leaf: Leaf) -> Tensor:
     """Turn features into [B, C, H, W], where the frames of a stack are channels too."""
     assert leaf.image_axes
     height, width = _sides(leaf)
-    before, after = (
-        math.prod(leaf.shape[: leaf.image_axes[0]]),
-        math.prod(leaf.shape[leaf.image_axes[1] + 1 :]),
-    )
+    before = math.prod(leaf.shape[: leaf.image_axes[0]])
+    after = math.prod(leaf.shape[leaf.image_axes[1] + 1 :])
     return torch.unflatten(flat, 1, (before, height, width, after)).permute(0, 1, 4, 2, 3).flatten(1, 2)
 
 
@@ -86,24 +80,19 @@ class UsersEncoder(nn.Module):
     def __init__(self, name: str, spaces: Spaces, arguments: dict[str, Any]) -> None:
         super().__init__()
         self._space = spaces.observation
-        space = _nested(
-            {leaf.path: _gym_space(leaf) for leaf in self._space.leaves}, gym_spaces.Dict, gym_spaces.Tuple
-        )
-        self.module = importing.build(
-            name, importing.find(name), space, arguments=arguments, setting="observations.encoder_args"
-        )
+        leaves = {leaf.path: _gym_space(leaf) for leaf in self._space.leaves}
+        space = _nested(leaves, gym_spaces.Dict, gym_spaces.Tuple)
+        self.module = importing.build(name, importing.find(name), space, arguments=arguments, setting=_ARGS)
         if not isinstance(self.module, nn.Module):
             raise UsageError(f"{name} gave a {type(self.module).__name__}", "Make it a torch.nn.Module.")
 
     def forward(self, features: Tensor) -> Tensor:
         if features.shape[0] == 0:  # a learner's share may be empty, which few modules can take
             return self.forward(features.new_zeros(1, features.shape[1]))[:0]
-        leaves = {
-            leaf.path: torch.unflatten(
-                features[:, part], 1, (leaf.width,) if leaf.one_hot else leaf.shape or (1,)
-            )
-            for leaf, part in zip(self._space.leaves, self._space.parts, strict=True)
-        }
+        leaves = {}
+        for leaf, part in zip(self._space.leaves, self._space.parts, strict=True):
+            shape = (leaf.width,) if leaf.one_hot else leaf.shape or (1,)
+            leaves[leaf.path] = torch.unflatten(features[:, part], 1, shape)
         encoded: Tensor = self.module(_nested(leaves, dict, tuple))
         return encoded
 
@@ -133,20 +122,14 @@ def build_encoder(
     config: ObservationConfig, spaces: Spaces, seed: np.random.SeedSequence
 ) -> tuple[nn.Module | None, int]:
     """Return the encoder, if there is to be one, and the width of what the MLPs take."""
-    name, space = config.encoder, spaces.observation
+    name, arguments, space = config.encoder, config.encoder_args, spaces.observation
     if not config.uses_encoder(space.has_image):
         return None, space.width
     with seeded_torch(seed):
         if name == "auto":
-            encoder: nn.Module = importing.build(
-                "the CNN",
-                ImageEncoder,
-                spaces,
-                arguments=config.encoder_args,
-                setting="observations.encoder_args",
-            )
+            encoder = importing.build("the CNN", ImageEncoder, spaces, arguments=arguments, setting=_ARGS)
         else:
-            encoder = UsersEncoder(name, spaces, config.encoder_args)
+            encoder = UsersEncoder(name, spaces, arguments)
         # Simulators must compute what the learner does, so there is no dropout and no batch statistic.
         encoder.eval()
         if any(isinstance(each, nn.RNNBase) for each in encoder.modules()):
@@ -154,11 +137,7 @@ def build_encoder(
             set_while_training(torch.backends.cudnn, "enabled", False)
         with importing.user_code(name), torch.no_grad():
             encoded = encoder(torch.zeros(2, space.width))
-    if not (
-        isinstance(encoded, Tensor)
-        and encoded.ndim == 2
-        and len(encoded) == 2
-        and encoded.dtype == torch.float32
-    ):
+    is_matrix = isinstance(encoded, Tensor) and encoded.ndim == 2
+    if not (is_matrix and len(encoded) == 2 and encoded.dtype == torch.float32):
         raise UsageError(f"{name} must return one float32 tensor, [batch, features]", "Flatten its output.")
     return encoder, encoded.shape[1]

@@ -1,4 +1,4 @@
-"""First weights, which depend on a seed alone."""
+"""Initial weights, which depend on a seed alone."""
 
 import math
 from collections.abc import Sequence
@@ -25,10 +25,8 @@ def mlp_weights(
             weight, bias = gain * _orthogonal(outputs, inputs, random), np.zeros(outputs)
         else:
             bound = 1 / math.sqrt(inputs)
-            weight, bias = (
-                random.uniform(-bound, bound, (outputs, inputs)),
-                random.uniform(-bound, bound, outputs),
-            )
+            weight = random.uniform(-bound, bound, (outputs, inputs))
+            bias = random.uniform(-bound, bound, outputs)
         weights[f"layers.{index}.weight"] = np.ascontiguousarray(weight, np.float32)
         weights[f"layers.{index}.bias"] = np.ascontiguousarray(bias, np.float32)
     return weights

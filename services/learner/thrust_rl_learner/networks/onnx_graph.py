@@ -21,9 +21,8 @@ class _WithWeightsAsInputs(nn.Module):
         self.inner, self._names = encoder, names
 
     def forward(self, features: Tensor, weights: list[Tensor]) -> Tensor:
-        encoded: Tensor = torch.func.functional_call(
-            self.inner, dict(zip(self._names, weights, strict=True)), features
-        )
+        named = dict(zip(self._names, weights, strict=True))
+        encoded: Tensor = torch.func.functional_call(self.inner, named, features)
         return encoded
 
 
@@ -54,13 +53,8 @@ def export_encoder(encoder: nn.Module | None, width: int) -> bytes | None:
         ) from error
     assert program
     model = program.model_proto
-    for part in (
-        model.graph,
-        *model.graph.node,
-        *model.graph.input,
-        *model.graph.output,
-        *model.graph.value_info,
-    ):
+    graph = model.graph
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
         part.ClearField("metadata_props")  # stack traces, with the paths of this host
     data: bytes = model.SerializeToString()
     return data

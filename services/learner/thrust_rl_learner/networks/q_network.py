@@ -1,4 +1,4 @@
-"""SAC's critics, and the targets that trail them."""
+"""SAC's Q-network, and the Polyak update of target networks."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Copying tensors, torch's or NumPy's, out to a checkpoint or snapshot, and back in."""
+"""Named weights and optimiser moments, torch's or NumPy's, as checkpoints and snapshots hold them."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol, TypeAlias

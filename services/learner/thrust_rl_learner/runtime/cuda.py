@@ -1,4 +1,4 @@
-"""Arrays on their way to a device."""
+"""Asynchronous copies to a device, and updates that run as CUDA graphs."""
 
 import gc
 import logging
@@ -32,7 +32,7 @@ def _source(array: Array, device: str) -> Tensor:
 
 
 class DeviceScaling:
-    """A `Scaling` in tensors that stay where they are, as a CUDA graph needs. Bytes reach it as bytes."""
+    """Normalises features on the device, with moments that stay in place, as a CUDA graph needs."""
 
     def __init__(self, width: int, device: str) -> None:
         self._moments = torch.zeros(2, width, device=device)
@@ -50,9 +50,10 @@ class DeviceScaling:
 
 
 class Captured:
-    """The function takes its inputs from tensors that stay where they are, and never waits for the device.
+    """Runs a function as a CUDA graph, which launches all its kernels at once.
 
-    Its first calls run as they are, so that the libraries have set themselves up before the capture.
+    The function must take its inputs from tensors that stay in place, and never wait for the device. Its
+    first calls run as they are, so that the libraries have set themselves up before the capture.
     """
 
     def __init__(self, function: Callable[[], Tensor], enabled: bool) -> None:

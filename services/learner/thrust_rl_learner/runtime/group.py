@@ -17,7 +17,7 @@ class GroupBroken(Unsound):
 
 
 class Group:
-    """All learners hold the same steps and weights, and each computes its share of a gradient.
+    """A group of learners that hold the same steps and weights, and each compute a share of a gradient.
 
     Every learner must make the same calls in the same order.
     """

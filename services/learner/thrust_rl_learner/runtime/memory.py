@@ -1,4 +1,4 @@
-"""Refusing at the start what could not fit in memory later."""
+"""The check, at the start of a run, that its networks and replays will fit in memory."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -39,9 +39,8 @@ class MemoryNeeds:
     ) -> None:
         """Count MLPs of these widths, a batch and a queue of steps, and refuse them if they do not fit."""
         sizes = [4 * sum(inputs * outputs for inputs, outputs in pairwise(widths)) for widths in networks]
-        self.training_bytes += (
-            _COPIES_OF_A_WEIGHT * sum(sizes) + 16 * batch * space.width + queue * space.byte_size
-        )
+        steps_bytes = 16 * batch * space.width + queue * space.byte_size
+        self.training_bytes += _COPIES_OF_A_WEIGHT * sum(sizes) + steps_bytes
         needed, snapshot = self.training_bytes, max(sizes, default=0)
         if snapshot > MAX_SNAPSHOT_BYTES * 0.9 or needed > memory_limit():
             raise UsageError(

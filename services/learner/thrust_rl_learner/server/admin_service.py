@@ -26,13 +26,11 @@ class AdminService(AdminServicer):
     def __init__(
         self, inbox: Inbox, feed: ViewFeed, fleet: Fleet, reporter: StatusReporter, ended: Future[Any]
     ) -> None:
-        self._inbox, self._feed, self._fleet, self._reporter, self._ended = (
-            inbox,
-            feed,
-            fleet,
-            reporter,
-            ended,
-        )
+        self._inbox = inbox
+        self._feed = feed
+        self._fleet = fleet
+        self._reporter = reporter
+        self._ended = ended
         self._watchers = watcher_limit()
         self._controllers = CallLimit(MAX_WAITING_CONTROLS, "too many controls are waiting. Try again later.")
 

@@ -1,4 +1,4 @@
-"""Who may call what."""
+"""The bearer tokens that simulators and admins must present."""
 
 import hmac
 from collections.abc import Awaitable, Callable
@@ -22,6 +22,8 @@ _OPEN_SERVICES = ("/grpc.health.v1.", "/grpc.reflection.")
 
 @dataclass(frozen=True)
 class Tokens:
+    """The simulators' token and the admin's. Where one is None, that role needs none."""
+
     simulator: str | None
     admin: str | None
 
@@ -51,10 +53,8 @@ class Tokens:
         if method.startswith("/thrust_rl.v1.Learner/"):
             allowed, variable = is_simulator or self.simulator is None, SIMULATOR_TOKEN
         elif is_simulator:
-            return (
-                grpc.StatusCode.PERMISSION_DENIED,
-                f"the simulator token cannot steer the run. Set {ADMIN_TOKEN}.",
-            )
+            reason = f"the simulator token cannot steer the run. Set {ADMIN_TOKEN}."
+            return grpc.StatusCode.PERMISSION_DENIED, reason
         else:
             allowed, variable = self.admin is None, ADMIN_TOKEN
         reason = f"the token is {'wrong' if authorization else 'missing'}. Set {variable} to the learner's."

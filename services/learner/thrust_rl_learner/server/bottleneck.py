@@ -1,4 +1,4 @@
-"""What holds a run back, and what to do about it. These rules do no I/O."""
+"""The rules that name a run's bottleneck and give advice. They do no I/O."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -50,20 +50,16 @@ def advice(config: Config, view: View, recent: Mapping[SimulatorSession, Work]) 
     algo, settings = view.generation.spec.name, view.generation.spec.settings(config)
     if not isinstance(settings, OnPolicyConfig):
         return lines
+    remedy = f"Raise {algo}.batch_size or {algo}.max_policy_lag"
     if not any(each.paused for each in view.policies.values()):
-        lines += [
-            f"{session} is too slow beside the others, and most of its steps are dropped. "
-            f"Raise {algo}.batch_size or {algo}.max_policy_lag, or stop it."
-            for session, work in recent.items()
-            if work.dropped > work.steps / 2
-        ][:MOST_NAMED]
+        slow = [session for session, work in recent.items() if work.dropped > work.steps / 2]
+        problem = "is too slow beside the others, and most of its steps are dropped"
+        lines += [f"{session} {problem}. {remedy}, or stop it." for session in slow[:MOST_NAMED]]
     extras = [policy.losses.extras for policy in view.policies.values() if policy.losses]
     # The limit is below the setting where many copies share the lag limit. In lock-step none is applied.
     limit = min((each.get("trace_limit", SHORT_TRACE) for each in extras), default=SHORT_TRACE)
     cuts_episodes = view.totals.env_steps > limit * view.totals.episodes
     if limit < min(SHORT_TRACE, settings.trace_length) and cuts_episodes:
-        lines.append(
-            f"With this many copies, a reward reaches back only {limit:g} steps. "
-            f"Raise {algo}.batch_size or {algo}.max_policy_lag, or run fewer copies."
-        )
+        problem = f"With this many copies, a reward reaches back only {limit:g} steps"
+        lines.append(f"{problem}. {remedy}, or run fewer copies.")
     return lines

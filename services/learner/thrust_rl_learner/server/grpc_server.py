@@ -42,6 +42,8 @@ class PortBusy(ThrustError):
 
 
 class Server:
+    """Serves the `Learner` and `Admin` services on an event loop, in a thread of its own."""
+
     def __init__(
         self,
         run: Run,
@@ -54,10 +56,9 @@ class Server:
     ) -> None:
         self.reporter = StatusReporter(run, fleet, inbox, group)
         self.own_address = ""  # where this machine's own simulators connect
-        self._fleet, self._tokens, self._config = fleet, tokens, run.config
-        self._credentials = server_credentials(
-            run.config.tls_cert, run.config.tls_key, run.config.tls_client_ca
-        )
+        self._fleet, self._tokens = fleet, tokens
+        self._config = config = run.config
+        self._credentials = server_credentials(config.tls_cert, config.tls_key, config.tls_client_ca)
         self._learner = LearnerService(run, fleet)
         self._admin = AdminService(inbox, feed, fleet, self.reporter, ended)
         self._stopping = threading.Event()
@@ -70,9 +71,8 @@ class Server:
         """Listen, and return the address with its real port."""
         _check_can_bind(address)
         port: Future[int] = Future()
-        self._thread = threading.Thread(
-            target=lambda: asyncio.run(self._serve(address, port)), name="thrust-rl-network", daemon=True
-        )
+        serving = self._serve(address, port)
+        self._thread = threading.Thread(None, asyncio.run, "thrust-rl-network", [serving], daemon=True)
         self._thread.start()
         return f"{split_address(address)[0]}:{port.result()}"
 
@@ -117,9 +117,8 @@ class Server:
             health_pb2_grpc.add_HealthServicer_to_server(checks, server)
             for service in _SERVICES:
                 await checks.set(service, health_pb2.HealthCheckResponse.SERVING)
-            reflection.enable_server_reflection(
-                (*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME), server
-            )
+            names = (*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME)
+            reflection.enable_server_reflection(names, server)
             number = self._bind(server, address)
             await server.start()
         except Exception as error:

@@ -111,9 +111,8 @@ class LearnerService(LearnerServicer):
         except Stopping as error:
             await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
         except ThrustError as error:
-            self._fleet.note_refused(
-                printable(first.join.simulator_id, 64), printable(first.join.host, 80), error
-            )
+            name, host = printable(first.join.simulator_id, 64), printable(first.join.host, 80)
+            self._fleet.note_refused(name, host, error)
             malformed = isinstance(error, FormatError)
             code = grpc.StatusCode.INVALID_ARGUMENT if malformed else grpc.StatusCode.FAILED_PRECONDITION
             await context.abort(code, str(error)[:1000])

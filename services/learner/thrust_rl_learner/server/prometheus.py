@@ -61,13 +61,11 @@ class _StatusCollector(Collector):
             rows = [([each], each == getattr(status, name)) for each in choices]
             yield _gauge(name, f"1 for the current {name}.", [name], rows)
         yield _gauge("simulators", "Simulators that are connected.", [], [([], len(status.simulators))])
-        yield _gauge(
-            "info", "Means of the environment's info.", ["key"], [([k], v) for k, v in status.info.items()]
-        )
+        rows = [([key], mean) for key, mean in status.info.items()]
+        yield _gauge("info", "Means of the environment's info.", ["key"], rows)
         if status.HasField("evaluation"):
-            yield _gauge(
-                "evaluation_return", "Of the latest evaluation.", [], [([], status.evaluation.mean_return)]
-            )
+            score = status.evaluation.mean_return
+            yield _gauge("evaluation_return", "Of the latest evaluation.", [], [([], score)])
         for name in _OF_A_POLICY:
             rows = [([each.policy_id], getattr(each, name)) for each in status.stats]
             yield _gauge(name, "Of the latest update.", ["policy"], rows)
@@ -91,7 +89,7 @@ class _Handler(WSGIRequestHandler):
 
 
 class Exporter:
-    """A scrape needs whatever token `status` does."""
+    """Serves the status to Prometheus over HTTP. A scrape needs whatever token `status` does."""
 
     def __init__(self, address: str, insecure: bool, status: Callable[[], Status]) -> None:
         self._tokens, registry = Tokens.for_address(address, insecure), CollectorRegistry()

@@ -1,4 +1,4 @@
-"""What both services need."""
+"""The error codes, call limits and polling that both gRPC services use."""
 
 import asyncio
 from collections.abc import AsyncIterator

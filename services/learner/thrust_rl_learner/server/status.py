@@ -23,6 +23,8 @@ MOST_POINTS = 400
 
 
 class Curve:
+    """The mean return over a whole run, thinned to at most MOST_POINTS."""
+
     def __init__(self, rows: Iterable[Mapping[str, Any]]) -> None:
         self.points: list[tuple[int, float]] = []
         self._spacing = 0.0
@@ -30,7 +32,7 @@ class Curve:
             self.add(row["env_steps"], row.get("mean_return"))
 
     def add(self, env_steps: int, mean_return: float | None) -> None:
-        """Steps that go back, as after a load, undo the points beyond them."""
+        """Add a point. Steps that go back, as after a load, undo the points beyond them."""
         if not isinstance(mean_return, int | float):
             return
         points = self.points
@@ -52,6 +54,8 @@ class _Sample(NamedTuple):
 
 
 class StatusReporter:
+    """Samples the fleet's counters twice a second, and makes a `Status` of them on request."""
+
     def __init__(self, run: Run, fleet: Fleet, inbox: Inbox, group: Group) -> None:
         self._run, self._fleet, self._inbox, self._group = run, fleet, inbox, group
         self._generation = fleet.view.generation
@@ -144,7 +148,7 @@ class StatusReporter:
         )
 
     def _busy_share(self, session: SimulatorSession, work: Work, now: float) -> float:
-        """One that has reported nothing lately is at work if it has credit, and else waits for some."""
+        """Return the share of time that it steps. Without a recent report, that is all if it has credit."""
         if not work.busy_seconds:
             return float(self._fleet.holds_credit(session))
         since = next((each.time for each in self._samples if session in each.work), self._samples[-1].time)
@@ -161,10 +165,7 @@ class StatusReporter:
 
     def _sample(self) -> _Sample:
         fleet, now = self._fleet, time.monotonic()
-        work = {
-            session: Work(session.env_steps, session.dropped_steps, session.busy_seconds)
-            for session in fleet.present
-        }
+        work = {each: Work(each.env_steps, each.dropped_steps, each.busy_seconds) for each in fleet.present}
         idle = self._inbox.idle_seconds(now)
         return _Sample(now, fleet.view.totals.env_steps, idle, fleet.packed_bytes, work)
 

@@ -1,4 +1,4 @@
-"""Keeping the best policy."""
+"""The choice and the writing of `best.policy`."""
 
 import logging
 from collections.abc import Collection
@@ -18,11 +18,11 @@ _NO_SCORE = (-1, 0, 0.0)
 
 
 class BestPolicy:
-    """Evaluation picks it, and of two that score alike, the later.
+    """Keeps the snapshot with the best evaluation, and of two that score alike, the later.
 
-    Until there has been one, it is the snapshot that was current when the training mean was highest,
-    where a mean of more episodes beats any mean of fewer. At the end, such a snapshot also wins if it is
-    newer than all that were evaluated, and its training mean beats the best evaluation.
+    Until there has been an evaluation, it keeps the snapshot that was current when the training mean was
+    highest, where a mean of more episodes beats any mean of fewer. At the end, such a snapshot also wins if
+    it is newer than all that were evaluated, and its training mean beats the best evaluation.
     """
 
     def __init__(self, run: Run) -> None:
@@ -65,7 +65,7 @@ class BestPolicy:
         self._score, self._best, self._unevaluated = _NO_SCORE, None, None
 
     def write(self) -> None:
-        """Write the best so far, if that is news. Another thread may be calling `consider`."""
+        """Write the best so far, if it has changed. Another thread may be calling `consider`."""
         best = self._best
         if best is None or best is self._written:
             return

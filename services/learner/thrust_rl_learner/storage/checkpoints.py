@@ -18,17 +18,6 @@ from thrust_rl_learner.storage.run import Run
 logger = logging.getLogger(__name__)
 
 _OPPONENT = "opponent/"
-_RESERVED = (
-    run_files.RECORD,
-    run_files.CONFIG,
-    run_files.METRICS,
-    run_files.ROLLED_BACK,
-    run_files.EVENTS,
-    run_files.VERSIONS,
-    run_files.LOCK,
-    run_files.BEST,
-    run_files.CHECKPOINTS,
-)
 
 
 @dataclass(frozen=True)
@@ -42,12 +31,12 @@ class SavedPolicy:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """All that a run needs in order to continue: each policy's state, the counters and the settings."""
+
     policies: dict[str, SavedPolicy]
     counters: dict[str, Any]
     config: dict[str, Any]  # as it was; a resumed run takes its settings from its directory
-    code_digests: tuple[
-        str, ...
-    ] = ()  # of the environment's code in each form that it has had, the latest last
+    code_digests: tuple[str, ...] = ()  # of each form that the environment's code has had, the latest last
     run_id: str = ""
 
     @property
@@ -96,6 +85,8 @@ class Checkpoint:
 
 
 class CheckpointStore:
+    """Saves and finds the checkpoints in a run directory, and removes the old automatic ones."""
+
     def __init__(self, run: Run) -> None:
         self._run = run
 
@@ -125,9 +116,8 @@ class CheckpointStore:
         path = self._inside(name)
         if not path.is_file():
             known = [each for each in self._run.record.resume_from if (self._run.path / each).is_file()]
-            hint = suggestion(name, known) or (
-                f" It has {', '.join(known[:4])}." if known else " Save one first."
-            )
+            listing = f" It has {', '.join(known[:4])}." if known else " Save one first."
+            hint = suggestion(name, known) or listing
             raise NotFoundError(f"there is no checkpoint {printable(name)} in {self._run.path}.{hint}")
         return path
 
@@ -154,10 +144,8 @@ class CheckpointStore:
         others = [each for each in record.automatic if each != name]
         is_automatic = name in record.automatic if automatic is None else automatic
         removable = [name, *others] if is_automatic else others
-        kept, old = (
-            removable[: self._run.config.checkpoint.keep],
-            removable[self._run.config.checkpoint.keep :],
-        )
+        keep = self._run.config.checkpoint.keep
+        kept, old = removable[:keep], removable[keep:]
         resume_from = [name, *(each for each in record.resume_from if each != name and each not in old)]
         self._run.change(resume_from=resume_from, automatic=kept, **changes)
         for each in old:
@@ -183,7 +171,7 @@ class CheckpointStore:
     def _writable(self, name: str) -> Path:
         path = self._inside(name)
         top, *below = path.relative_to(self._run.path).parts
-        reserved = top in _RESERVED and not (top == run_files.CHECKPOINTS and below)
+        reserved = top in run_files.NAMES and not (top == run_files.CHECKPOINTS and below)
         if reserved or (path.exists() and not self._is_checkpoint(path)):
             raise UsageError(
                 f"{printable(name)} is taken by something other than a checkpoint", "Choose another name."

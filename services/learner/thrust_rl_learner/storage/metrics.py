@@ -22,7 +22,7 @@ SHORTEST_INTERVAL, LONGEST_INTERVAL, SHARE_OF_AGE = 0.1, 1.0, 0.05
 
 
 class MetricsLog:
-    """A full disk costs rows, and stops no run."""
+    """Appends rows to `metrics.jsonl` and to TensorBoard. A full disk costs rows, and stops no run."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -51,11 +51,8 @@ class MetricsLog:
         self._written_at, self._last, self._evaluation = time.monotonic(), totals, view.evaluation
         seconds = totals.seconds - last.seconds
         rate = (totals.env_steps - last.env_steps) / seconds if seconds >= SHORTEST_INTERVAL / 2 else None
-        row = _row(view, evaluation) | {
-            "steps_per_second": rate,
-            "time": time.time(),
-            "generation": generation.number,
-        }
+        row = _row(view, evaluation)
+        row.update(steps_per_second=rate, time=time.time(), generation=generation.number)
         with suppress(OSError):
             with _appending(self._run.path / run_files.METRICS) as file:
                 file.write(json.dumps(row).encode() + b"\n")
@@ -90,24 +87,16 @@ def _appending(path: Path) -> Iterator[BinaryIO]:
 
 
 def _row(view: View, evaluation: EvaluationResult | None) -> dict[str, Any]:
-    row = vars(view.totals) | {
-        "reward_per_step": view.reward_per_step,
-        "policy_version": view.version,
-        "learning_rate": view.learning_rate,
-        **view.info,
-    }
+    row = vars(view.totals) | {"reward_per_step": view.reward_per_step, "policy_version": view.version}
+    row |= {"learning_rate": view.learning_rate, **view.info}
     for name, policy in view.policies.items():
         figures = policy.losses.figures() if policy.losses else {}
         if len(view.policies) == 1:
             row = row | figures | row  # a user's extras replace no counter
         else:
-            own = {
-                key: getattr(policy, key) for key in ("env_steps", "updates", "mean_return", "learning_rate")
-            }
+            own = {key: vars(policy)[key] for key in ("env_steps", "updates", "mean_return", "learning_rate")}
             row |= {f"{name}/{key}": value for key, value in (figures | own).items()}
     if evaluation:
-        row |= {
-            f"eval/{key}": getattr(evaluation, key)
-            for key in ("mean_return", "std_return", "policy_version", "env_steps")
-        }
+        keys = ("mean_return", "std_return", "policy_version", "env_steps")
+        row |= {f"eval/{key}": getattr(evaluation, key) for key in keys}
     return row

@@ -33,11 +33,8 @@ def resumed_config(given: Config, path: Path) -> tuple[Config, bool]:
         logger.warning("the run's hook, %s, was defined in a script, and is left out.", hook)
         stored["hook"] = None
     before = validated({name: value for name, value in stored.items() if name in kept})
-    config = validated(
-        merged(
-            before.model_dump(mode="json", include=kept), given.model_dump(mode="json", exclude_unset=True)
-        )
-    )
+    overrides = given.model_dump(mode="json", exclude_unset=True)
+    config = validated(merged(before.model_dump(mode="json", include=kept), overrides))
     old, new = (each.model_dump(mode="json", include=training) for each in (before, config))
     changes = "; ".join(differences(old, new))
     if changes and not given.allow_changes:

@@ -24,7 +24,7 @@ MAX_RANKS = 4096
 
 
 class Run:
-    """This one keeps nothing on disk. Its methods may be called from any thread."""
+    """A run's settings and record, held in memory alone. Its methods may be called from any thread."""
 
     def __init__(self, path: Path, config: Config, record: RunRecord, rank: int = 0) -> None:
         self._path, self.config, self.record = path, config, record

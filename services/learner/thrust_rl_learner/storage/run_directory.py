@@ -33,10 +33,10 @@ logger = logging.getLogger(__name__)
 
 
 class RunDirectory(Run):
-    """Opening one opens a generation."""
+    """A `Run` that is kept in a locked directory. Opening one begins a new generation."""
 
     def __init__(self, config: Config, reads_code: bool = False) -> None:
-        """With `reads_code`, the simulators run on this host, so the environment's code here is theirs."""
+        """Open or create the run. With `reads_code`, the environment's code on this host is digested."""
         self._path = _choose_path(config).expanduser().resolve()
         self._lock_stat: os.stat_result | None = None  # while the run is open
         self._unchanged: RunRecord | None = None  # what to put back if a resume is refused
@@ -93,9 +93,8 @@ class RunDirectory(Run):
         with suppress(OSError, ThrustError):  # each later write will say what is wrong
             self._take_lock()
             self._lock_stat = (self._path / run_files.LOCK).stat()
-            self.change(
-                resume_from=[each for each in self.record.resume_from if (self._path / each).exists()]
-            )
+            present = [each for each in self.record.resume_from if (self._path / each).exists()]
+            self.change(resume_from=present)
             self.save_config()
 
     def _open(self, given: Config, reads_code: bool) -> None:
@@ -150,15 +149,9 @@ class RunDirectory(Run):
         self._lock.release()
         if failed and self._created and not (self.record.resume_from or self.abandoned):
             with suppress(OSError):
-                for name in (
-                    run_files.RECORD,
-                    run_files.CONFIG,
-                    run_files.VERSIONS,
-                    run_files.METRICS,
-                    run_files.LOCK,
-                ):
-                    (self.path / name).unlink(missing_ok=True)
                 shutil.rmtree(self.path / run_files.EVENTS, ignore_errors=True)
+                for name in {*run_files.NAMES} - {run_files.CHECKPOINTS, run_files.BEST}:
+                    (self.path / name).unlink(missing_ok=True)
                 self.path.rmdir()
 
     def _note_versions(self) -> None:

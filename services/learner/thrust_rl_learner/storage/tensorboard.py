@@ -29,16 +29,11 @@ class EventFile:
         self._size = 0
 
     def write(self, folder: Path, row: Mapping[str, Any]) -> None:
-        scalars = [
-            BoardScalar(
-                tag=name if "/" in name else f"{_SECTION_OF.get(name, 'training')}/{name}", value=value
-            )
-            for name, value in row.items()
-            if value is not None and name not in _NOT_CURVES
-        ]
-        event = BoardEvent(
-            wall_time=row["time"], step=row["env_steps"], summary=BoardSummary(scalars=scalars)
-        )
+        curves = {name: each for name, each in row.items() if each is not None and name not in _NOT_CURVES}
+        tags = {name: f"{_SECTION_OF.get(name, 'training')}/{name}" for name in curves if "/" not in name}
+        scalars = [BoardScalar(tag=tags.get(name, name), value=value) for name, value in curves.items()]
+        summary = BoardSummary(scalars=scalars)
+        event = BoardEvent(wall_time=row["time"], step=row["env_steps"], summary=summary)
         if not (folder / self._name).exists():  # it is new, or was removed
             self._size = 0
         data = b"".join(map(_record, [event] if self._size else [*self._opening, event]))

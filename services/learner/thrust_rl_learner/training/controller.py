@@ -45,7 +45,7 @@ class Controller:
     def __init__(
         self, run: Run, writer: RunWriter, factory: AlgorithmFactory, inbox: Inbox, view: View
     ) -> None:
-        """`view` is what the run shows until it has a state."""
+        """Resume the run if it has a checkpoint. `view` is what it shows until it has a state."""
         self.phase = Phase.RUNNING
         self.reason = ""  # why the run ends
         self.state: TrainingState | None = None  # None until the first simulator's spaces are known
@@ -150,9 +150,8 @@ class Controller:
             self.evaluations.cancel()
         else:
             last = self.phase == Phase.LAST_EVALUATION
-            self.evaluations.consider(
-                state.snapshots, state.generation.number, state.counters.env_steps, now, last
-            )
+            steps = state.counters.env_steps
+            self.evaluations.consider(state.snapshots, state.generation.number, steps, now, last)
 
     def write_due(self, view: View) -> None:
         """Write metrics and checkpoints. A long hand-over gets one early, in case the process is killed."""
@@ -211,7 +210,7 @@ class Controller:
         self._enter(Phase.STOPPED)
 
     def _check_time_limits(self, now: float) -> None:
-        """Clocks differ, so the leader's decides, through a command that reaches all at one tick."""
+        """Apply the leader's clock, through a command that reaches all learners at one tick."""
         limit, state, waited = self._config.max_time, self.confirmed_state, now - self._waiting_since
         if (
             self.phase == Phase.LAST_EVALUATION

@@ -18,7 +18,7 @@ class WindowMean:
     """The mean of the last few values."""
 
     def __init__(self, length: int, values: Iterable[Any] = ()) -> None:
-        """`values` may come from a file."""
+        """Start from these values, which are checked, since they may come from a file."""
         self.values = deque((number(value, "mean", -_LARGEST, _LARGEST) for value in values), length)
         self._mean: float | None = None
 
@@ -38,10 +38,10 @@ class WindowMean:
 
 
 class FadingMean:
-    """A mean over about the last RECENT_STEPS steps, which come in blocks."""
+    """An exponentially weighted mean over about the last RECENT_STEPS steps, which come in blocks."""
 
     def __init__(self, total: Any = 0.0, weight: Any = 0.0) -> None:
-        """The sums may come from a file."""
+        """Start from these sums, which are checked, since they may come from a file."""
         self.total, self.weight = number(total, "mean", -_LARGEST, _LARGEST), number(weight, "mean's weight")
 
     def add(self, total: float, count: int) -> None:
@@ -54,6 +54,8 @@ class FadingMean:
 
 
 class Counters:
+    """Counts a run's steps, episodes, updates and seconds, and averages its returns and `info` values."""
+
     def __init__(self, config: Config) -> None:
         self._config = config
         self.env_steps = self.dropped_steps = self.episodes = self.updates = 0
@@ -95,14 +97,8 @@ class Counters:
         self._returns, self.rewards = WindowMean(self._config.return_window), FadingMean()
 
     def totals(self, now: float) -> Totals:
-        return Totals(
-            self.env_steps,
-            self.dropped_steps,
-            self.episodes,
-            self.updates,
-            self._returns.mean,
-            self.seconds(now),
-        )
+        counts = (self.env_steps, self.dropped_steps, self.episodes, self.updates)
+        return Totals(*counts, self._returns.mean, self.seconds(now))
 
     def info(self) -> dict[str, float]:
         """Return the means of the environment's `info`, as metrics."""
@@ -134,9 +130,8 @@ class Counters:
         counters.rewards = FadingMean(**state.get("rewards", {}))
         for key in config.info_keys:
             counters._info[key] = FadingMean(**state.get("info", {}).get(key, {}))
-            counters._final_info[key] = WindowMean(
-                config.return_window, state.get("final_info", {}).get(key, ())
-            )
+            finals = state.get("final_info", {}).get(key, ())
+            counters._final_info[key] = WindowMean(config.return_window, finals)
         return counters
 
     @property

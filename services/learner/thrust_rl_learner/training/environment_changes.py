@@ -45,9 +45,8 @@ class EnvironmentChanges:
         config = self._run.config
         self._resumed_difference = environment_difference(saved, config)
         renamed = any(saved.get(name) != getattr(config, name) for name in ("env", "hook"))
-        self.unconfirmed = renamed or bool(
-            _what_changed(state, self._run.code_digest, self._resumed_difference)
-        )
+        change = _what_changed(state, self._run.code_digest, self._resumed_difference)
+        self.unconfirmed = renamed or bool(change)
         if not self.unconfirmed:
             self.confirm(state)
 

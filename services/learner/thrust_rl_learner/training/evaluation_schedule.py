@@ -1,4 +1,4 @@
-"""When the policies are evaluated. These rules do no I/O and read no clock."""
+"""The schedule of periodic evaluations. It does no I/O and reads no clock."""
 
 import math
 from collections.abc import Mapping
@@ -14,6 +14,8 @@ LONGEST_PAUSE = 32  # in intervals, after failures in a row
 
 
 class EvaluationSchedule:
+    """Decides when an evaluation is due, and remembers the latest result."""
+
     def __init__(self, config: Config, now: float) -> None:
         self._config, self._against_random = config.evaluation, config.self_play.enabled
         self.job: EvaluationJob | None = None
@@ -27,7 +29,7 @@ class EvaluationSchedule:
         self.job = None
 
     def forget_scores(self) -> None:
-        """Discard the exam in progress and the latest result."""
+        """Discard the evaluation in progress and the latest result."""
         self.job, self.latest, self._versions = None, None, {}
 
     def is_behind(self, snapshots: Mapping[str, Snapshot]) -> bool:
@@ -41,27 +43,19 @@ class EvaluationSchedule:
     def consider(
         self, snapshots: Mapping[str, Snapshot], generation: int, env_steps: int, now: float, last: bool
     ) -> None:
-        """Set an exam if one is due. The `last` one replaces one of earlier versions."""
+        """Make a job if an evaluation is due. The `last` one replaces a job for earlier versions."""
         if self.job and self.job.generation != generation:
             self.job = None
-        due = (
-            not (self.job and self.job.snapshots == snapshots)
-            if last
-            else not self.job and now >= self._due_at
-        )
+        is_running = self.job and (self.job.snapshots == snapshots or not last)
+        due = not is_running and (last or now >= self._due_at)
         if due and self._config.episodes and env_steps and _versions(snapshots) != self._versions:
             self._tickets += 1
-            request = EvaluationRequest(
-                ticket=self._tickets,
-                episodes=self._config.episodes,
-                seed=self._config.seed,
-                max_steps=self._config.max_steps,
-                against_random=self._against_random,
-            )
+            settings = self._config.model_dump(include={"episodes", "seed", "max_steps"})
+            request = EvaluationRequest(ticket=self._tickets, against_random=self._against_random, **settings)
             self.job = EvaluationJob(request, snapshots, generation, env_steps, now)
 
     def record(self, outcome: Evaluated, snapshots: Mapping[str, Snapshot], now: float) -> None:
-        """Note the end of an exam. `snapshots` are the outcome's."""
+        """Note the end of an evaluation. `snapshots` are the outcome's."""
         succeeded = outcome.HasField("result")
         self._pause = 1 if succeeded else min(2 * self._pause, LONGEST_PAUSE)
         self.job, self._due_at = None, now + self._pause * self._config.interval

@@ -1,4 +1,4 @@
-"""One tick of a group: every learner comes to hold all that any of them has been sent."""
+"""The exchange of steps and commands among the learners of a group."""
 
 import math
 import time
@@ -23,7 +23,7 @@ from thrust_rl_core.v1.learner_pb2 import Delivery
 from thrust_rl_learner.messages.inbox import Arrival, Inbox, Pending
 from thrust_rl_learner.runtime.group import Group, GroupBroken
 
-NEWS_SECONDS = 0.25
+STATUS_SECONDS = 0.25
 TICKS_BETWEEN_CHECKS = 256
 
 
@@ -34,6 +34,8 @@ class Task(NamedTuple):
 
 
 class GroupSync:
+    """Gives every learner, at each tick, all that any of them has been sent."""
+
     def __init__(self, group: Group, inbox: Inbox) -> None:
         self._group = group
         self._inbox = inbox
@@ -44,13 +46,13 @@ class GroupSync:
     def tick(
         self, arrivals: list[Arrival], pending: list[Pending], snapshots: Mapping[str, Snapshot]
     ) -> tuple[list[Arrival], list[Task]]:
-        """Return the steps and the orders of all learners, in order of rank."""
+        """Return the steps and the commands of all learners, in order of rank."""
         group = self._group
         own = [Task(order, group.rank, future) for order, future in pending]
         if group.size == 1:
             return arrivals, own
         ours = Tick(arrivals=map(_encoded, arrivals), orders=[task.order for task in own])
-        if time.monotonic() - self._told_at >= NEWS_SECONDS:
+        if time.monotonic() - self._told_at >= STATUS_SECONDS:
             self._told_at = time.monotonic()
             ours.fleet.CopyFrom(self._inbox.fleet_status)
         if self._ticks % TICKS_BETWEEN_CHECKS == 0:

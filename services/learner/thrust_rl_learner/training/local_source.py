@@ -23,27 +23,19 @@ class LocalSimulator(Protocol):
     opponents: Mapping[str, Sequence[Snapshot]]
 
     def join(self, simulator_id: str) -> Join: ...
-
     def begin(self, welcome: Welcome) -> None: ...
-
     def collect(
         self, snapshots: Mapping[str, Snapshot], steps: int, interrupted: Callable[[], bool]
     ) -> list[Chunk]: ...
-
     def cut(self) -> list[Chunk]: ...
-
     def release(self) -> list[Chunk]: ...
-
     def take_info(self) -> InfoSums: ...
-
     def close(self) -> None: ...
 
 
 class LocalEvaluator(Protocol):
     def start(self, request: EvaluationRequest, snapshots: Collection[bytes]) -> None: ...
-
     def poll(self) -> EvaluationReport | None: ...
-
     def close(self) -> None: ...
 
 
@@ -87,12 +79,11 @@ class LocalSource:
                 raise ThrustError(
                     f"the environment's steps cannot be used: {error}", "Check what it returns."
                 ) from error
-        return [
-            Arrival(SENDER, generation.number, *chunk, take_info(), cut_short=cut_short) for chunk in chunks
-        ]
+        number = generation.number
+        return [Arrival(SENDER, number, *chunk, take_info(), cut_short=cut_short) for chunk in chunks]
 
     def evaluate(self, job: EvaluationJob | None, now: float) -> Evaluated | None:
-        """Keep the exam running in a process of its own, and return its outcome once."""
+        """Keep the evaluation running in a process of its own, and return its outcome once."""
         if job and job is not self._job:
             self._job = job
             try:

@@ -27,7 +27,7 @@ SHORTEST_GROUP_WAIT, LONGEST_GROUP_WAIT = 0.001, 0.02
 
 
 class TrainingLoop:
-    """Runs on the training thread. Other threads reach it only through the inbox and the feed."""
+    """The loop of the training thread. Other threads reach it only through the inbox and the feed."""
 
     def __init__(self, run: Run, group: Group, inbox: Inbox, feed: ViewFeed) -> None:
         self._run, self._group, self._inbox, self._feed = run, group, inbox, feed

@@ -29,6 +29,8 @@ LAST_SHARE_OF_RATE = 0.05
 
 
 class PolicyLearner:
+    """Feeds one policy's algorithm with steps, runs its updates, and gives each result a version."""
+
     def __init__(
         self,
         run: Run,
@@ -38,7 +40,7 @@ class PolicyLearner:
         describe: Callable[[int, Actor], Snapshot],
         saved: SavedPolicy | None,
     ) -> None:
-        """`describe` makes a snapshot of a version and an actor."""
+        """Start from `saved`, if it is given. `describe` makes a snapshot of a version and an actor."""
         self._run, self._name, self.algo, self.algorithm = run, name, algo, algorithm
         self._is_custom = ":" in algo
         self._users_code = algo if self._is_custom else run.config.observations.encoder
@@ -149,9 +151,8 @@ class PolicyLearner:
         self._losses, self._failed_updates = losses, 0
         self._updates += 1
         actor = self._actor()
-        self.snapshot = dataclasses.replace(
-            self.snapshot, version=self._run.take_version(self._name), actor=actor, masked=self._masked
-        )
+        version = self._run.take_version(self._name)
+        self.snapshot = dataclasses.replace(self.snapshot, version=version, actor=actor, masked=self._masked)
         self._keep_as_opponent()
         seconds = time.perf_counter() - start
         self.update_seconds += (seconds - self.update_seconds) * (0.1 if self.update_seconds else 1)
@@ -185,7 +186,7 @@ class PolicyLearner:
 
     @contextmanager
     def _decayed(self, run_steps: int) -> Iterator[None]:
-        """Between updates the algorithm has the first rate, which is what a checkpoint holds."""
+        """Apply the decayed learning rate for one update. A checkpoint holds the rate before decay."""
         first, now = self.algorithm.learning_rate, self.rate_at(run_steps)
         self.algorithm.learning_rate = now
         try:

@@ -27,6 +27,8 @@ from thrust_rl_learner.training.policy_learner import PolicyLearner
 
 
 class InitialPolicy:
+    """An earlier policy, from which a new run starts."""
+
     def __init__(self, name: str, data: bytes) -> None:
         self._name = name
         try:
@@ -54,7 +56,7 @@ class InitialPolicy:
 
 
 class TrainingState:
-    """One generation of a run. Loading a checkpoint builds another, so a failed load changes nothing."""
+    """The policies and counters of one generation. A load builds another, so a failed one changes nothing."""
 
     def __init__(
         self,
@@ -65,13 +67,10 @@ class TrainingState:
         environment: EnvironmentSpec,
         start: Checkpoint | InitialPolicy | None = None,
     ) -> None:
-        self._run = run
-        self.counters = (
-            Counters.from_state(run.config, start.counters)
-            if isinstance(start, Checkpoint)
-            else Counters(run.config)
-        )
-        self.code_digests = start.code_digests if isinstance(start, Checkpoint) else ()
+        self._run, config = run, run.config
+        checkpoint = start if isinstance(start, Checkpoint) else None
+        self.counters = Counters.from_state(config, checkpoint.counters) if checkpoint else Counters(config)
+        self.code_digests = checkpoint.code_digests if checkpoint else ()
         self.policies: dict[str, PolicyLearner] = {}
         memory = MemoryNeeds()
         for index, (name, spaces) in enumerate(policy_specs.spaces.items()):
@@ -84,13 +83,8 @@ class TrainingState:
                 algorithm.load_state(saved.state)
             elif start:
                 start.apply_to(name, algorithm, spaces)
-            describe = partial(
-                Snapshot,
-                spaces=spaces.to_json(),
-                environment=vars(environment),
-                policy_id=name,
-                roles=policy_specs.roles,
-            )
+            facts: dict[str, Any] = {"environment": vars(environment), "roles": policy_specs.roles}
+            describe = partial(Snapshot, spaces=spaces.to_json(), policy_id=name, **facts)
             self.policies[name] = PolicyLearner(run, name, algo, algorithm, describe, saved)
         memory.check_replays()
         specs = {policy.algorithm.spec for policy in self.policies.values()}

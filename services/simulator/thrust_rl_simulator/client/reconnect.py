@@ -35,6 +35,8 @@ class Abandoned(Exception):
 
 
 class Connector:
+    """Connects to the learner, with backoff, and gives up after the configured time."""
+
     def __init__(self, settings: Settings) -> None:
         token, tls = read_token(SIMULATOR_TOKEN), ClientTls.of(settings)
         self._endpoints = [Endpoint(address, token, tls) for address in split_addresses(settings.learner)]
@@ -81,11 +83,8 @@ class Connector:
                 with suppress(grpc.RpcError):
                     channel, run = _describe(other)
                     # Within a generation, only our own learner would recognise what we send again.
-                    if (
-                        not self._served
-                        or run.run_id != self._served.run_id
-                        or run.generation > self._generation
-                    ):
+                    is_same_run = self._served and run.run_id == self._served.run_id
+                    if not is_same_run or run.generation > self._generation:
                         self.endpoint = other
                         return channel, run
                     channel.close()

@@ -26,7 +26,10 @@ class StepSource(Protocol):
 
 
 class Session:
-    """Call `wait_for_credit` before a step, `spend` after it, and `send` when a delivery is due."""
+    """Keeps a simulator's credit, and sends its steps.
+
+    Call `wait_for_credit` before a step, `spend` after it, and `send` when a delivery is due.
+    """
 
     def __init__(self, stream: LearnerStream, source: StepSource, delivery_interval: float) -> None:
         self.unsent_steps = 0

@@ -31,7 +31,7 @@ DELIVERIES_AS_PROOF = 60
 
 
 class SnapshotCache:
-    """Its tables are replaced and never changed, so another thread may read them."""
+    """The snapshots that a simulator has been sent. Its dicts are replaced whole, so any thread may read."""
 
     def __init__(self) -> None:
         self.snapshots: dict[str, Snapshot] = {}
@@ -47,11 +47,8 @@ class SnapshotCache:
     def add_opponent(self, message: Opponents) -> None:
         if (data := self._assembler.add(message.piece)) is not None:
             new, versions = Snapshot.parse(data), set(message.versions)
-            kept = [
-                each
-                for each in self.opponents.get(new.policy_id, [])
-                if each.version in versions - {new.version}
-            ]
+            pool = self.opponents.get(new.policy_id, [])
+            kept = [each for each in pool if each.version in versions - {new.version}]
             self.opponents = self.opponents | {new.policy_id: [*kept, new]}
 
     def add_to_evaluate(self, request: EvaluationRequest) -> list[bytes] | None:
@@ -110,6 +107,8 @@ Evaluate = Callable[[pb.EvaluationRequest, list[bytes], Callable[[pb.EvaluationR
 
 
 class LearnerStream:
+    """The gRPC stream to the learner. It reconnects, and resends whatever was not acknowledged."""
+
     def __init__(
         self,
         connector: Connector,
@@ -119,10 +118,8 @@ class LearnerStream:
         error: str = "",
         evaluate: Evaluate | None = None,
     ) -> None:
-        """`error`, unless it is empty, is for the learner's log and status."""
-        self._first_message = (
-            pb.SimulatorMessage(error=pb.SimulatorError(message=error[:400])) if error else None
-        )
+        """Start the stream's thread. `error`, unless it is empty, is for the learner's log and status."""
+        self._first_error = error[:400]
         self.welcome: pb.Welcome | None = None  # None while there is no stream
         self.cache, self._evaluate = SnapshotCache(), evaluate
         self.finished: str | None = None
@@ -250,8 +247,8 @@ class LearnerStream:
     def _requests(self, outgoing: _Outgoing) -> Iterator[pb.SimulatorMessage]:
         """Yield what is to be sent. gRPC runs this, and so the compression, in yet another thread."""
         yield pb.SimulatorMessage(join=self._join)
-        if self._first_message:
-            yield self._first_message
+        if self._first_error:
+            yield pb.SimulatorMessage(error=pb.SimulatorError(message=self._first_error))
         while True:
             try:
                 item = outgoing.get(timeout=HEARTBEAT_SECONDS)
@@ -294,9 +291,8 @@ class LearnerStream:
     def _on_reply(self, reply: pb.Reply) -> None:
         for piece in reply.snapshots:
             self.cache.add_latest(piece)
-        invalid = {
-            each.sequence: each.detail for each in reply.refusals if each.reason == pb.REFUSAL_REASON_INVALID
-        }
+        refusals = (each for each in reply.refusals if each.reason == pb.REFUSAL_REASON_INVALID)
+        invalid = {each.sequence: each.detail for each in refusals}
         with self._changed:
             while self._unacknowledged and self._unacknowledged[0].sequence <= reply.ack:
                 pending = self._unacknowledged.popleft()

@@ -1,4 +1,4 @@
-"""Gymnasium's environments and both kinds of PettingZoo's, as one kind of game."""
+"""One interface to Gymnasium's environments and to both kinds of PettingZoo's."""
 
 import copy
 import random
@@ -108,14 +108,14 @@ class MaskFinder:
 
 
 class Turn(NamedTuple):
-    """An agent is to act."""
+    """What an agent sees when it is to act."""
 
     observation: Any
     mask: Any
 
 
 class Ending(NamedTuple):
-    """An agent is done."""
+    """How an agent's episode has ended."""
 
     observation: Any  # None if the environment gave none
     terminated: bool
@@ -135,6 +135,8 @@ class Events(NamedTuple):
 
 
 class EnvAdapter(ABC):
+    """Resets and steps an environment with any number of agents."""
+
     def __init__(self, env: Env) -> None:
         self.env = env
 
@@ -190,10 +192,8 @@ class _ParallelAdapter(EnvAdapter):
             return stopped
         done = {agent for flags in (terminations, truncations) for agent, flag in flags.items() if flag}
         self._done = done = (done | self._done) & set(self.env.agents)
-        before, self._acting = (
-            self._acting,
-            {str(agent): agent for agent in self.env.agents if agent not in done},
-        )
+        before = self._acting
+        self._acting = {str(agent): agent for agent in self.env.agents if agent not in done}
         if missing := [name for name, agent in self._acting.items() if agent not in observations]:
             raise UsageError(f"the agent {missing[0]} has no observation", "Return one for each of `agents`.")
         return Events(
@@ -224,7 +224,7 @@ class _TurnBasedAdapter(EnvAdapter):
         return self._events()
 
     def _events(self) -> Events:
-        """See off the agents that are done, up to the next that can act. Each is paid when its turn comes."""
+        """Step the agents that are done, up to the next that can act. Each gets its reward at its turn."""
         env, events = self.env, Events({}, {}, {}, {})
         while env.agents and not events.turns:
             name = str(env.agent_selection)

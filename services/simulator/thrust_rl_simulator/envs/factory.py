@@ -1,4 +1,4 @@
-"""From an environment's name to the environment."""
+"""The building of an environment from its name, arguments and wrappers."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -17,7 +17,7 @@ Env = Any  # Gymnasium's, PettingZoo's, or whatever has their methods
 
 
 class EnvironmentFactory:
-    """Resolves a name once, and builds copies of its environment. `close` gives their places back."""
+    """Resolves a name once, and builds copies of its environment. `close` frees their ports and folders."""
 
     def __init__(self, spec: EnvironmentSpec, first_port: int = DEFAULT_FIRST_PORT) -> None:
         self.spec, self._first_port = spec, first_port
@@ -28,9 +28,8 @@ class EnvironmentFactory:
     @property
     def is_bundled(self) -> bool:
         """Whether it is one of Gymnasium's own, of which a process can safely hold many."""
-        return isinstance(self._source, EnvSpec) and str(self._source.entry_point).startswith(
-            "gymnasium.envs."
-        )
+        entry_point = self._source.entry_point if isinstance(self._source, EnvSpec) else ""
+        return str(entry_point).startswith("gymnasium.envs.")
 
     def make(self) -> Env:
         name, source = self.spec.name, self._source
@@ -60,9 +59,7 @@ class EnvironmentFactory:
             return None
         with user_code(f"building {self.spec.name}"):
             try:
-                envs = gym.make_vec(
-                    source, copies, vectorization_mode="vector_entry_point", **self.spec.arguments
-                )
+                envs = gym.make_vec(source, copies, "vector_entry_point", **self.spec.arguments)
             except TypeError:
                 return None
             if envs.metadata.get("autoreset_mode") == gym.vector.AutoresetMode.NEXT_STEP:

@@ -10,6 +10,8 @@ from thrust_rl_core.fragment import InfoSums
 
 
 class InfoMetrics:
+    """Sums the chosen values of `info` until they are sent."""
+
     def __init__(self, keys: Iterable[str] = ()) -> None:
         self.begin(keys)
 

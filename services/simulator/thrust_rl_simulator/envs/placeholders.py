@@ -22,7 +22,7 @@ _PLACEHOLDER = re.compile(r"\{(\{(?:index|port|workdir)\}|index|port|workdir)\}"
 
 
 class Placeholders(ExitStack):
-    """Nothing is taken until an argument asks for it."""
+    """The `{index}`, `{port}` and `{workdir}` of one copy. Each is reserved when it is first used."""
 
     def __init__(self, first_port: int) -> None:
         super().__init__()
@@ -57,7 +57,7 @@ class Placeholders(ExitStack):
 
     @cached_property
     def workdir(self) -> str:
-        """It starts empty, and is left as it is until another copy gets this index."""
+        """A folder that starts empty, and is left as it is until another copy gets this index."""
         path = _root() / f"copy-{self.index}"
         shutil.rmtree(path, ignore_errors=True)
         path.mkdir(exist_ok=True)

@@ -48,23 +48,20 @@ def encode(space: spaces.Space[Any]) -> pb.Space:
     match space:
         case spaces.Box():
             low, high = _compact(space.low), _compact(space.high)
-            return pb.Space(
-                box=pb.BoxSpace(dtype=dtype_code(space.low.dtype), shape=space.shape, low=low, high=high)
-            )
+            box = pb.BoxSpace(dtype=dtype_code(space.low.dtype), shape=space.shape, low=low, high=high)
+            return pb.Space(box=box)
         case spaces.Discrete():
             return pb.Space(discrete=pb.DiscreteSpace(n=int(space.n), start=int(space.start)))
         case spaces.MultiDiscrete():
             counts, starts = space.nvec.ravel().tolist(), space.start.ravel().tolist()
             dtype = dtype_code(space.nvec.dtype)
-            return pb.Space(
-                multi_discrete=pb.MultiDiscreteSpace(shape=space.shape, n=counts, start=starts, dtype=dtype)
-            )
+            multi = pb.MultiDiscreteSpace(shape=space.shape, n=counts, start=starts, dtype=dtype)
+            return pb.Space(multi_discrete=multi)
         case spaces.MultiBinary():
             return pb.Space(multi_binary=pb.MultiBinarySpace(shape=space.shape))
         case spaces.Dict() if all(isinstance(key, str) for key in space.spaces):
-            return pb.Space(
-                dict=pb.DictSpace(items={key: encode(item) for key, item in space.spaces.items()})
-            )
+            items = {key: encode(item) for key, item in space.spaces.items()}
+            return pb.Space(dict=pb.DictSpace(items=items))
         case spaces.Tuple():
             return pb.Space(tuple=pb.TupleSpace(items=[encode(item) for item in space.spaces]))
     raise UsageError(

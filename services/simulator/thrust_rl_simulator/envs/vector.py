@@ -30,6 +30,8 @@ class Outcome(NamedTuple):
 
 
 class Vector(ABC):
+    """A vectorised environment that resets in a call of its own, and reports true final observations."""
+
     def __init__(self, copies: int, spaces: Spaces, watchdog: Watchdog) -> None:
         self.copies, self._spaces, self._watchdog = copies, spaces, watchdog
         self.info_metrics = InfoMetrics()
@@ -86,11 +88,8 @@ class NativeVector(Vector):
         real = self._real
         terminated, truncated = np.logical_and(terminated, real), np.logical_and(truncated, real)
         self._real = ~(terminated | truncated)
-        infos = (
-            {index: self.info_metrics.read(_of_copy(info, index)) for index in np.flatnonzero(real).tolist()}
-            if info
-            else {}
-        )
+        stepped = np.flatnonzero(real).tolist() if info else []
+        infos = {index: self.info_metrics.read(_of_copy(info, index)) for index in stepped}
         return Outcome(self._observations, np.array(rewards, np.float64), terminated, truncated, real, infos)
 
     def restart(self) -> None:
@@ -119,10 +118,10 @@ def _of_copy(info: Mapping[str, Any], index: int) -> dict[str, Any]:
 
 
 class SerialVector(Vector):
-    """Ordinary environments, one after another.
+    """A vector of ordinary environments, which are stepped one after another.
 
-    Unlike Gymnasium's `SyncVectorEnv`, it resets in a call of its own, so that a slow reset is not
-    taken for slow stepping, and an episode's end can be sent before the reset begins.
+    Unlike Gymnasium's `SyncVectorEnv`, it resets in a call of its own, so that a slow reset is not taken
+    for slow stepping, and an episode's end can be sent before the reset begins.
     """
 
     _ended: list[int]
@@ -175,9 +174,8 @@ class SerialVector(Vector):
             close(env)
 
     def _empty(self) -> list[Array]:
-        return [
-            np.empty((self.copies, *leaf.shape), leaf.wire_dtype) for leaf in self._spaces.observation.leaves
-        ]
+        leaves = self._spaces.observation.leaves
+        return [np.empty((self.copies, *leaf.shape), leaf.wire_dtype) for leaf in leaves]
 
     def _store(self, index: int, observation: Any) -> None:
         for leaf, value in zip(self._observations, self._spaces.observation.split(observation), strict=True):

@@ -30,7 +30,7 @@ _Job = tuple[EvaluationRequest, list[bytes], Callable[[EvaluationReport], None]]
 
 
 class Evaluator:
-    """The parent's side. Call `poll` now and then."""
+    """Runs one evaluation at a time in a child process. Call `poll` now and then."""
 
     def __init__(self, settings: Settings, spec: EnvironmentSpec) -> None:
         self._settings = replace(settings, env=spec.name, env_args=spec.arguments, wrappers=spec.wrappers)
@@ -42,10 +42,8 @@ class Evaluator:
         self.close()
         evaluation = {name: getattr(request, name) for name in _TERMS}
         evaluation["snapshots"] = [base64.b64encode(data).decode() for data in snapshots]
-        self._ticket, self._process = (
-            request.ticket,
-            SimulatorProcess(self._settings, logging.ERROR, evaluation=evaluation),
-        )
+        self._ticket = request.ticket
+        self._process = SimulatorProcess(self._settings, logging.ERROR, evaluation=evaluation)
 
     def poll(self) -> EvaluationReport | None:
         """Return the report, once."""
@@ -63,7 +61,7 @@ class Evaluator:
 
 
 def evaluate_in_child(settings: Settings, watchdog: Watchdog, evaluation: dict[str, Any]) -> str:
-    """The child's side. Return the fields of an `EvaluationReport`, as JSON."""
+    """Run an evaluation in this process, and return the fields of its `EvaluationReport` as JSON."""
     from thrust_rl_simulator.evaluation.episodes import EpisodeRunner, Player
 
     assert settings.environment
@@ -86,14 +84,12 @@ def evaluate_in_child(settings: Settings, watchdog: Watchdog, evaluation: dict[s
                 close(env)
     if not math.isfinite(result.mean_return + result.std_return):
         raise ThrustError("a return was NaN or infinite", "Check the environment's rewards.")
-    scores = {
-        key: getattr(result, key) for key in ("mean_return", "std_return", "episodes", "capped_episodes")
-    }
+    scores = {key: vars(result)[key] for key in ("mean_return", "std_return", "episodes", "capped_episodes")}
     return json.dumps({"result": scores, "code_digest": code_digest})
 
 
 class BackgroundEvaluator:
-    """A thread that looks after an evaluator, since stepping may be slow or wait for credit."""
+    """Polls an evaluator from a thread of its own, since stepping may be slow or wait for credit."""
 
     def __init__(self, evaluator: Evaluator) -> None:
         self._evaluator = evaluator

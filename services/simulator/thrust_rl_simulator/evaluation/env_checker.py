@@ -33,6 +33,8 @@ class Finding:
 
 @dataclass
 class CheckResult:
+    """The timings, sample steps and mistakes that a check has found."""
+
     agents: dict[str, Spaces] = field(default_factory=dict)
     findings: dict[str, Finding] = field(default_factory=dict)  # the first of each kind
     step_seconds: list[float] = field(default_factory=list)
@@ -46,7 +48,7 @@ class CheckResult:
 
     @property
     def steps_per_second(self) -> float | None:
-        """Of one copy, with each agent's step counted, and with the resets that came due."""
+        """The speed of one copy, with each agent's step counted, and with the resets that came due."""
         if not self.step_seconds:
             return None
         return self.actions / (sum(self.step_seconds) + self.episodes * statistics.median(self.reset_seconds))
@@ -68,12 +70,9 @@ def check_environment(env: Env, name: str, steps: int, seconds: float) -> CheckR
         result.trace = error.trace
     for spaces in result.agents.values():
         if spaces.action.continuous and not spaces.action.bounded:
-            result.note(
-                "unbounded",
-                "warning",
-                f"the actions are unbounded, {spaces.action.leaf}, so SAC cannot be used",
-                "Give the Box finite bounds that cover the useful actions.",
-            )
+            problem = f"the actions are unbounded, {spaces.action.leaf}, so SAC cannot be used"
+            remedy = "Give the Box finite bounds that cover the useful actions."
+            result.note("unbounded", "warning", problem, remedy)
     return result
 
 
@@ -112,12 +111,9 @@ class _Checker:
             for actions, expected in zip(moves, opening[1:], strict=True)
         )
         if not same:
-            self._result.note(
-                "seed",
-                "warning",
-                "the seed is ignored: the same seed and actions gave another episode",
-                "Call super().reset(seed=seed), and draw from self.np_random alone.",
-            )
+            problem = "the seed is ignored: the same seed and actions gave another episode"
+            remedy = "Call super().reset(seed=seed), and draw from self.np_random alone."
+            self._result.note("seed", "warning", problem, remedy)
 
     def _reset(self, seed: int | None) -> Events:
         start = time.perf_counter()
@@ -132,9 +128,8 @@ class _Checker:
             spaces = self._spaces(agent)
             mask = flat_mask(turn.mask, spaces.action)
             self._result.masked |= mask is not None
-            actions, log_probs = random_actions(
-                spaces.action, 1, None if mask is None else mask[None], self._random
-            )
+            masks = None if mask is None else mask[None]
+            actions, log_probs = random_actions(spaces.action, 1, masks, self._random)
             chosen[agent] = spaces.action.member(spaces.action.for_environment(actions), 0)
             self._sample_bytes += spaces.observation.byte_size
             if self._sample_bytes < MAX_SAMPLE_BYTES or len(self._result.step_seconds) < 3:
@@ -147,51 +142,39 @@ class _Checker:
             return
         for agent, reward in events.rewards.items():
             if not np.isfinite(reward):
-                self._result.note(
-                    "reward", "error", f"a reward is {reward}", "Look for a division by zero or an overflow."
-                )
+                remedy = "Look for a division by zero or an overflow."
+                self._result.note("reward", "error", f"a reward is {reward}", remedy)
             self._recorder.reward((0, agent), agent, reward)
         for agent, leaves in self._observations(events).items():
             for leaf, values in zip(self._spaces(agent).observation.leaves, leaves, strict=True):
                 flat = values.ravel().astype(np.float64)
                 outside = (flat < leaf.low) | (flat > leaf.high)
                 if not np.isfinite(flat).all():
-                    self._result.note(
-                        "nan",
-                        "error",
-                        f"an observation of {leaf} holds NaN or infinity",
-                        "Replace it with a number, as np.nan_to_num does.",
-                    )
+                    problem = f"an observation of {leaf} holds NaN or infinity"
+                    remedy = "Replace it with a number, as np.nan_to_num does."
+                    self._result.note("nan", "error", problem, remedy)
                 elif outside.any():
-                    self._result.note(
-                        f"outside {leaf.kind == 'Box'}",
-                        "warning" if leaf.kind == "Box" else "error",
-                        f"an observation is outside its space: element {outside.argmax()} of {leaf} "
-                        f"is {flat[outside.argmax()]:g}",
-                        "Widen observation_space, or clip the observation.",
+                    index, is_box = outside.argmax(), leaf.kind == "Box"
+                    problem = (
+                        f"an observation is outside its space: element {index} of {leaf} is {flat[index]:g}"
                     )
+                    remedy = "Widen observation_space, or clip the observation."
+                    self._result.note(f"outside {is_box}", "warning" if is_box else "error", problem, remedy)
             if agent in events.endings:
                 self._recorder.end((0, agent), leaves, events.endings[agent].terminated, {})
         for info in (each for each in events.infos.values() if isinstance(each, dict)):
-            self._result.info_keys |= {
-                str(key)
-                for key, value in info.items()
-                if isinstance(value, int | float | np.number | np.bool_)
-            }
+            numbers = int | float | np.number | np.bool_
+            self._result.info_keys |= {str(key) for key, value in info.items() if isinstance(value, numbers)}
 
     def _observations(self, events: Events) -> dict[str, list[Array]]:
         seen = {agent: each[0] for agent, each in (events.turns | events.endings).items()}
-        return {
-            agent: self._spaces(agent).observation.split(each)
-            for agent, each in seen.items()
-            if each is not None
-        }
+        given = {agent: each for agent, each in seen.items() if each is not None}
+        return {agent: self._spaces(agent).observation.split(each) for agent, each in given.items()}
 
     def _fingerprint(self, events: Events) -> Any:
         observations = {} if events.abandoned else self._observations(events)
-        return repr(events.rewards), {
-            agent: [leaf.tobytes() for leaf in leaves] for agent, leaves in observations.items()
-        }
+        seen = {agent: [leaf.tobytes() for leaf in leaves] for agent, leaves in observations.items()}
+        return repr(events.rewards), seen
 
     def _spaces(self, agent: str) -> Spaces:
         if agent not in self._result.agents:

@@ -99,13 +99,11 @@ class EpisodeRunner:
         watchdog: Watchdog | None = None,
         watch: Callable[[], None] = lambda: None,
     ) -> None:
-        """`watch` is called after each reset and step."""
-        self._name, self._max_steps, self._watchdog, self._watch = (
-            name,
-            max_steps,
-            watchdog or Watchdog(),
-            watch,
-        )
+        """Wrap an environment. `watch` is called after each reset and step."""
+        self._name = name
+        self._max_steps = max_steps
+        self._watchdog = watchdog or Watchdog()
+        self._watch = watch
         with user_code(name):
             self._adapter, self._agents = make_adapter(env), agents_of(env)
 
@@ -114,13 +112,10 @@ class EpisodeRunner:
         for agent, spaces in self._agents.items():
             player.check(agent, spaces, self._name)
         played = [self._play(lambda agent: player, each) for each in copy_seeds(seed, episodes)]
-        returns = [
-            statistics.fmean(
-                [total for agent, total in each.returns.items() if policy in (None, player.policy_id(agent))]
-                or [0]
-            )
-            for each in played
-        ]
+        returns = []
+        for totals in (each.returns for each in played):
+            measured = [totals[agent] for agent in totals if policy in (None, player.policy_id(agent))]
+            returns.append(statistics.fmean(measured or [0]))
         return _summary(returns, played)
 
     def match(
@@ -132,11 +127,8 @@ class EpisodeRunner:
                 f"an opponent needs an environment with several agents, and {self._name} has one."
             )
         side_of = sides(self._agents, max(player, opponent, key=lambda each: each.has_roles).policy_id)
-        ours = [
-            agent
-            for agent in self._agents
-            if player.plays(agent) and policy in (None, player.policy_id(agent))
-        ]
+        playable = filter(player.plays, self._agents)
+        ours = [agent for agent in playable if policy in (None, player.policy_id(agent))]
         seats = list(dict.fromkeys(side_of[agent] for agent in ours))
         if not seats:
             raise UsageError(f"no agent of {self._name} follows this policy", "Check --env.")
@@ -148,9 +140,8 @@ class EpisodeRunner:
         for index in range(episodes):
             seat = seats[index % len(seats)]
             team = {agent: player for agent, side in side_of.items() if side == seat}
-            played.append(
-                self._play(defaultdict(lambda: opponent, team).__getitem__, seeds[index // len(seats)])
-            )
+            player_of = defaultdict(lambda: opponent, team).__getitem__
+            played.append(self._play(player_of, seeds[index // len(seats)]))
             by_side = defaultdict[str, list[float]](list)
             for agent, total in played[-1].returns.items():
                 by_side[side_of.get(agent, agent)].append(total)
@@ -187,6 +178,5 @@ class EpisodeRunner:
 
 def _summary(returns: list[float], played: list[_Episode], **outcomes: Any) -> Evaluation:
     length, capped = statistics.fmean(each.length for each in played), sum(each.capped for each in played)
-    return Evaluation(
-        float(np.mean(returns)), float(np.std(returns)), len(returns), length, capped, returns, outcomes
-    )
+    mean, std = float(np.mean(returns)), float(np.std(returns))
+    return Evaluation(mean, std, len(returns), length, capped, returns, outcomes)

@@ -1,4 +1,4 @@
-"""From single agents' actions to fragments. A step is whole when its agent next acts, or is done."""
+"""The recording of each agent's steps. A step is whole when its agent next acts, or is done."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -35,6 +35,8 @@ class _Trajectory:
 
 
 class AgentRecorder:
+    """Collects the steps of agents that act at different times, and cuts them into fragments."""
+
     def __init__(self) -> None:
         self._trajectories: dict[Key, _Trajectory] = {}
         self._ended: list[tuple[Fragment, Episode]] = []
@@ -72,15 +74,12 @@ class AgentRecorder:
             steps = len(trajectory.choices)
             fragment = _fragment(key, trajectory, steps, observation or trajectory.choices[-1].observation)
             fragment.columns["terminated" if terminated else "truncated"][-1] = True
-            self._ended.append(
-                (fragment, Episode(trajectory.total_reward, trajectory.first_step + steps, *key, info))
-            )
+            episode = Episode(trajectory.total_reward, trajectory.first_step + steps, *key, info)
+            self._ended.append((fragment, episode))
 
     def abandon(self, copy: int) -> None:
         """Discard the unsent steps of a copy's unfinished episodes."""
-        self._trajectories = {
-            key: trajectory for key, trajectory in self._trajectories.items() if key[0] != copy
-        }
+        self._trajectories = {key: each for key, each in self._trajectories.items() if key[0] != copy}
 
     def forget_steps(self) -> None:
         """Discard all unsent steps, and let the episodes go on."""
@@ -100,9 +99,8 @@ class AgentRecorder:
         for key, trajectory in self._trajectories.items():
             if (steps := len(trajectory.choices) - (trajectory.following is None)) > 0:
                 following = trajectory.following or trajectory.choices[-1].observation
-                parts.setdefault(trajectory.policy, ([], []))[0].append(
-                    _fragment(key, trajectory, steps, following)
-                )
+                fragments, _ = parts.setdefault(trajectory.policy, ([], []))
+                fragments.append(_fragment(key, trajectory, steps, following))
                 trajectory.first_step += steps
                 del trajectory.choices[:steps], trajectory.rewards[:steps]
         return [Chunk(concatenate(fragments), episodes) for fragments, episodes in parts.values()]

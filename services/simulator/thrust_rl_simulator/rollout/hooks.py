@@ -39,11 +39,11 @@ class LocalBuffer:
 
 
 class Hook:
-    """Subclass this. Its methods run in the thread that steps the environment."""
+    """The base of a user's class that sees each fragment first. It runs in the thread that steps."""
 
     @cached_property
     def kept(self) -> LocalBuffer:
-        """Assign another in your constructor for other bounds."""
+        """The fragments that were kept back. Assign another buffer in your constructor for other bounds."""
         return LocalBuffer()
 
     def keep_back(self, fragment: Fragment) -> bool:
@@ -51,7 +51,7 @@ class Hook:
         return False
 
     def close(self) -> None:
-        """Called when the simulator stops."""
+        """Do whatever is needed when the simulator stops."""
 
 
 def load_hook(name: str | None) -> Hook | None:

@@ -16,7 +16,6 @@ from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.v1.learner_pb2 import Welcome
 from thrust_rl_simulator.envs.adapters import EnvAdapter, Events, Turn, copy_seeds, make_adapter
 from thrust_rl_simulator.envs.factory import Env, close
-from thrust_rl_simulator.envs.info_metrics import InfoMetrics
 from thrust_rl_simulator.rollout.agent_recorder import AgentRecorder, Choice
 from thrust_rl_simulator.rollout.single_agent import Collector, Pools, Snapshots
 from thrust_rl_simulator.rollout.windows import FragmentOutput
@@ -25,7 +24,7 @@ from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
 
 @dataclass
 class _Copy:
-    """One copy."""
+    """One copy of the environment, and the agents whose turn it is."""
 
     copy: int
     adapter: EnvAdapter
@@ -43,10 +42,9 @@ class MultiAgentCollector(Collector):
         welcome: Welcome,
         watchdog: Watchdog,
         output: FragmentOutput,
-        info_metrics: InfoMetrics,
         random: np.random.Generator,
     ) -> None:
-        super().__init__(output, info_metrics, random)
+        super().__init__(output, random)
         self._agents, self._watchdog = list(agents), watchdog
         roles = tuple((role.pattern, role.policy_id) for role in welcome.roles)
         self._policy_of = lru_cache(10_000)(lambda agent: policy_of(agent, roles))
@@ -68,14 +66,10 @@ class MultiAgentCollector(Collector):
         waiting: dict[Snapshot, list[tuple[_Copy, str]]] = defaultdict(list)
         for slot in self._slots:
             for agent in slot.turns:
-                waiting[slot.past_opponents.get(agent) or snapshots[self._policy_of(agent)]].append(
-                    (slot, agent)
-                )
-        self._policies = {
-            each: self._policy(each)
-            for each in {*waiting, *snapshots.values()}
-            if each.policy_id in self._spaces
-        }
+                snapshot = slot.past_opponents.get(agent) or snapshots[self._policy_of(agent)]
+                waiting[snapshot].append((slot, agent))
+        in_use = {*waiting, *snapshots.values()}
+        self._policies = {each: self._policy(each) for each in in_use if each.policy_id in self._spaces}
         actions: dict[int, dict[str, Any]] = defaultdict(dict)
         for snapshot, seats in waiting.items():
             for (slot, agent), action in zip(seats, self._choose(snapshot, seats), strict=True):
@@ -88,8 +82,7 @@ class MultiAgentCollector(Collector):
         return cost
 
     def flush(self) -> None:
-        for chunk in self._recorder.cut():
-            self._output.push(chunk)
+        self._output.push(*self._recorder.cut())
 
     def forget_steps(self, restart: bool) -> None:
         self._recorder.forget_steps()
@@ -103,12 +96,11 @@ class MultiAgentCollector(Collector):
             close(slot.adapter.env)
 
     def _policy(self, snapshot: Snapshot) -> Policy:
-        return self._policies.get(snapshot) or Policy(
-            snapshot, self._spaces[snapshot.policy_id], self._random
-        )
+        spaces = self._spaces[snapshot.policy_id]
+        return self._policies.get(snapshot) or Policy(snapshot, spaces, self._random)
 
     def _draw_past_opponents(self, opponents: Pools) -> dict[str, Snapshot]:
-        """For some episodes, pick one side to learn, and give every other seat to a past snapshot."""
+        """For some episodes, pick one side to learn, and give every other agent a past snapshot."""
         share = self.past_opponent_share
         if not (share and any(opponents.values()) and self._random.random() < share):
             return {}
@@ -126,11 +118,9 @@ class MultiAgentCollector(Collector):
         masks = [flat_mask(turn.mask, space) for turn in turns]
         leaves = [np.array(leaf) for leaf in zip(*observations, strict=True)]
         actions, log_probs = policy.decide(leaves, masks=stack_optional("action_mask", masks))
-        for index, (slot, agent) in enumerate(seats):
+        for row, (slot, agent) in enumerate(seats):
             if agent not in slot.past_opponents:
-                choice = Choice(
-                    observations[index], masks[index], actions[index], log_probs[index], snapshot.version
-                )
+                choice = Choice(observations[row], masks[row], actions[row], log_probs[row], snapshot.version)
                 self._recorder.act((slot.copy, agent), snapshot.policy_id, choice)
         members = space.for_environment(actions)
         return [space.member(members, index) for index in range(len(seats))]
@@ -138,11 +128,8 @@ class MultiAgentCollector(Collector):
     def _apply(self, slot: _Copy, events: Events) -> None:
         slot.turns = {} if events.abandoned else events.turns
         if not events.abandoned:
-            infos = {
-                agent: self._info_metrics.read(info)
-                for agent, info in events.infos.items()
-                if agent not in slot.past_opponents
-            }
+            learning = (agent for agent in events.infos if agent not in slot.past_opponents)
+            infos = {agent: self._output.info_metrics.read(events.infos[agent]) for agent in learning}
             for agent, amount in events.rewards.items():
                 if agent not in slot.past_opponents:
                     self._recorder.reward((slot.copy, agent), self._policy_of(agent), amount)

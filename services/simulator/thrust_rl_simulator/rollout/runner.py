@@ -20,7 +20,6 @@ from thrust_rl_core.user_code.importing import user_code
 from thrust_rl_core.v1.learner_pb2 import WINDOW_MODE_EPISODES, Join, Welcome
 from thrust_rl_simulator.envs.adapters import seeded_globals
 from thrust_rl_simulator.envs.factory import Env, EnvironmentFactory, close
-from thrust_rl_simulator.envs.info_metrics import InfoMetrics
 from thrust_rl_simulator.envs.placeholders import DEFAULT_FIRST_PORT
 from thrust_rl_simulator.envs.spaces import agents_of
 from thrust_rl_simulator.envs.vector import NativeVector, SerialVector, Vector
@@ -51,7 +50,7 @@ def make_join(simulator_id: str, agents: Mapping[str, Spaces], spec: Environment
 
 
 class RolloutRunner:
-    """One simulator's environments. It builds one copy to learn the spaces, and the rest when welcomed."""
+    """Builds and steps one simulator's environments: one copy to learn the spaces, and the rest later."""
 
     def __init__(
         self,
@@ -66,7 +65,7 @@ class RolloutRunner:
         self.spec, self.copies = spec, copies or 0
         self._code_digest = files_digest(spec)
         self._factory = EnvironmentFactory(spec, first_port)
-        self._output, self._info_metrics = FragmentOutput(load_hook(hook)), InfoMetrics()
+        self._output = FragmentOutput(load_hook(hook))
         self._first = self._make()
         with user_code(spec.name):
             self.agents = agents_of(self._first)
@@ -96,8 +95,7 @@ class RolloutRunner:
         else:  # episodes go on if they can, since one may have taken hours
             self._collector.forget_steps(restart=welcome.window.mode == WINDOW_MODE_EPISODES)
         self._collector.past_opponent_share = welcome.past_opponent_share
-        self._info_metrics.begin(welcome.info_keys)
-        self._output.begin(welcome.window)
+        self._output.begin(welcome)
         self.recorded = 0
 
     def step(self, snapshots: Snapshots) -> tuple[int, float]:
@@ -149,7 +147,7 @@ class RolloutRunner:
         return self._output.release()
 
     def take_info(self) -> InfoSums:
-        return self._info_metrics.take()
+        return self._output.info_metrics.take()
 
     def collect(self, snapshots: Snapshots, steps: int, interrupted: Callable[[], bool]) -> list[Chunk]:
         """Take `steps` steps. If interrupted, return nothing, and go on from there at the next call."""
@@ -185,15 +183,8 @@ class RolloutRunner:
         self._watchdog.enter(Phase.BUILD)
         generator = np.random.default_rng(np.random.SeedSequence(welcome.seed, spawn_key=(0,)))
         if (spaces := self.agents.get("")) is None:
-            return MultiAgentCollector(
-                self._copies(),
-                self.agents,
-                welcome,
-                self._watchdog,
-                self._output,
-                self._info_metrics,
-                generator,
-            )
+            envs = self._copies()
+            return MultiAgentCollector(envs, self.agents, welcome, self._watchdog, self._output, generator)
         # A native vector spends a step on each reset, which would leave a lock-step batch short.
         native = self._factory.make_native(self.copies) if self.copies > 1 and not welcome.lock_step else None
         if native:
@@ -201,4 +192,4 @@ class RolloutRunner:
             vector: Vector = NativeVector(native, spaces, welcome.seed, self._watchdog)
         else:
             vector = SerialVector(self._copies(), spaces, welcome.seed, self._watchdog)
-        return SingleAgentCollector(vector, spaces, self._output, self._info_metrics, generator)
+        return SingleAgentCollector(vector, spaces, self._output, generator)

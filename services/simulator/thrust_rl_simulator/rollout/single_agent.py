@@ -6,11 +6,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from thrust_rl_core import DEFAULT_POLICY
-from thrust_rl_core.fragment import Chunk
 from thrust_rl_core.policy.inference import Policy
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.spaces.specs import Spaces
-from thrust_rl_simulator.envs.info_metrics import InfoMetrics
 from thrust_rl_simulator.envs.vector import Vector
 from thrust_rl_simulator.rollout.vector_recorder import Step, VectorRecorder
 from thrust_rl_simulator.rollout.windows import FragmentOutput
@@ -20,10 +18,10 @@ Pools = Mapping[str, Sequence[Snapshot]]
 
 
 class Collector(ABC):
-    def __init__(
-        self, output: FragmentOutput, info_metrics: InfoMetrics, random: np.random.Generator
-    ) -> None:
-        self._output, self._info_metrics, self._random = output, info_metrics, random
+    """Steps copies of an environment with the latest policies, and records the steps."""
+
+    def __init__(self, output: FragmentOutput, random: np.random.Generator) -> None:
+        self._output, self._random = output, random
         self.past_opponent_share = 0.0  # of episodes, under self-play
         self.resets_next = False  # whether the next step begins with a reset
         self.most_episodes = 0  # that any one copy has ended
@@ -38,7 +36,7 @@ class Collector(ABC):
 
     @abstractmethod
     def flush(self) -> None:
-        """Pass the recorded steps to the outlet."""
+        """Pass the recorded steps to the output."""
 
     @abstractmethod
     def forget_steps(self, restart: bool) -> None:
@@ -54,11 +52,10 @@ class SingleAgentCollector(Collector):
         vector: Vector,
         spaces: Spaces,
         output: FragmentOutput,
-        info_metrics: InfoMetrics,
         random: np.random.Generator,
     ) -> None:
-        super().__init__(output, info_metrics, random)
-        self._vector, self._spaces, vector.info_metrics = vector, spaces, info_metrics
+        super().__init__(output, random)
+        self._vector, self._spaces, vector.info_metrics = vector, spaces, output.info_metrics
         self._recorder = VectorRecorder(vector.copies)
         self._episodes = np.zeros(vector.copies, np.int64)
         self._policy: Policy | None = None
@@ -80,13 +77,13 @@ class SingleAgentCollector(Collector):
             self.most_episodes = int(self._episodes.max())
         self._recorder.record(Step(observations, masks, actions, log_probs, snapshot.version, outcome))
         if outcome.abandoned:
-            self._push(self._recorder.abandon(outcome.abandoned))
+            self._output.push(self._recorder.abandon(outcome.abandoned))
             for copy in outcome.abandoned:
                 self._output.abandon(copy)
         return vector.copies
 
     def flush(self) -> None:
-        self._push(self._recorder.cut())
+        self._output.push(self._recorder.cut())
 
     def forget_steps(self, restart: bool) -> None:
         self._recorder.abandon(range(self._vector.copies) if restart else ())
@@ -95,7 +92,3 @@ class SingleAgentCollector(Collector):
 
     def close(self) -> None:
         self._vector.close()
-
-    def _push(self, chunk: Chunk | None) -> None:
-        if chunk:
-            self._output.push(chunk)

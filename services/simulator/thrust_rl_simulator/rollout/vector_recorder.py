@@ -1,4 +1,4 @@
-"""From vector steps to fragments."""
+"""The recording of a vectorised environment's steps as fragments."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -40,9 +40,8 @@ class VectorRecorder:
         unfinished = np.isin(np.arange(len(self._episodes)), copies)
         for index, step in reversed(list(enumerate(self._steps))):
             unfinished &= ~(step.outcome.terminated | step.outcome.truncated)
-            self._steps[index] = step._replace(
-                outcome=step.outcome._replace(real=step.outcome.real & ~unfinished)
-            )
+            outcome = step.outcome._replace(real=step.outcome.real & ~unfinished)
+            self._steps[index] = step._replace(outcome=outcome)
         chunk = self.cut()
         for copy in copies:
             self._next_episode(copy)
@@ -83,18 +82,12 @@ class VectorRecorder:
         # A segment's last step gives a second row, from among the observations that followed.
         rows = np.repeat(indices, 1 + last)
         rows[ends + np.arange(1, len(ends) + 1)] += len(observations) * len(self._episodes)
-        leaves = [
-            np.concatenate(leaf).take(rows, axis=0) for leaf in zip(*observations, *following, strict=True)
-        ]
+        by_leaf = zip(*observations, *following, strict=True)
+        leaves = [np.concatenate(leaf).take(rows, axis=0) for leaf in by_leaf]
 
         segments, episodes = [], []
-        facts = (
-            copies[ends],
-            ends - starts + 1,
-            np.add.reduceat(exact_rewards, starts),
-            done[ends],
-            times[ends],
-        )
+        totals = np.add.reduceat(exact_rewards, starts)
+        facts = (copies[ends], ends - starts + 1, totals, done[ends], times[ends])
         for copy, length, reward, ended, time in zip(*(fact.tolist() for fact in facts), strict=True):
             segments.append(Segment(copy, self._episodes[copy], self._lengths[copy], length))
             self._lengths[copy] += length

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from thrust_rl_core.fragment import Chunk, Episode, Fragment, concatenate, stitch
 from thrust_rl_core.limits import FULL_FRAGMENT_BYTES
 from thrust_rl_core.user_code.importing import user_code
-from thrust_rl_core.v1.learner_pb2 import WINDOW_MODE_EPISODES, Window
+from thrust_rl_core.v1.learner_pb2 import WINDOW_MODE_EPISODES, Welcome, Window
+from thrust_rl_simulator.envs.info_metrics import InfoMetrics
 from thrust_rl_simulator.rollout.hooks import Hook
 
 
@@ -51,11 +52,8 @@ class Windows:
             if piece.ends_episode:
                 result = results.pop([(each.copy, each.agent_id) for each in results].index(key))
             ready += self._add(key, piece, result)
-        if (
-            not self._length
-            and len(ready) > 1
-            and sum(each.fragment.byte_size for each in ready) <= self._max_bytes
-        ):
+        fits = sum(each.fragment.byte_size for each in ready) <= self._max_bytes
+        if not self._length and len(ready) > 1 and fits:
             return [Chunk(concatenate([each.fragment for each in ready]), chunk.episodes)]
         return ready
 
@@ -108,21 +106,27 @@ class Windows:
 
 
 class FragmentOutput:
+    """Passes recorded steps through the windows and the user's hook, and holds them until they are sent."""
+
     def __init__(self, hook: Hook | None) -> None:
         self._hook = hook
-        self.begin(Window())
-
-    def begin(self, window: Window) -> None:
-        """Discard whatever is held."""
-        self._windows = Windows(window)
+        self.info_metrics = InfoMetrics()
+        self._windows = Windows(Window())
         self._ready: list[Chunk] = []
+
+    def begin(self, welcome: Welcome) -> None:
+        """Discard whatever is held, and take the windows and the info keys of a new generation."""
+        self.info_metrics.begin(welcome.info_keys)
+        self._windows = Windows(welcome.window)
+        self._ready = []
 
     @property
     def may_hold_steps(self) -> bool:
         return self._windows.holds_steps
 
-    def push(self, chunk: Chunk) -> None:
-        self._ready += self._windows.push(chunk)
+    def push(self, *chunks: Chunk | None) -> None:
+        for chunk in filter(None, chunks):
+            self._ready += self._windows.push(chunk)
 
     def abandon(self, copy: int) -> None:
         self._windows.abandon(copy)

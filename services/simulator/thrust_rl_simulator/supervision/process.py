@@ -22,10 +22,7 @@ REBUILD_DUE = "rebuild due"
 # A simulator's matrices are small, and a thread pool in each of many processes only adds contention.
 _DEFAULT_VARIABLES = {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "GRPC_VERBOSITY": "NONE"}
 _LIMITS = {
-    Phase.BUILD: "build_timeout",
-    Phase.RESET: "reset_timeout",
-    Phase.STEP: "step_timeout",
-    Phase.CLOSE: "close_timeout",
+    each: f"{each.name.lower()}_timeout" for each in (Phase.BUILD, Phase.RESET, Phase.STEP, Phase.CLOSE)
 }
 _LONGEST_TICK_SECONDS = 1.0
 _EXIT_SECONDS = 1.0
@@ -34,6 +31,8 @@ PROVEN_SECONDS = 60.0
 
 
 class SimulatorProcess:
+    """Starts a simulator as a child process, and notices when it ends, crashes or hangs."""
+
     def __init__(
         self,
         settings: Settings,
@@ -41,7 +40,7 @@ class SimulatorProcess:
         predecessor: str = "",
         evaluation: dict[str, Any] | None = None,
     ) -> None:
-        """`predecessor` says how the process before it failed. With an `evaluation`, it runs only that."""
+        """Start it, to step or to run an `evaluation`. `predecessor` says how the one before failed."""
         self._settings, objects = settings, _packed(settings.code)
         self._report = tempfile.TemporaryFile()  # noqa: SIM115
         descriptor, name = tempfile.mkstemp(prefix="thrust-rl-")
@@ -123,9 +122,8 @@ class SimulatorProcess:
                 os.killpg(self._process.pid, signal.SIGKILL)
         elif self._process.poll() is None:
             with suppress(OSError):  # Windows has no groups to signal, but can end a tree
-                subprocess.run(
-                    ["taskkill", "/F", "/T", "/PID", str(self._process.pid)], capture_output=True, check=False
-                )
+                command = ["taskkill", "/F", "/T", "/PID", str(self._process.pid)]
+                subprocess.run(command, capture_output=True, check=False)
         self._process.kill()
         self._process.wait()
         self._report.close()
@@ -165,6 +163,5 @@ def _packed(names: list[str]) -> str:
 
 def _crash(code: int) -> EnvironmentFailure:
     how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
-    return EnvironmentFailure(
-        f"the simulator's process {how}. Check the environment, and the memory that it uses."
-    )
+    remedy = "Check the environment, and the memory that it uses."
+    return EnvironmentFailure(f"the simulator's process {how}", remedy)

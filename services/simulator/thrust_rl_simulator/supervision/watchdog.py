@@ -30,6 +30,8 @@ class WatchdogReading(NamedTuple):
 
 
 class Watchdog:
+    """Records, in memory that the supervisor reads, which call of the environment is in progress."""
+
     def __init__(self, descriptor: int | None = None) -> None:
         """Share the open file `descriptor`. Without one, nobody watches."""
         if descriptor is not None and os.fstat(descriptor).st_size < _SIZE:

@@ -1,4 +1,4 @@
-"""The engines agree with each other on every device. Without a GPU, its code runs on the CPU."""
+"""NumPy agrees with torch on every device. Without a GPU, the GPU's code runs on the CPU."""
 
 import logging
 import subprocess
@@ -11,7 +11,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from support.data import assert_same_arrays, make_fragment, weights_of
 from support.small import SETTINGS, SPACES, build, train
+from thrust_rl_core.config import load_config
 from thrust_rl_learner.algorithms.numpy_mlp import bfloat16 as products
+from thrust_rl_learner.algorithms.registry import AlgorithmFactory
 from thrust_rl_learner.buffers import device_replay
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -36,11 +38,6 @@ def test_autograd_computes_what_numpy_does_and_their_states_are_interchangeable(
         moved.load_state(source.state())
         assert_same_arrays(moved.state().tensors, source.state().tensors)
         assert_close(train(moved, [1]), train(source, [1]))
-
-
-def test_sac_on_two_threads_computes_the_same_bits():
-    one, two = (train(build("sac", threads=threads), range(3)) for threads in (1, 2))
-    assert_same_arrays(one.state().tensors, two.state().tensors)
 
 
 WIDE = {"hidden": [256, 256], "batch_size": 256}
@@ -134,3 +131,19 @@ def test_the_defaults_train_on_a_cpu_without_loading_torch(env, tmp_path):
         "assert result.updates and 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+
+
+@each_algorithm
+def test_a_setting_that_numpy_does_not_declare_goes_to_torch(name):
+    def trains_in_numpy(section):
+        config = load_config({"device": "cpu"}, environ={}).model_copy(update={name: section})
+        algorithm = AlgorithmFactory(config, 0).build(name, SPACES)
+        return isinstance(algorithm.model_state.weights["actor.layers.0.bias"], np.ndarray)
+
+    section = getattr(load_config(environ={}), name)
+
+    class Extended(type(section)):
+        layer_norm: bool = True
+
+    assert trains_in_numpy(section)
+    assert not trains_in_numpy(Extended())

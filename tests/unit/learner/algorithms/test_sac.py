@@ -64,11 +64,11 @@ def test_kaiming_weights_fill_their_bound():
 @pytest.mark.parametrize("init", ["kaiming", "orthogonal"])
 def test_a_seed_alone_fixes_the_weights_and_leaves_the_global_state_alone(init):
     torch.manual_seed(1)
-    first = make_sac(init=init)
+    first = make_sac(fast=False, init=init)
     state = torch.manual_seed(2).get_state()
-    assert_same_arrays(weights_of(first), weights_of(make_sac(init=init)))
+    assert_same_arrays(weights_of(first), weights_of(make_sac(fast=False, init=init)))
     assert torch.equal(torch.get_rng_state(), state)
-    other = weights_of(make_sac(init=init, seed=1))
+    other = weights_of(make_sac(fast=False, init=init, seed=1))
     assert not any(
         torch.equal(each, other[name]) for name, each in weights_of(first).items() if "weight" in name
     )

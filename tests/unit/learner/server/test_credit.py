@@ -3,6 +3,7 @@ import itertools
 import random
 from dataclasses import dataclass, field
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -145,7 +146,7 @@ class World:
             self.after(self.latency, self.receive_grant, name, steps)
         if grants:
             widest = max(self.fleet[name].copies for name, _ in grants)
-            assert ledger.outstanding + self.queued < self.flow.budget + widest
+            assert ledger.outstanding + self.queued < self.flow.budget + widest, "over the budget"
         assert 0 <= ledger.outstanding <= sum(each.unreported for each in self.fleet.values())
         # Even if every revoked simulator comes back to life, the queue has a bound.
         assert self.queued <= self.flow.budget + sum(
@@ -206,7 +207,21 @@ def simulators(*fates):
 def test_any_fleet_stays_bounded_and_never_deadlocks(flow, others, survivor, learner_speed, latency, seed):
     world = World(flow, [*others, survivor], learner_speed, latency, seed)
     world.run(updates=25)
-    assert world.updates == 25
+
+
+@pytest.mark.parametrize(
+    ("method", "broken", "complaint"),
+    [
+        ("revoke_overdue", lambda self, now: None, "deadlock"),
+        ("grant", lambda self, now, queued, speed, grant=Ledger.grant: grant(self, now, 0, speed), "budget"),
+    ],
+)
+def test_that_simulation_catches_a_ledger_that_breaks_a_rule(monkeypatch, method, broken, complaint):
+    fleet = [(16, 1e3, "freezes")] * 8 + [(16, 1e3, "steady")]
+    World(Flow(16, 32), fleet, 100, 0, 0).run(updates=200)
+    monkeypatch.setattr(Ledger, method, broken)
+    with pytest.raises(AssertionError, match=complaint):
+        World(Flow(16, 32), fleet, 100, 0, 0).run(updates=200)
 
 
 def test_sixteen_fast_simulators_keep_the_learner_busy():

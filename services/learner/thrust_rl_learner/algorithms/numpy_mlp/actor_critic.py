@@ -21,7 +21,7 @@ from thrust_rl_learner.networks.initializers import child_seed, mlp_weights
 
 
 class _ForwardPass(NamedTuple):
-    """What a forward pass gives, and what it leaves for the backward one."""
+    """The outputs of a forward pass, and the activations that the backward pass needs."""
 
     policy: Categorical | Gaussian
     values: Array  # [B]
@@ -61,15 +61,13 @@ class NumpyActorCritic(OnPolicy):
         self._actor = NumpyMLP("actor", weights, self._gradients, config.activation)
         self._critic = NumpyMLP("critic", weights, self._gradients, config.activation)
         self._value_head = list(self._critic.layers[-1])
-        self.model_state = ModelState(
-            setup, weights, self._optimisers, config.activation, self._heads[0].distribution
-        )
+        kind = self._heads[0].distribution
+        self.model_state = ModelState(setup, weights, self._optimisers, config.activation, kind)
 
     def _forward(self, scaled: Array, actions: Array, masks: Array | None) -> _ForwardPass:
         actor_activations = self._actor.forward(scaled.T)
-        critic_activations = self._critic.forward(
-            actor_activations[-2] if self.config.shared_trunk else scaled.T
-        )
+        critic_input = actor_activations[-2] if self.config.shared_trunk else scaled.T
+        critic_activations = self._critic.forward(critic_input)
         if self._heads[0].distribution == "categorical":
             policy: Categorical | Gaussian = Categorical(actor_activations[-1], self._heads, actions, masks)
         else:
@@ -79,17 +77,14 @@ class NumpyActorCritic(OnPolicy):
 
     def _estimates(self, batch: RolloutBatch[Array], forward: _ForwardPass) -> _Estimates:
         size, ends = len(batch.rewards), self.model_state.scaler(batch.end_features).T
-        end_values = self._critic.forward(
-            self._actor.forward(ends)[-2] if self.config.shared_trunk else ends
-        )[-1][0]
+        critic_input = self._actor.forward(ends)[-2] if self.config.shared_trunk else ends
+        end_values = self._critic.forward(critic_input)[-1][0]
         log_ratios = forward.policy.log_prob - batch.log_probs
         ratios = np.exp(np.minimum(log_ratios, MAX_LOG_RATIO))
         estimates = targets_and_advantages(self.config, batch, ratios, forward.values, end_values)
         targets, advantages = (each.astype(np.float32) for each in estimates)
-        kl_divergence, target_square = (
-            float((ratios - 1 - log_ratios).sum()) / size,
-            float(targets @ targets) / size,
-        )
+        kl_divergence = float((ratios - 1 - log_ratios).sum()) / size
+        target_square = float(targets @ targets) / size
         if not math.isfinite(kl_divergence + target_square):
             targets[:] = np.nan  # so that no step is taken
         return _Estimates(targets, advantages, kl_divergence, target_square)
@@ -104,16 +99,11 @@ class NumpyActorCritic(OnPolicy):
         grad_trunk = (
             self._critic.input_grad(forward.critic_activations, grad_values) if config.shared_trunk else None
         )
-        self._actor.backward(
-            forward.actor_activations,
-            forward.policy.backward(-grad_log_probs / size, -config.entropy_coef),
-            grad_trunk,
-        )
-        policy_loss, value_loss, entropy = (
-            -objective / size,
-            float(errors @ errors) / size,
-            forward.policy.entropy,
-        )
+        grad_outputs = forward.policy.backward(-grad_log_probs / size, -config.entropy_coef)
+        self._actor.backward(forward.actor_activations, grad_outputs, grad_trunk)
+        policy_loss = -objective / size
+        value_loss = float(errors @ errors) / size
+        entropy = forward.policy.entropy
         total = policy_loss + config.value_coef * value_loss - config.entropy_coef * entropy
         stepped = math.isfinite(total) and descend(self._optimisers, self.learning_rate, config.max_grad_norm)
         return (total, policy_loss, value_loss, entropy) if stepped else None
@@ -128,11 +118,9 @@ class NumpyA2C(NumpyActorCritic):
         estimates = self._estimates(batch, forward)
         objective = float(forward.policy.log_prob @ estimates.advantages)
         metrics = self._step(forward, objective, estimates.advantages, estimates.targets)
-        return (
-            UpdateResult(Losses(*metrics, estimates.kl_divergence), estimates.target_square)
-            if metrics
-            else None
-        )
+        if metrics is None:
+            return None
+        return UpdateResult(Losses(*metrics, estimates.kl_divergence), estimates.target_square)
 
 
 class NumpyPPO(NumpyActorCritic):
@@ -146,13 +134,10 @@ class NumpyPPO(NumpyActorCritic):
         before = self._forward(scaled, batch.actions, batch.masks)
         estimates, history = self._estimates(batch, before), []
         for rows in self._minibatches(self.config):
-            forward = self._forward(
-                scaled[rows], batch.actions[rows], None if batch.masks is None else batch.masks[rows]
-            )
-            log_ratios, advantages = (
-                forward.policy.log_prob - before.policy.log_prob[rows],
-                estimates.advantages[rows],
-            )
+            masks = None if batch.masks is None else batch.masks[rows]
+            forward = self._forward(scaled[rows], batch.actions[rows], masks)
+            log_ratios = forward.policy.log_prob - before.policy.log_prob[rows]
+            advantages = estimates.advantages[rows]
             ratios = np.exp(np.minimum(log_ratios, MAX_LOG_RATIO))
             bounded = np.minimum(np.maximum(ratios, 1 - clip), 1 + clip)
             unclipped, clipped_objective = ratios * advantages, bounded * advantages
@@ -162,7 +147,6 @@ class NumpyPPO(NumpyActorCritic):
                 return None
             history.append((*metrics, np.count_nonzero(ratios != bounded) / len(rows)))
         total, policy, value, entropy, clipped = np.mean(history, axis=0).tolist()
-        losses = Losses(
-            total, policy, value, entropy, estimates.kl_divergence, extras={"clip_fraction": clipped}
-        )
+        losses = Losses(total, policy, value, entropy, estimates.kl_divergence)
+        losses.extras["clip_fraction"] = clipped
         return UpdateResult(losses, estimates.target_square)

@@ -14,7 +14,7 @@ _FLUSH_EVERY, _NEGLIGIBLE = 64, 1e-30
 
 
 class Adam:
-    """Owns a group of weights. `weights` and `gradients` are views of its flat buffers."""
+    """The Adam optimiser for a group of weights. `weights` and `gradients` are views of its flat buffers."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class Adam:
         """Cut a flat buffer into the weights' shapes."""
         parts = np.split(buffer, np.cumsum([math.prod(shape) for shape in self._shapes.values()])[:-1])
         return {
-            name: part.reshape(shape) for (name, shape), part in zip(self._shapes.items(), parts, strict=True)
+            name: each.reshape(self._shapes[name]) for name, each in zip(self._shapes, parts, strict=True)
         }
 
 

@@ -18,7 +18,7 @@ SMALLEST = 256 * 256 * 128  # multiplications; with fewer, rounding the factors 
 
 
 def has_bfloat16() -> bool:
-    """Whether the CPU has instructions for it. Without them it is slower than float32."""
+    """Return whether the CPU has bfloat16 instructions. Without them it is slower than float32."""
     with suppress(OSError):
         return bool({"avx512_bf16", "amx_bf16"} & set(Path("/proc/cpuinfo").read_text().split()))
     return False
@@ -40,9 +40,8 @@ def choose_product(bfloat16: bool, threads: int) -> Product:
         if left.size * right.shape[1] < SMALLEST:
             np.dot(left, right, out=out)
         else:
-            torch.from_numpy(out).copy_(
-                torch.from_numpy(left).bfloat16() @ torch.from_numpy(right).bfloat16()
-            )
+            rounded = torch.from_numpy(left).bfloat16() @ torch.from_numpy(right).bfloat16()
+            torch.from_numpy(out).copy_(rounded)
         return out
 
     return product

@@ -12,12 +12,12 @@ from thrust_rl_learner.algorithms.numpy_mlp.bfloat16 import Product
 
 @lru_cache(16)
 def _zeros(shape: tuple[int, ...]) -> Array:
-    """`maximum` is nearly three times as fast with an array as with a scalar."""
+    """Return cached zeros, since `maximum` is nearly three times as fast with an array as with a scalar."""
     return np.zeros(shape, np.float32)
 
 
 class NumpyMLP:
-    """It works on views of the weights `<name>.layers.*`, and of their gradients if it is to be trained."""
+    """An MLP on views of the weights `<name>.layers.*`, and of their gradients if it is to be trained."""
 
     def __init__(
         self, name: str, weights: Arrays, gradients: Arrays, activation: Activation, product: Product = np.dot

@@ -45,9 +45,8 @@ class NumpySAC(OffPolicy):
         self._flat_targets = critics.flat.copy()
         targets = with_prefix("targets", under_prefix("critics", critics.views(self._flat_targets)))
         weights = temperature.weights | actor.weights | critics.weights | targets
-        self.model_state = ModelState(
-            setup, weights, self._optimisers, config.activation, "squashed_gaussian"
-        )
+        activation = config.activation
+        self.model_state = ModelState(setup, weights, self._optimisers, activation, "squashed_gaussian")
 
         product = choose_product(setup.config.bfloat16, setup.config.threads)
         network = partial(NumpyMLP, activation=config.activation, product=product)
@@ -67,9 +66,8 @@ class NumpySAC(OffPolicy):
         following = SquashedGaussian(self._actor.forward(next_features)[-1], next_noise.T)
         inputs = np.concatenate([next_features, following.actions])
         first, second = (target.forward(inputs)[-1][0] for target in self._targets)
-        targets = batch.rewards + batch.discounts * (
-            np.minimum(first, second) - temperature * following.log_prob
-        )
+        next_values = np.minimum(first, second) - temperature * following.log_prob
+        targets = batch.rewards + batch.discounts * next_values
         inputs = np.concatenate([features, batch.actions.clip(-1, 1).T])
         value_loss = q_value = 0.0
         for critic in self._critics:
@@ -89,9 +87,8 @@ class NumpySAC(OffPolicy):
         first_share = (1 + np.sign(second - first)) / 2  # the gradient goes through the smaller
         grad_inputs = self._critics[0].input_grad(passes[0], -first_share / size)
         grad_inputs += self._critics[1].input_grad(passes[1], (first_share - 1) / size)
-        self._actor.backward(
-            actor_activations, policy.backward(temperature / size, grad_inputs[len(features) :])
-        )
+        grad_outputs = policy.backward(temperature / size, grad_inputs[len(features) :])
+        self._actor.backward(actor_activations, grad_outputs)
         entropy = -float(policy.log_prob.sum()) / size
         policy_loss = -temperature * entropy - float(np.minimum(first, second).sum()) / size
         if not (math.isfinite(policy_loss) and descend([actor_adam], rate)):

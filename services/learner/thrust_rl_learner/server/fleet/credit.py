@@ -1,4 +1,4 @@
-"""Who may step, and how far. These rules do no I/O and read no clock."""
+"""Flow control: the credit, in steps, that each simulator may spend. It does no I/O and reads no clock."""
 
 import math
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class _Account:
 
 
 class Ledger:
-    """Shares out the budget.
+    """Shares the budget of steps among the simulators, as credit.
 
     Credit plus queue exceeds the budget only by half of the held steps, by part of one vector step, and by
     what a simulator held when its credit was revoked, should it turn out to be alive.
@@ -101,9 +101,8 @@ class Ledger:
         """
         flow, grants = self.flow, []
         room = max(flow.budget - held // 2, flow.batch) if held else flow.budget
-        speed = (
-            min(sum(account.speed for account in self._accounts.values()), learner_speed) if self._line else 0
-        )
+        fleet_speed = sum(account.speed for account in self._accounts.values()) if self._line else 0
+        speed = min(fleet_speed, learner_speed)
         horizon = min(MAX_HOLD_SECONDS, room / speed) if speed else MAX_HOLD_SECONDS
         while self._line and self.outstanding < remaining:
             name, account = next(iter(self._line.items()))

@@ -1,4 +1,4 @@
-"""Handing each evaluation to one simulator, and its report back to the training thread."""
+"""The assignment of evaluations to simulators."""
 
 import logging
 import time
@@ -15,6 +15,8 @@ logger = logging.getLogger(__name__)
 
 
 class EvaluationDispatcher:
+    """Sends each evaluation job to one simulator, and its report to the training thread."""
+
     def __init__(self, inbox: Inbox) -> None:
         self._inbox = inbox
         self._job: EvaluationJob | None = None
@@ -22,14 +24,12 @@ class EvaluationDispatcher:
         self._answered = False
 
     def assign(self, job: EvaluationJob | None, sessions: Collection[SimulatorSession]) -> None:
-        """Give the exam to the simulator that has been connected longest, and again if that one is lost."""
+        """Give the job to the simulator that has been connected longest, and again if that one is lost."""
         if job is not self._job:
             self._job, self._outbox, self._answered = job, None, False
         if job and not self._answered and all(session.outbox is not self._outbox for session in sessions):
             # One that has handed over its steps is about to exit, unless the run itself is ending.
-            able = sorted(
-                (session for session in sessions if session.can_evaluate), key=lambda each: each.handed_over
-            )
+            able = sorted((each for each in sessions if each.can_evaluate), key=lambda each: each.handed_over)
             self._outbox = able[0].outbox if able else None
             if self._outbox:
                 self._outbox.request_evaluation(job)

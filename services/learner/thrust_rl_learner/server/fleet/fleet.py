@@ -32,8 +32,10 @@ SLOW_UPLOAD_SECONDS = 1.0
 
 
 class Fleet:
+    """Admits simulators, accepts their steps, and gives them credit."""
+
     def __init__(self, run: Run, inbox: Inbox, view: View, size: int | None) -> None:
-        """`size` is the number of simulators, where `train` knows it. With 0, none may join."""
+        """Start with no simulator. `size` is their number, where `train` knows it. With 0, none may join."""
         self._config, self._run_id, self._inbox = run.config, run.record.run_id, inbox
         self.size = size
         self.view = view
@@ -52,7 +54,7 @@ class Fleet:
         self._accepted = 0  # in this generation
 
     def advance(self, view: View, dropped: Counter[str]) -> None:
-        """Take news from the training thread."""
+        """Take a new view from the training thread."""
         before, self.view = self.view, view
         for name, snapshot in view.snapshots.items():
             if name not in self.histories:
@@ -71,7 +73,7 @@ class Fleet:
         self._grant()
 
     async def join(self, join: pb.Join) -> SimulatorSession:
-        """Admit a simulator, or raise the reason why not. The member's `outbox` belongs to this stream."""
+        """Admit a simulator, or raise the reason why not. The session's `outbox` belongs to this stream."""
         if self.size == 0:
             raise UsageError("this run steps inside its learner", "Start it without --simulators 0.")
         _, environment = read_join(join)
@@ -98,14 +100,11 @@ class Fleet:
         session.last_seen = time.monotonic()
         self.connected[session.id] = session
         self._log(f"{session} joined, with {session.copies} × {session.env}")
-        session.difference = (
-            environment.difference(self.environment or environment) if environment.name else None
-        )
+        expected = self.environment or environment
+        session.difference = environment.difference(expected) if environment.name else None
         if session.difference:
-            self._log(
-                f"{session} has {session.difference}. Check its --env, --env-arg and wrappers.",
-                logging.WARNING,
-            )
+            remedy = "Check its --env, --env-arg and wrappers."
+            self._log(f"{session} has {session.difference}. {remedy}", logging.WARNING)
         self._welcome(session)
         self._assign_evaluation()  # before its credit, which may be all that a short-lived process waits for
         self._grant()
@@ -216,33 +215,30 @@ class Fleet:
             session.sequence = delivery.sequence
             session.busy_seconds += _measure(delivery.busy_seconds)
             if not current:
-                self._refuse(
-                    session, delivery, pb.REFUSAL_REASON_OLD_GENERATION, "it is of another generation"
-                )
+                reason = pb.REFUSAL_REASON_OLD_GENERATION
+                self._refuse(session, delivery, reason, "it is of another generation")
             elif delivery.WhichOneof("steps"):
                 self._accept(session, delivery)
         if current:
-            self._ledger.report(
-                session.id, delivery.credit_spent, _measure(delivery.steps_per_second), session.last_seen
-            )
+            speed = _measure(delivery.steps_per_second)
+            self._ledger.report(session.id, delivery.credit_spent, speed, session.last_seen)
         session.outbox.acknowledge(session.sequence)
         self._grant()
 
     def _accept(self, session: SimulatorSession, delivery: pb.Delivery) -> None:
         try:
-            fragment, episodes = session.validator.read(delivery, self.view.versions)
+            chunk = session.validator.read(delivery, self.view.versions)
         except FormatError as error:
             self._refuse(session, delivery, pb.REFUSAL_REASON_INVALID, str(error))
             self._note_error(session, f"its steps were refused: {error}")
             return
         info = session.validator.read_info(delivery)
-        arrival = Arrival(
-            session.id, delivery.generation, fragment, episodes, info, cut_short=delivery.cut_short
-        )
+        arrival = Arrival(session.id, delivery.generation, *chunk, info, cut_short=delivery.cut_short)
         if not self._inbox.put(arrival):
             self._refuse(session, delivery, pb.REFUSAL_REASON_STOPPING, "the learner is stopping")
             self.stopping = True
             return
+        fragment = chunk.fragment
         self._accepted += fragment.new_steps
         self.packed_bytes += delivery.ByteSize()
         self.unpacked_bytes += fragment.byte_size
@@ -280,9 +276,8 @@ class Fleet:
             self._ledger.flow = view.generation.flow.part(self._share)
         remaining: float = math.inf
         if limit:
-            remaining = math.ceil((limit - view.totals.env_steps) * self._share) - (
-                self._accepted - view.received
-            )
+            in_inbox = self._accepted - view.received
+            remaining = math.ceil((limit - view.totals.env_steps) * self._share) - in_inbox
         speed, held = view.speed * self._share, int(view.held * self._share)
         for name, steps in self._ledger.grant(time.monotonic(), self.queued, speed, remaining, held):
             session = self.connected[name]
@@ -296,12 +291,9 @@ class Fleet:
     def _begin_handover(self) -> None:
         """Ask the simulators that may hold steps: those with credit, or under windows all of them."""
         windows = self._config.window.holds_steps
-        sessions = [
-            each for each in self.present if each.can_hand_over and (windows or self.holds_credit(each))
-        ]
-        self._handover = Handover(
-            {each: self._ledger.step_seconds(each.id) for each in sessions}, time.monotonic()
-        )
+        sessions = (each for each in self.present if windows or self.holds_credit(each))
+        step_seconds = {each: self._ledger.step_seconds(each.id) for each in sessions if each.can_hand_over}
+        self._handover = Handover(step_seconds, time.monotonic())
         self._check_handover()
 
     def _check_handover(self) -> None:

@@ -1,4 +1,4 @@
-"""Collecting the steps that simulators still hold when the learner stops."""
+"""The collection of the steps that simulators still hold when the learner stops."""
 
 import logging
 from collections.abc import Mapping

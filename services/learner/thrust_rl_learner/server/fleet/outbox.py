@@ -25,7 +25,7 @@ MAX_REFUSALS = 64
 
 
 class Outbox:
-    """News is merged rather than queued, so a simulator that does not read costs no memory."""
+    """The messages for one simulator. They are merged, so one that does not read costs no memory."""
 
     def __init__(self, latest: Callable[[], View], join: Join) -> None:
         self._latest, self._wants_snapshots = latest, join.wants_snapshots
@@ -75,7 +75,7 @@ class Outbox:
 
     def note_receipt(self) -> None:
         self.pacing.note_receipt(time.monotonic())
-        self._wake.set()  # an exam may have waited for the first
+        self._wake.set()  # an evaluation may have waited for the first
 
     def ask_for_steps(self) -> None:
         self._asks_for_steps = True

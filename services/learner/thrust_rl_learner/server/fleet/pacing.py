@@ -1,4 +1,4 @@
-"""How often one simulator's link can bear a snapshot. These rules do no I/O and read no clock."""
+"""The pacing of snapshots to a simulator on a slow link. It does no I/O and reads no clock."""
 
 import math
 

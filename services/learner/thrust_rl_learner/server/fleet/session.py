@@ -8,7 +8,7 @@ from thrust_rl_learner.server.fleet.outbox import Outbox
 
 @dataclass(eq=False)
 class SimulatorSession:
-    """One simulator process. It outlasts its stream, so that what it sends again is recognised."""
+    """The state of one simulator process. It outlasts a stream, so that resent steps are recognised."""
 
     id: str
     host: str
@@ -25,9 +25,7 @@ class SimulatorSession:
     version: int = 0
     last_seen: float = 0.0  # on its stream
     last_keep_alive: float = 0.0
-    sends_heartbeats: bool = (
-        False  # whether it sends heartbeats or calls KeepAlive while it has nothing to deliver
-    )
+    sends_heartbeats: bool = False  # or calls KeepAlive, while it has nothing to deliver
     is_uploading: bool = False  # whether a delivery was long on its way at its last KeepAlive
     is_silent: bool = False  # whether it is connected, but frozen or cut off
     last_error: str = ""

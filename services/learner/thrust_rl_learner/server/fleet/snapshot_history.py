@@ -15,9 +15,8 @@ class SnapshotHistory:
     def add(self, snapshot: Snapshot) -> None:
         if not self._snapshots:
             size = sum(weight.nbytes for weight in snapshot.actor.weights.values())
-            self._length = max(
-                1, min(self._length, self._room // (2 * size or 1))
-            )  # as weights, and as a file
+            fitting = self._room // (2 * size or 1)  # each is kept as weights, and as a file
+            self._length = max(1, min(self._length, fitting))
         self._snapshots[snapshot.version] = snapshot
         if len(self._snapshots) > self._length:
             del self._snapshots[next(iter(self._snapshots))]
