@@ -33,7 +33,7 @@ def one_step() -> None:
     """Compare the steps to a target with one-step fragments and without."""
     tasks = {
         ("CartPole-v1", "--target-return", 475, "--steps", 300_000): 5,
-        ("LunarLander-v3", "--algo", "ppo", "--target-return", 200, "--steps", 10**6): 3,
+        ("LunarLander-v3", "--algo", "ppo", "--target-return", 200, "--steps", 10**6): 10,
     }
     for task, seeds in tasks.items():
         usual, alone = (

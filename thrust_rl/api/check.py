@@ -85,7 +85,7 @@ def _learner_figures(config: Config, result: CheckResult) -> dict[str, Any]:
         return figures
     from thrust_rl_learner.runtime.process import tuned_process
 
-    with tuned_process(config.threads):
+    with tuned_process():
         return figures | _timed_updates(config, result)
 
 

@@ -1,5 +1,6 @@
 """The importing and calling of a user's class or function, by its name."""
 
+import dis
 import importlib
 import importlib.util
 import inspect
@@ -79,24 +80,30 @@ def building(name: str) -> Iterator[None]:
 def checking_arguments(
     name: str, maker: Callable[..., Any], given: Sequence[Any], arguments: Mapping[str, Any], setting: str
 ) -> Iterator[None]:
-    """Report a `TypeError` as an `ArgumentError`, unless the signature of `maker` shows that they fit."""
+    """Report a `TypeError` as an `ArgumentError`, if it came from arguments that `maker` refused."""
     try:
         yield
     except TypeError as error:
-        if arguments_fit(maker, given, arguments):
+        if not refused_arguments(error, maker, given, arguments):
             raise
-        raise ArgumentError(
-            f"cannot build {name}: {error.__context__ or error}", f"Check {setting}."
-        ) from error
+        raise ArgumentError(f"cannot build {name}: {error}", f"Check {setting}.") from error
 
 
-def arguments_fit(function: Callable[..., Any], given: Sequence[Any], arguments: Mapping[str, Any]) -> bool:
-    """Return whether a call is known to fit a signature. What goes to a `**kwargs` may yet be refused."""
+def refused_arguments(
+    error: TypeError, function: Callable[..., Any], given: Sequence[Any], arguments: Mapping[str, Any]
+) -> bool:
+    """Return whether a call failed because its arguments do not fit, and not because of a bug inside it."""
     try:
         bound = inspect.signature(function).bind(*given, **arguments)
     except (TypeError, ValueError):
+        return True
+    if arguments.keys() <= bound.arguments.keys():
         return False
-    return arguments.keys() <= bound.arguments.keys()
+    # Some went to a `**kwargs`, so the question is whether it failed in a call that passes them on.
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    return last is not None and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "CALL_FUNCTION_EX"
 
 
 def find(name: str) -> Callable[..., Any]:

@@ -138,7 +138,7 @@ class Learner:
 
     def _train(self, source: LocalSource | None) -> None:
         try:
-            with tuned_process(self.run.config.threads):
+            with tuned_process():
                 reason = self._loop.run(source)
             view = self._feed.latest
             outcome = {"reason": reason, **dataclasses.asdict(view.totals), "policy_version": view.version}

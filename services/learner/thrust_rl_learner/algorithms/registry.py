@@ -1,5 +1,6 @@
 """The one place that turns an algorithm's name into its class, in torch or in NumPy."""
 
+import importlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -18,10 +19,9 @@ from thrust_rl_learner.algorithms.specs import SPECS
 from thrust_rl_learner.runtime.devices import choose_device
 from thrust_rl_learner.runtime.group import Group
 from thrust_rl_learner.runtime.memory import MemoryNeeds
-from thrust_rl_learner.runtime.process import set_torch_threads
+from thrust_rl_learner.runtime.process import set_blas_threads, set_torch_threads
 
-# Each built-in algorithm's class, by a path so that torch loads only if it is needed, and its fast path.
-_CLASSES = {name: f"thrust_rl_learner.algorithms.{name}:{name.upper()}" for name in SPECS}
+# A built-in algorithm is the class NAME of the module `name`, which loads torch. These are the fast paths.
 _NUMPY_CLASSES: dict[str, Callable[[Setup], Algorithm]] = {"a2c": NumpyA2C, "ppo": NumpyPPO, "sac": NumpySAC}
 
 
@@ -38,6 +38,7 @@ class AlgorithmFactory:
         for name in (config.algo or "", config.observations.encoder):
             if ":" in name:
                 importing.find(name)  # so that a wrong name does not wait for a simulator
+        set_blas_threads(config.threads)  # only now, since that code may load a BLAS of its own
 
     def build(
         self,
@@ -54,13 +55,16 @@ class AlgorithmFactory:
 
         if name in _NUMPY_CLASSES and supports(setup, SPECS[name]):
             algorithm = _NUMPY_CLASSES[name](setup)
+        elif name in SPECS:
+            set_torch_threads(self._config.threads)
+            algorithm = getattr(importlib.import_module(f"{__package__}.{name}"), name.upper())(setup)
         else:
-            algorithm = _build_in_torch(_CLASSES.get(name, name), setup)
+            algorithm = _build_users(name, setup)
         algorithm.learning_rate = self._config.lr or algorithm.learning_rate
         return algorithm
 
 
-def _build_in_torch(name: str, setup: Setup) -> Algorithm:
+def _build_users(name: str, setup: Setup) -> Algorithm:
 
     from thrust_rl_learner.networks.mlp import seeded_torch
 

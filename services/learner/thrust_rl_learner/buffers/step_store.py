@@ -51,7 +51,8 @@ class StepStore:
 
     @property
     def step_bytes(self) -> int:
-        return sum(column[0].nbytes for column in self._columns.values())
+        """The most that a step takes, which is with a final observation of its own."""
+        return sum(column[0].nbytes for column in self._columns.values()) + self._spaces.observation.byte_size
 
     def add(self, fragment: Fragment, sender: str) -> list[StoredSegment]:
         """Store a fragment that has no overlap, and say where each of its segments went."""
@@ -64,21 +65,18 @@ class StepStore:
             [leaf.take(final_rows, 0) for leaf in fragment.observations],
         )
         ended = (fragment.columns["terminated"] | fragment.columns["truncated"])[fragment.last].tolist()
-        links, stored = self._columns["next"], []
+        spans, previous = [], []
         for (copy, episode, step, length, _, agent), ends in zip(fragment.segments, ended, strict=True):
-            previous, its_episode, next_step = self._latest.pop((sender, copy, agent), (NO_ROW, 0, 0))
-            in_episode = previous >= self.start and episode == its_episode
+            latest, its_episode, next_step = self._latest.pop((sender, copy, agent), (NO_ROW, 0, 0))
             # A client that sends rows need not number its steps.
-            if in_episode and (step == next_step if step else self._leads_to(previous, row)):
-                self._free_slots.append(~int(links[previous % self._capacity]))
-                links[previous % self._capacity] = row
-            else:
-                previous = NO_ROW
-            if not ends:
-                self._latest[sender, copy, agent] = (row + length - 1, episode, step + length)
-            stored.append((range(row, row + length), previous, ends))
+            follows = latest >= self.start and episode == its_episode and step in (next_step, 0)
+            previous.append(latest if follows else NO_ROW)
+            spans.append(range(row, row + length))
             row += length
-        return stored
+            if not ends:
+                self._latest[sender, copy, agent] = (row - 1, episode, step + length)
+        linked = self._link(np.array(previous), np.array([span.start for span in spans]))
+        return list(zip(spans, linked.tolist(), ended, strict=True))
 
     def observations(self, rows: Array) -> list[Array]:
         return [self._columns[name].take(rows % self._capacity, 0) for name in self._leaf_names]
@@ -143,9 +141,16 @@ class StepStore:
             [leaf[is_final[:skip].sum() :] for leaf in finals],
         )
 
-    def _leads_to(self, previous: int, row: int) -> bool:
-        following, first = self.next_observations(np.array([previous])), self.observations(np.array([row]))
-        return all(map(np.array_equal, following, first))
+    def _link(self, previous: Array, rows: Array) -> Array:
+        """Link each previous step to its row, if that observes what it led to. Others return as NO_ROW."""
+        links, linked = self._columns["next"], previous >= 0
+        if linked.any():
+            slots = np.where(linked, ~links[previous % self._capacity], 0)
+            for finals, first in zip(self._finals, self.observations(rows), strict=True):
+                linked &= (finals[slots] == first).reshape(len(rows), -1).all(axis=1)
+            self._free_slots += slots[linked].tolist()
+            links[previous[linked] % self._capacity] = rows[linked]
+        return np.where(linked, previous, NO_ROW)
 
     def _append(
         self, columns: Mapping[str, Array], observations: list[Array], links: Array, finals: list[Array]
@@ -170,10 +175,12 @@ class StepStore:
         """Put final observations in free slots, and return those."""
         count, size = len(finals[0]), len(self._finals[0])
         if count > len(self._free_slots):
-            more = max(count, size // 2)
+            more = max(count - len(self._free_slots), min(size // 2, self._capacity - size))
             self._finals = [np.concatenate([leaf, _zeros_like(leaf, more)]) for leaf in self._finals]
             self._free_slots += range(size, size + more)
-        slots = np.array([self._free_slots.pop() for _ in range(count)], np.int64)
+        first = len(self._free_slots) - count
+        slots = np.array(self._free_slots[first:], np.int64)
+        del self._free_slots[first:]
         for table, leaf in zip(self._finals, finals, strict=True):
             table[slots] = leaf
         return slots

@@ -12,12 +12,16 @@ _restorations = ExitStack()
 
 
 @contextmanager
-def tuned_process(threads: int) -> Iterator[None]:
+def tuned_process() -> Iterator[None]:
     """Tune the process for training, and then give a notebook or script its own settings back."""
     _keep_freed_memory()
-    # Left alone, BLAS starts a thread for each of the host's cores, whatever a container's quota.
-    with threadpool_limits(threads, "blas"), _restorations:
+    with _restorations:
         yield
+
+
+def set_blas_threads(threads: int) -> None:
+    """Limit BLAS until `tuned_process` ends. By itself it ignores a container's quota of cores."""
+    _restorations.enter_context(threadpool_limits(threads, "blas"))
 
 
 def set_torch_threads(threads: int) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.spaces.masks import mask_in
-from thrust_rl_core.user_code.importing import arguments_fit
+from thrust_rl_core.user_code.importing import refused_arguments
 from thrust_rl_simulator.envs.factory import Env
 from thrust_rl_simulator.envs.spaces import has_agents
 
@@ -49,8 +49,8 @@ def seeded_reset(env: Env, seed: int | None) -> Any:
     if seed is not None:
         try:
             return env.reset(seed=seed)
-        except TypeError:
-            if arguments_fit(env.reset, (), {"seed": seed}):
+        except TypeError as error:
+            if not refused_arguments(error, env.reset, (), {"seed": seed}):
                 raise
     return env.reset()
 

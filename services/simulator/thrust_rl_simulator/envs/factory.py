@@ -87,7 +87,10 @@ def _build(name: str, source: EnvSpec | Callable[..., Env], *given: Env, argumen
             maker: Any = entry if callable(entry) else load_env_creator(str(entry))
             passed_on = {key: each for key, each in arguments.items() if key != "max_episode_steps"}
             with importing.checking_arguments(name, maker, (), source.kwargs | passed_on, setting):
-                return gym.make(source, disable_env_checker=True, **arguments)
+                try:
+                    return gym.make(source, disable_env_checker=True, **arguments)
+                except TypeError as error:  # Gymnasium raises the constructor's again, without its traceback
+                    raise error.__context__ or error from None
         except gym.error.DependencyNotInstalled as error:
             raise ModuleNotFoundError(str(error)) from error
 

@@ -1,4 +1,4 @@
-"""Wrong arguments are told from a failure of the user's code by signature, whatever an error says."""
+"""Wrong arguments are told from a bug in the user's code, whatever the text of the error."""
 
 import pytest
 
@@ -22,9 +22,11 @@ def forwarding(**arguments):
         (lambda needed: None, {}, ArgumentError),
         (plain, {"size": 2}, EnvironmentFailure),
         (forwarding, {}, EnvironmentFailure),
+        (forwarding, {"size": 2}, EnvironmentFailure),
+        (lambda **arguments: len(None), {"size": 2}, EnvironmentFailure),
     ],
 )
-def test_a_type_error_is_blamed_on_the_arguments_only_if_they_may_not_fit(maker, arguments, kind):
+def test_a_type_error_is_blamed_on_the_arguments_only_if_they_do_not_fit(maker, arguments, kind):
     with pytest.raises(kind):
         importing.build("it", maker, arguments=arguments, setting="--env-arg")
 

@@ -1,5 +1,6 @@
 """The replay, and the store of linked steps under it."""
 
+import dataclasses
 import re
 
 import numpy as np
@@ -75,6 +76,21 @@ def test_an_observation_is_stored_once_although_steps_come_one_by_one():
         replay.add(step, "one")
     saved = replay.store.freeze().copy()
     assert (len(saved["observation/0"]), len(saved["next_observation/0"])) == (60, 2)
+
+
+def test_a_step_keeps_its_next_observation_if_the_following_step_observes_something_else():
+    replay, (first, second) = replay_of(9), one_step_fragments(make_fragment(SPACES, (2,)))
+    replay.add(first, "one")
+    replay.add(dataclasses.replace(second, observations=[second.observations[0] + 1]), "one")
+    np.testing.assert_array_equal(everything(replay)["next_features"][0], first.observations[0][1])
+
+
+def test_even_episodes_of_one_step_take_no_more_memory_than_was_checked():
+    replay = replay_of(1000)
+    for seed in range(40):
+        replay.add(make_fragment(SPACES, [1] * 60, seed), "one")
+    arrays = [*replay.store._columns.values(), *replay.store._finals]
+    assert sum(each.nbytes for each in arrays) == 1000 * replay.store.step_bytes
 
 
 def test_truncations_and_masks_are_kept():
