@@ -47,7 +47,8 @@ class SoftQ(OffPolicy):
         self.model_state = ModelState(setup, weights_of(networks), [self.optimiser], "relu", "categorical")
 
     def train_on(self, rows: np.ndarray) -> Losses | None:
-        features, next_features, actions, rewards, discounts = map(torch.from_numpy, self.scaled_batch(rows))
+        batch = map(torch.from_numpy, self.scaled_batch(rows))
+        features, next_features, actions, rewards, discounts, _ = batch
         with torch.no_grad():
             next_values = self.temperature * self.target(next_features).logsumexp(dim=1)
             targets = rewards + discounts * next_values

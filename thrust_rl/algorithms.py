@@ -5,8 +5,8 @@ from thrust_rl_core.fragment import Fragment, Segment
 from thrust_rl_core.policy.snapshot import Actor
 from thrust_rl_learner.algorithms.a2c import A2C
 from thrust_rl_learner.algorithms.base import Algorithm, Flow, Losses, Setup, State
-from thrust_rl_learner.algorithms.model_state import ModelState
-from thrust_rl_learner.algorithms.off_policy import OffPolicy
+from thrust_rl_learner.algorithms.common.model_state import ModelState
+from thrust_rl_learner.algorithms.common.off_policy import OffPolicy
 from thrust_rl_learner.algorithms.ppo import PPO
 from thrust_rl_learner.algorithms.sac import SAC
 from thrust_rl_learner.algorithms.specs import AlgorithmSpec

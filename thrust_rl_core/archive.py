@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from thrust_rl_core.arrays import Array, little_endian
 from thrust_rl_core.errors import FormatError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest that can be read; a file has format 1 unless its header says otherwise
 _HEADER = "thrust_rl"
 _CHECKSUM = "sha256"
 _PARSING_ERRORS = (LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError)
@@ -84,7 +84,7 @@ def malformed_as_error() -> Iterator[None]:
 
 def _sealed(kind: str, header: Header, tensors: Mapping[str, Array]) -> tuple[Tensors, dict[str, str]]:
     # One key only: safetensors writes several in an order that varies, and files must repeat bit for bit.
-    text = json.dumps({"kind": kind, "format": FORMAT_VERSION, **header}, sort_keys=True)
+    text = json.dumps({"kind": kind, "format": 1, **header}, sort_keys=True)
     sealed = {name: np.asarray(array, order="C") for name, array in tensors.items()}
     sealed[_CHECKSUM] = np.frombuffer(_digest(text, sealed), np.uint8)
     return sealed, {_HEADER: text}

@@ -117,7 +117,7 @@ def test_a_simulator_may_start_before_its_learner_and_outlive_it(shell):
     learner.command.kill()
 
     learner = shell.serve(*arguments, address=address)
-    status = learner.until(lambda status: status["updates"] > saved["updates"])
+    status = learner.until(lambda status: status["simulators"] and status["updates"] > saved["updates"])
     assert status["policy_version"] > newest
     assert [(each["id"], each["last_error"]) for each in status["simulators"]] == [(before["id"], "")]
     learner.command.process.terminate()

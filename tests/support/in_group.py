@@ -17,6 +17,7 @@ CASES = {
     "a2c": ("a2c", "multi", {"batch_size": 15}),
     "a2c, with no row for one learner": ("a2c", "discrete", {"batch_size": 1, "normalize_advantages": False}),
     "ppo": ("ppo", "box", {"batch_size": 15, "minibatch_size": 5, "epochs": 2}),
+    "dqn": ("dqn", "multi", {"batch_size": 7, "warmup_steps": 4, "replay_size": 99}),
     "sac": ("sac", "box", {"batch_size": 7, "warmup_steps": 4, "replay_size": 99}),
 }
 

@@ -34,7 +34,7 @@ _training = options.together(
     click.argument("env", required=False),
     click.option(
         "--algo",
-        metavar="a2c|sac|ppo",
+        metavar="a2c|sac|ppo|dqn",
         help="Or your own, as file.py:Name. Default: SAC for continuous actions, else A2C.",
     ),
     click.option(

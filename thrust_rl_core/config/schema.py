@@ -26,7 +26,7 @@ from thrust_rl_core.config.values import (
     wrapper_list,
 )
 from thrust_rl_core.environment import EnvironmentSpec
-from thrust_rl_core.limits import MAX_COPIES, MAX_INFO_KEYS
+from thrust_rl_core.limits import MAX_COPIES, MAX_INFO_KEYS, MAX_VALUE_BINS
 
 
 class Section(BaseModel):
@@ -134,8 +134,8 @@ class OffPolicyConfig(Section):
     """Updates for each step after the warm-up."""
     slack_steps: Count = 256
     """How many steps the simulators may run ahead of those updates."""
-    scale_rewards: bool = True
-    """Shrink rewards whose root mean square is over 10 to that size."""
+    n_steps: Count = 1
+    """Steps of real rewards in a target, before it bootstraps."""
 
     @model_validator(mode="after")
     def _warm_up_fits(self) -> Self:
@@ -160,6 +160,8 @@ class SACConfig(OffPolicyConfig):
     """Tune the temperature toward `target_entropy`."""
     target_entropy: Real | None = None
     """Of actions scaled to [-1, 1]. By default, minus their dimension."""
+    scale_rewards: bool = True
+    """Shrink rewards whose root mean square is over 10 to that size."""
     hidden: Annotated[Widths, Field(min_length=2, max_length=3)] | None = None
     """Two or three widths. By default 2 × 256, or 2 × 128 for up to 16 features and actions in all."""
     activation: Literal["relu", "tanh"] = "relu"
@@ -170,6 +172,28 @@ class SACConfig(OffPolicyConfig):
     def widths(self, inputs: int) -> list[int]:
         """Return the hidden widths for a critic with so many inputs. Checkpoints depend on this rule."""
         return self.hidden or ([128, 128] if inputs <= 16 else [256, 256])
+
+
+class DQNConfig(OffPolicyConfig):
+    lr: Rate = 1e-3
+    """The first learning rate. It falls with the square root of the steps, to a tenth."""
+    n_steps: Count = 3
+    tau: Fraction = 0.02
+    """How far the target network moves toward the Q-network at each update."""
+    policy_tau: Positive = Field(default=0.003, le=1)
+    """The same for the policy that acts, which is a running mean of the Q-network's weights."""
+    hidden: Widths = Field(default=[128, 128], min_length=1)
+    """The widths of the hidden layers."""
+    value_bins: Count = Field(default=51, ge=2, le=MAX_VALUE_BINS)
+    """The bins of the histogram that stands for each action's value."""
+    first_epsilon: Fraction = 0.3
+    """The chance of beginning a random action, just after the warm-up."""
+    epsilon: Fraction = 0.02
+    """The least that this chance falls to."""
+    epsilon_steps: Count = 2000
+    """The steps in which it would fall to 0."""
+    max_repeat: Count = Field(default=200, le=2**20)
+    """The most steps for which a random action is held. Most are held for one or two."""
 
 
 class WindowConfig(Section):
@@ -247,7 +271,7 @@ class Config(Section):
     wrappers: Annotated[list[Wrapper], BeforeValidator(wrapper_list)] = Field(default_factory=list)
     """Innermost first. Each is a name, or a `name` with `args`. A plain name is one of Gymnasium's."""
     algo: Annotated[str, AfterValidator(algorithm_name)] | None = None
-    """`a2c`, `ppo`, `sac`, or your own as `file.py:Name`. By default SAC where it fits, else A2C."""
+    """`a2c`, `ppo`, `sac`, `dqn`, or your own as `file.py:Name`. By default SAC where it fits, else A2C."""
     algo_args: dict[str, JsonValue] = Field(default_factory=dict)
     """Keyword arguments for your own algorithm."""
     policies: Annotated[str | dict[str, str], BeforeValidator(policy_mapping)] = "auto"
@@ -361,6 +385,7 @@ class Config(Section):
     a2c: A2CConfig = Field(default_factory=A2CConfig)
     ppo: PPOConfig = Field(default_factory=PPOConfig)
     sac: SACConfig = Field(default_factory=SACConfig)
+    dqn: DQNConfig = Field(default_factory=DQNConfig)
     observations: ObservationConfig = Field(default_factory=ObservationConfig)
     evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)
     self_play: SelfPlayConfig = Field(default_factory=SelfPlayConfig)

@@ -12,7 +12,7 @@ from thrust_rl_core.config.presets import PRESETS
 from thrust_rl_core.limits import MAX_LEARNING_RATE
 from thrust_rl_core.policy_mapping import POLICY_ID
 
-ALGORITHMS = ("a2c", "ppo", "sac")
+ALGORITHMS = ("a2c", "ppo", "sac", "dqn")
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _TERM = re.compile(r"(\d+\.?\d*|\.\d+)\s*(ms|min|s|m|h|d)\s*")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from thrust_rl_core.arrays import Array
+from thrust_rl_core.policy.snapshot import Exploration
 from thrust_rl_core.spaces.masks import CLOSED
 from thrust_rl_core.spaces.specs import ActionSpace, Head
 
@@ -56,6 +57,41 @@ def random_member(space: ActionSpace, mask: Array | None, random: np.random.Gene
     """Draw one action uniformly, in the form that an environment takes."""
     actions, _ = random_actions(space, 1, None if mask is None else mask[None], random)
     return space.member(space.for_environment(actions), 0)
+
+
+def epsilon_greedy(
+    space: ActionSpace,
+    exploration: Exploration,
+    greedy: Array,
+    state: Array,
+    masks: Array | None,
+    random: np.random.Generator,
+) -> tuple[Array, Array, Array]:
+    """Replace some greedy actions with random ones that are held, and return what `Policy.step` does.
+
+    The log-probability is 0 for a greedy action, and that of a uniform draw for an exploratory one.
+    """
+    left, held = state[:, 0], state[:, 1:].astype(np.int64)
+    if masks is not None:  # an action is held only for as long as it is allowed
+        left = left * np.take_along_axis(masks, held + space.mask_starts, axis=1).all(axis=1)
+    drawn, log_probs = random_actions(space, len(greedy), masks, random)
+    starts = (left == 0) & (random.random(len(greedy)) < exploration.epsilon)
+    left = np.where(starts, np.minimum(random.zipf(2.0, len(greedy)), exploration.max_repeat), left)
+    held = np.where(starts[:, None], space.to_unit(drawn), held)
+    actions = np.where(left[:, None] > 0, space.from_unit(held), greedy)
+    return (
+        actions,
+        log_probs * (left > 0),
+        np.column_stack([np.maximum(left - 1, 0), held]).astype(np.float32),
+    )
+
+
+def expected_bins(logits: Array, bins: int) -> Array:
+    """Turn the logits [N, C × bins] of a histogram for each choice into the mean index of each: [N, C]."""
+    logits = logits.reshape(len(logits), -1, bins)
+    weights = np.exp(logits - logits.max(axis=2, keepdims=True))
+    means: Array = weights @ np.arange(bins, dtype=np.float32) / weights.sum(axis=2)
+    return means
 
 
 def _categorical(logits: Array, random: np.random.Generator | None) -> tuple[Array, Array]:

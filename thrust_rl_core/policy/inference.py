@@ -8,7 +8,7 @@ import numpy as np
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import FormatError
 from thrust_rl_core.policy import onnx_encoder
-from thrust_rl_core.policy.distributions import draw_actions, random_actions
+from thrust_rl_core.policy.distributions import draw_actions, epsilon_greedy, expected_bins, random_actions
 from thrust_rl_core.policy.snapshot import Mode, Snapshot
 from thrust_rl_core.spaces.masks import flat_mask, mask_in
 from thrust_rl_core.spaces.specs import Head, Spaces
@@ -26,6 +26,8 @@ class Policy:
 
         self.heads = self.spaces.action.heads(snapshot.actor.distribution)
         self._log_std = snapshot.actor.weights.get("log_std", np.zeros(0))
+        # What acting remembers of an episode: the steps that an exploratory action has left, and that action.
+        self.state_width = 1 + self.spaces.action.size if snapshot.actor.exploration else 0
         self.layers = _checked_layers(snapshot, self.spaces, self.heads)
 
     @property
@@ -49,6 +51,20 @@ class Policy:
         actions, _ = self.decide(leaves, "sample" if stochastic else "greedy", masks)
         return space.member(space.for_environment(actions), 0)
 
+    def step(
+        self, observations: list[Array], state: Array | None, masks: Array | None = None
+    ) -> tuple[Array, Array, Array]:
+        """Act for training. Return unclipped actions [N, A], their log-probabilities [N] and the next state.
+
+        The state [N, state_width] outlasts a new snapshot. It is zeros, or None, at the start of an episode.
+        """
+        if state is None or state.shape[1] != self.state_width:
+            state = np.zeros((len(observations[0]), self.state_width), np.float32)
+        if not (exploration := self.snapshot.actor.exploration):
+            return *self.decide(observations, masks=masks), state
+        greedy, _ = self.decide(observations, "greedy", masks)
+        return epsilon_greedy(self.spaces.action, exploration, greedy, state, masks, self._random)
+
     def decide(
         self, observations: list[Array], mode: Mode | None = None, masks: Array | None = None
     ) -> tuple[Array, Array]:
@@ -57,11 +73,13 @@ class Policy:
         space = self.spaces.action
         if mode == "random":
             return random_actions(space, len(observations[0]), masks, self._random)
+        if mode != "greedy" and self.snapshot.actor.exploration:
+            return self.step(observations, None, masks)[:2]
         random = self._random if mode == "sample" else None
         return draw_actions(space, self.heads, self.outputs(observations), self._log_std, masks, random)
 
     def outputs(self, observations: list[Array]) -> Array:
-        """Run the network: logits, means, or means and then log standard deviations."""
+        """Run the network: logits, action values, means, or means and then log standard deviations."""
         actor = self.snapshot.actor
         x = self.spaces.observation.features(observations)
         if actor.scaling:
@@ -76,7 +94,7 @@ class Policy:
             x = np.tanh(x, out=x) if actor.activation == "tanh" else np.maximum(x, 0, out=x)
         weight, bias = self.layers[-1]
         outputs: Array = x.dot(weight) + bias
-        return outputs
+        return expected_bins(outputs, actor.value_bins) if actor.value_bins else outputs
 
 
 def _checked_layers(snapshot: Snapshot, spaces: Spaces, heads: list[Head]) -> list[tuple[Array, Array]]:
@@ -99,7 +117,8 @@ def _checked_layers(snapshot: Snapshot, spaces: Spaces, heads: list[Head]) -> li
         width = len(bias)
     if (
         not layers
-        or width != heads[-1].outputs.stop
+        or width != heads[-1].outputs.stop * (actor.value_bins or 1)
+        or (action.continuous and (actor.value_bins or actor.exploration))
         or action.continuous == (actor.distribution == "categorical")
         or (actor.distribution == "gaussian" and np.shape(weights.get("log_std", ())) != (action.size,))
     ):

@@ -65,6 +65,9 @@ def to_onnx(policy: Policy) -> bytes:
         x = _encoded(graph, x, policy)
     for index, (weight, bias) in enumerate(policy.layers):
         x = graph("Gemm", graph(actor.activation.capitalize(), x) if index else x, weight.T, bias, transB=1)
+    if bins := actor.value_bins:
+        histograms = graph("Softmax", graph.reshape(x, action.mask_width, bins))
+        x = graph("MatMul", histograms, np.arange(bins, dtype=np.float32))
 
     if action.continuous:
         x = _continuous(graph, x, policy)

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -12,17 +12,24 @@ from thrust_rl_core import DEFAULT_POLICY, archive
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError
-from thrust_rl_core.limits import MAX_SNAPSHOT_BYTES, SNAPSHOT_PIECE_BYTES
+from thrust_rl_core.limits import MAX_SNAPSHOT_BYTES, MAX_VALUE_BINS, SNAPSHOT_PIECE_BYTES
 from thrust_rl_core.policy.normalization import CLIP, Scaling
 from thrust_rl_core.policy_mapping import SHARED, PolicyMapping, checked_mapping
 from thrust_rl_core.spaces.specs import Distribution
 from thrust_rl_core.v1.policy_pb2 import PolicySnapshot
 
 Activation = Literal["tanh", "relu"]
-Mode = Literal["random", "sample", "greedy"]
+Mode = Literal["random", "sample", "greedy", "epsilon_greedy"]
 
 
 _MEAN, _STD, _GRAPH = "observation.mean", "observation.std", "onnx"
+
+
+class Exploration(NamedTuple):
+    """Temporally extended ε-greedy (Dabney et al., 2021): a random action is held for several steps."""
+
+    epsilon: float  # the chance that a step which holds no action draws one
+    max_repeat: int  # it is held for k steps with a chance in proportion to 1/k², cut off at this
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +47,13 @@ class Actor:
     scaling: Scaling | None = None
     encoder: bytes | None = None  # an ONNX graph
     reward_scale: float = 1.0  # what training divides rewards by; acting does not need it
+    value_bins: int = 0  # if any, the network gives each choice a histogram of returns, and not a logit
+    exploration: Exploration | None = None  # for the mode `epsilon_greedy`
+
+    @property
+    def format(self) -> int:
+        """The oldest snapshot format that can state it."""
+        return 2 if self.value_bins or self.exploration else 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +86,7 @@ class Snapshot:
             tensors |= {_MEAN: actor.scaling.mean, _STD: actor.scaling.std}
         if actor.encoder:
             tensors[_GRAPH] = np.frombuffer(actor.encoder, np.uint8)
-        header = {
+        header: dict[str, Any] = {
             "policy_id": self.policy_id,
             "version": self.version,
             "spaces": self.spaces,
@@ -84,6 +98,10 @@ class Snapshot:
             "distribution": actor.distribution,
             "mode": actor.mode,
         }
+        if actor.format > 1:
+            header["format"] = actor.format
+            header["network"]["value_bins"] = actor.value_bins
+            header["exploration"] = actor.exploration and actor.exploration._asdict()
         return archive.pack("snapshot", header, tensors)
 
     @cached_property
@@ -125,6 +143,8 @@ class Snapshot:
                 scaling,
                 graph,
                 archive.number(preprocessing.get("reward_scale", 1.0), "reward scale", high=1e39),
+                int(archive.number(network.get("value_bins", 0), "number of bins", high=MAX_VALUE_BINS)),
+                _exploration(header["exploration"]) if header["mode"] == "epsilon_greedy" else None,
             )
             snapshot = cls(
                 int(archive.number(header["version"], "version")),
@@ -137,6 +157,11 @@ class Snapshot:
             )
         vars(snapshot)["data"] = data  # so that it is passed on as it came
         return snapshot
+
+
+def _exploration(fields: Mapping[str, Any]) -> Exploration:
+    epsilon = archive.number(fields["epsilon"], "epsilon", high=1)
+    return Exploration(epsilon, int(archive.number(fields["max_repeat"], "max_repeat", 1, 2**20)))
 
 
 def _known(what: str, value: Any, known: tuple[str, ...]) -> Any:

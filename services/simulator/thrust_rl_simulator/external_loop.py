@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from thrust_rl_core import DEFAULT_POLICY
+from thrust_rl_core.arrays import Array
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import ThrustError, UsageError
 from thrust_rl_core.fragment import Chunk, InfoSums
@@ -69,6 +70,7 @@ class ExternalLoop:
         self._spaces = spaces_from(observation_space, action_space)
         self._steps = _Recording(hook)
         self._policy: Policy | None = None
+        self._state: Array | None = None
         self._playing = False
         self._info: Mapping[str, float] = {}
         connector = Connector(settings)
@@ -97,6 +99,7 @@ class ExternalLoop:
             raise UsageError("an episode is in progress", "Call end_episode or abandon_episode first.")
         self._playing = self._steps.records_episode = True
         self._info = {}
+        self._state = None
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """Return an action. This waits while the learner is behind, paused or away."""
@@ -119,7 +122,9 @@ class ExternalLoop:
         if self._policy is None or self._policy.snapshot is not snapshot:
             self._policy = Policy(snapshot, self._spaces, self._steps.random)
         masks = None if mask is None else mask[None]
-        actions, log_probs = self._policy.decide([leaf[None] for leaf in leaves], masks=masks)
+        actions, log_probs, self._state = self._policy.step(
+            [leaf[None] for leaf in leaves], self._state, masks
+        )
         if has_credit and self._steps.records_episode:
             choice = Choice(leaves, mask, actions[0], log_probs[0], snapshot.version)
             self._steps.recorder.act(_KEY, DEFAULT_POLICY, choice)

@@ -48,11 +48,11 @@ def test_each_mistake_is_found_with_its_remedy(env, severity, problem, remedy):
 @pytest.mark.parametrize(
     ("env", "arguments", "algorithms"),
     [
-        ("CartPole-v1", {}, ["a2c", "ppo"]),
+        ("CartPole-v1", {}, ["a2c", "ppo", "dqn"]),
         ("Pendulum-v1", {}, ["sac", "a2c", "ppo"]),
-        (f"{TASKS}:Doors", {"where": "info"}, ["a2c", "ppo"]),
-        (f"{GAMES}:Signal", {}, ["a2c", "ppo"]),
-        ("pettingzoo.classic.tictactoe_v3:env", {}, ["a2c", "ppo"]),
+        (f"{TASKS}:Doors", {"where": "info"}, ["a2c", "ppo", "dqn"]),
+        (f"{GAMES}:Signal", {}, ["a2c", "ppo", "dqn"]),
+        ("pettingzoo.classic.tictactoe_v3:env", {}, ["a2c", "ppo", "dqn"]),
     ],
 )
 def test_a_sound_environment_has_no_findings(env, arguments, algorithms):

@@ -32,12 +32,15 @@ from thrust_rl_learner.storage.checkpoints import Checkpoint
 from thrust_rl_learner.storage.run_directory import RunDirectory
 from thrust_rl_learner.training.state import TrainingState
 
-SPACES = make_spaces("box")
 ODD_NUMBERS = st.sampled_from([0, -1, 1, 2**31, 2**63, 10**400, 1e308, 0.5, float("nan"), float("inf")])
 ODD_VALUES = ODD_NUMBERS | st.sampled_from([None, True, "", "tanh", "sac", [], [0], [[]], {}, {"a": None}])
 ARRAYS = hnp.arrays(
     st.sampled_from(["?", "u1", "i8", "f2", "f4", "f8"]), hnp.array_shapes(min_dims=0, min_side=0)
 )
+
+
+def spaces_of_run(run):
+    return make_spaces("multi" if run.config.algo == "dqn" else "box")
 
 
 def fuzz(read, *strategies):
@@ -93,7 +96,7 @@ def damage(data, header, tensors):
     return header, tensors
 
 
-@pytest.fixture(scope="module", params=["a2c", "ppo", "sac"])
+@pytest.fixture(scope="module", params=["a2c", "ppo", "sac", "dqn"])
 def trained(request, tmp_path_factory):
     """A run directory, its factory, and the path of a checkpoint of it."""
     small = {"hidden": [4, 4], "batch_size": 8}
@@ -103,13 +106,14 @@ def trained(request, tmp_path_factory):
         "a2c": small,
         "ppo": small | {"epochs": 1},
         "sac": small | {"warmup_steps": 8, "replay_size": 20},
+        "dqn": small | {"warmup_steps": 8, "replay_size": 20, "value_bins": 5},
     }
     run = RunDirectory(
         load_config(flags | {"run_dir": tmp_path_factory.mktemp("run"), "device": "cpu"}, environ={})
     )
     factory = AlgorithmFactory(run.config, 0)
-    training = TrainingState(run, factory, 1, specs_of(SPACES), EnvironmentSpec("Task-v0"))
-    training.receive(Arrival("one", 1, make_fragment(SPACES), []))
+    training = TrainingState(run, factory, 1, specs_of(spaces_of_run(run)), EnvironmentSpec("Task-v0"))
+    training.receive(Arrival("one", 1, make_fragment(spaces_of_run(run)), []))
     training.update()
     training.checkpoint().write(run.path / "whole")
     yield run, factory, run.path / "whole"
@@ -145,7 +149,9 @@ def test_a_checkpoint_is_refused_or_can_train(trained):
 
     def train(state):
         state.receive(
-            Arrival("one", 1, make_fragment(SPACES, version=state.snapshots["default"].version), [])
+            Arrival(
+                "one", 1, make_fragment(spaces_of_run(run), version=state.snapshots["default"].version), []
+            )
         )
         state.update()
         view = state.view()
@@ -177,7 +183,7 @@ def test_a_file_with_other_bytes_is_refused_or_unchanged(trained, contents):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_fragment_is_refused_or_can_be_trained_on(trained):
     run, factory, _ = trained
-    whole = make_fragment(SPACES)
+    whole = make_fragment(spaces_of_run(run))
 
     def read(data):
         arrays, segments = whole.columns | {"observation": whole.observations[0]}, list(whole.segments)
@@ -187,11 +193,11 @@ def test_a_fragment_is_refused_or_can_be_trained_on(trained):
             field = data.draw(st.sampled_from(["length", "overlap"]))
             segments[0] = segments[0]._replace(**{field: data.draw(st.integers(0, 7) | st.just(2**32 - 1))})
         fragment = decode_fragment(encode_fragment(Fragment(segments, [arrays.pop("observation")], arrays)))
-        check_fragment(fragment, specs_of(SPACES), {"default": range(1)})
+        check_fragment(fragment, specs_of(spaces_of_run(run)), {"default": range(1)})
         return partial(train, fragment)
 
     def train(fragment):
-        algorithm = factory.build(run.config.algo, SPACES)
+        algorithm = factory.build(run.config.algo, spaces_of_run(run))
         algorithm.receive(fragment.without_overlap(), "one")
         algorithm.update()
         assert all(np.isfinite(weight).all() for weight in algorithm.actor().weights.values())

@@ -1,6 +1,7 @@
 """The reading of a simulator's `Join`, and the `Welcome` that answers it."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from thrust_rl_core import DEFAULT_POLICY, PROTOCOL_VERSION
@@ -8,6 +9,7 @@ from thrust_rl_core.config import Config
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, UsageError
 from thrust_rl_core.limits import MAX_AGENTS, MAX_COPIES
+from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.policy_mapping import PolicyMapping
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.v1.learner_pb2 import (
@@ -42,6 +44,16 @@ def read_join(join: Join) -> tuple[Agents, EnvironmentSpec]:
     else:
         raise UsageError(f'a Join gives the spaces of one policy, "{DEFAULT_POLICY}", or else its agents.')
     return agents, EnvironmentSpec.from_message(join.environment)
+
+
+def check_can_run(join: Join, snapshots: Iterable[Snapshot]) -> None:
+    """Refuse a simulator that could not run these snapshots."""
+    needed, known = max(each.actor.format for each in snapshots), join.snapshot_format or 1
+    if join.wants_snapshots and known < needed:
+        raise UsageError(
+            f"this run's policy has snapshot format {needed}, and the simulator can run only format {known}",
+            "Install the learner's thrust-rl on it, or train with --algo a2c or ppo.",
+        )
 
 
 def make_welcome(config: Config, roles: PolicyMapping, **fields: Any) -> Welcome:

@@ -1,8 +1,8 @@
 """Advantage actor-critic: Mnih et al., "Asynchronous Methods for Deep Reinforcement Learning" (2016)."""
 
 from thrust_rl_core.arrays import Array
-from thrust_rl_learner.algorithms.actor_critic import ActorCritic, read_result
-from thrust_rl_learner.algorithms.on_policy import UpdateResult
+from thrust_rl_learner.algorithms.common.actor_critic import ActorCritic, read_result
+from thrust_rl_learner.algorithms.common.on_policy import UpdateResult
 from thrust_rl_learner.algorithms.specs import A2C_SPEC
 from thrust_rl_learner.buffers.rollout_queue import RolloutBatch
 

@@ -12,10 +12,11 @@ from thrust_rl_core.arrays import Array
 from thrust_rl_core.config import SACConfig
 from thrust_rl_core.policy.snapshot import Actor
 from thrust_rl_learner.algorithms.base import Losses, Setup, State
-from thrust_rl_learner.algorithms.model_state import ModelState
-from thrust_rl_learner.algorithms.off_policy import OffPolicy
+from thrust_rl_learner.algorithms.common.model_state import ModelState
+from thrust_rl_learner.algorithms.common.off_policy import OffPolicy
 from thrust_rl_learner.algorithms.specs import SAC_SPEC
 from thrust_rl_learner.buffers.device_replay import DeviceReplay
+from thrust_rl_learner.buffers.normalization import RewardScaler
 from thrust_rl_learner.networks.adam import Adam, descend, minimize
 from thrust_rl_learner.networks.distributions import squashed_gaussian
 from thrust_rl_learner.networks.encoders import build_encoder
@@ -58,6 +59,7 @@ class SAC(OffPolicy):
         features, size = setup.spaces.observation.width, setup.spaces.action.size
         hidden = config.widths(features + size)
         super().__init__(setup, config, [hidden] * 3)
+        self.rewards = RewardScaler(config.scale_rewards)
         self.device = device
         self._group = setup.group
         self._target_entropy = -size if config.target_entropy is None else config.target_entropy

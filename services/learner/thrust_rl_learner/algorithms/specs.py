@@ -66,7 +66,11 @@ PPO_SPEC = AlgorithmSpec("ppo", copies=Copies(8, 4, 8), budget_setting="ppo.batc
 SAC_SPEC = AlgorithmSpec(
     "sac", lambda action: action.bounded, "bounded continuous actions", budget_setting="sac.slack_steps"
 )
-SPECS = {spec.name: spec for spec in (SAC_SPEC, A2C_SPEC, PPO_SPEC)}  # the first that fits is the default
+DQN_SPEC = AlgorithmSpec(
+    "dqn", lambda action: not action.continuous, "discrete actions", budget_setting="dqn.slack_steps"
+)
+# The first that fits is the default.
+SPECS = {spec.name: spec for spec in (SAC_SPEC, A2C_SPEC, PPO_SPEC, DQN_SPEC)}
 
 
 def fitting_algorithms(spaces: Spaces) -> list[str]:

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from thrust_rl_core import archive
 from thrust_rl_core.archive import check_tensor, with_prefix
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import FormatError
+from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.policy.normalization import Scaling
 from thrust_rl_core.spaces.specs import ObservationSpace
 
@@ -15,6 +17,8 @@ from thrust_rl_core.spaces.specs import ObservationSpace
 SMALLEST_DEVIATION = 0.1
 SMALLEST_VARIANCE = 1e-12
 LARGEST_REWARD_SIZE = 10.0
+MAX_UNFINISHED = 100_000
+LARGEST_RETURN = 5.0  # that a `ReturnScaler` leaves
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -55,7 +59,9 @@ class ObservationScaler:
 
     _NAME = "scaling/observations"
 
-    def __init__(self, space: ObservationSpace, running: bool, images: bool) -> None:
+    def __init__(self, space: ObservationSpace, running: bool, images: bool, unit: bool = False) -> None:
+        """With `unit`, every real value gets a deviation of 1."""
+        self._smallest = 1.0 if unit else SMALLEST_DEVIATION
         self._mean, self._std = np.zeros(space.width, np.float32), np.ones(space.width, np.float32)
         is_running, any_image = np.zeros(space.width, bool), False
         for leaf, part in zip(space.leaves, space.parts, strict=True):
@@ -96,7 +102,7 @@ class ObservationScaler:
             raise FormatError(f"it was trained with observations.scale={str(scaling is not None).lower()}")
         if scaling and self._moments:
             std = scaling.std[self._columns].astype(np.float64)
-            std *= np.select([std < 1, std == 1], [SMALLEST_DEVIATION, math.sqrt(SMALLEST_DEVIATION)], 1)
+            std *= np.select([std < 1, std == 1], [self._smallest, math.sqrt(self._smallest)], 1)
             self._moments.count = scaling.count
             self._moments.mean = scaling.mean[self._columns].astype(np.float64)
             self._moments.variance = np.maximum(std * std - SMALLEST_VARIANCE, 0)
@@ -108,7 +114,7 @@ class ObservationScaler:
         mean, std = self._mean.copy(), self._std.copy()
         mean[self._columns] = self._moments.mean
         deviation = np.minimum(np.sqrt(self._moments.variance + SMALLEST_VARIANCE), _LARGEST)
-        std[self._columns] = deviation / np.minimum(np.maximum(deviation, SMALLEST_DEVIATION), 1)
+        std[self._columns] = deviation / np.minimum(np.maximum(deviation, self._smallest), 1)
         self.scaling = Scaling(mean, std, self._moments.count)
 
 
@@ -127,9 +133,9 @@ class RewardScaler:
         mean_square = self._moments.variance[0] + self._moments.mean[0] ** 2
         return max(1.0, math.sqrt(mean_square) / LARGEST_REWARD_SIZE)
 
-    def observe(self, rewards: Array) -> None:
+    def observe(self, fragment: Fragment, sender: str) -> None:
         if self._moments:
-            self._moments.add(rewards[:, None])
+            self._moments.add(fragment.columns["reward"][:, None])
 
     def tensors(self) -> dict[str, Array]:
         return self._moments.tensors(self._NAME) if self._moments else {}
@@ -137,3 +143,46 @@ class RewardScaler:
     def load(self, tensors: Mapping[str, Array]) -> None:
         if self._moments and f"{self._NAME}/count" in tensors:
             self._moments.load(self._NAME, tensors)
+
+
+class ReturnScaler:
+    """Scales rewards of any size so that discounted returns have a deviation of at most 1, within ±5."""
+
+    _NAME = "scaling/returns"
+
+    def __init__(self, gamma: float) -> None:
+        self._gamma = gamma
+        self._moments = Moments(1)
+        self._largest = 0.0
+        self._unfinished: dict[tuple[str, int, str], tuple[int, float]] = {}  # an episode, and its sum so far
+
+    @property
+    def scale(self) -> float:
+        if not self._largest:
+            return 1.0
+        return min(max(math.sqrt(self._moments.variance[0]), self._largest / LARGEST_RETURN), _LARGEST)
+
+    def observe(self, fragment: Fragment, sender: str) -> None:
+        """Count the discounted sum of its episode's rewards so far, at each step."""
+        sums = []
+        for part in fragment.split():
+            segment = part.segments[0]
+            key = (sender, segment.copy, segment.agent_id)
+            episode, total = self._unfinished.pop(key, (None, 0.0))
+            total = total if episode == segment.episode else 0.0
+            for reward in part.columns["reward"].tolist():
+                total = self._gamma * total + reward
+                sums.append(total)
+            if not part.ends_episode:
+                self._unfinished[key] = (segment.episode, total)
+            if len(self._unfinished) > MAX_UNFINISHED:  # simulators that have gone leave their sums behind
+                del self._unfinished[next(iter(self._unfinished))]
+        self._moments.add(np.clip(sums, -_LARGEST, _LARGEST)[:, None])
+        self._largest = max(self._largest, *map(abs, sums))
+
+    def tensors(self) -> dict[str, Array]:
+        return self._moments.tensors(self._NAME) | {f"{self._NAME}/largest": np.array(self._largest)}
+
+    def load(self, tensors: Mapping[str, Array]) -> None:
+        self._moments.load(self._NAME, tensors)
+        self._largest = archive.number(tensors[f"{self._NAME}/largest"].item(), "largest return", high=1e100)

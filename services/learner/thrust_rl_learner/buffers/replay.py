@@ -18,17 +18,20 @@ class Transitions(NamedTuple, Generic[A]):
     features: A  # [B, D]
     next_features: A  # [B, D]
     actions: A  # [B, A]: indices from 0, or -1 to 1 between a Box's bounds
-    rewards: A  # [B]
+    rewards: A  # [B]: the discounted sum over the steps up to `next_features`
     discounts: A  # [B]: the weight of the value of `next_features`, which is 0 after a termination
+    next_masks: A  # [B, choices], or [B, 0] if the environment has given no mask
 
 
 class Replay:
     """Keeps the newest `capacity` steps in a store, and makes batches of them."""
 
-    def __init__(self, spaces: Spaces, capacity: int, gamma: float) -> None:
+    def __init__(self, spaces: Spaces, capacity: int, gamma: float, n_steps: int = 1) -> None:
+        """A transition spans `n_steps` steps, or fewer where its episode has no more."""
         self.store = StepStore(spaces, capacity)
         self.capacity = capacity
         self._spaces = spaces
+        self.n_steps = n_steps
         self._gamma = np.float32(gamma)
 
     def __len__(self) -> int:
@@ -47,12 +50,22 @@ class Replay:
         return self.store.start + random.integers(len(self), size=count)
 
     def transitions(self, rows: Array) -> Transitions[Array]:
-        """Return the steps in these rows, with features and rewards not yet scaled."""
-        columns, space = self.store.columns(rows), self._spaces.observation
-        return Transitions(
-            space.features(self.store.observations(rows), compact=True),
-            space.features(self.store.next_observations(rows), compact=True),
-            self._spaces.action.to_unit(columns["action"]),
-            columns["reward"],
-            self._gamma * ~columns["terminated"],
-        )
+        """Return the transitions that begin at these rows, with features and rewards not yet scaled."""
+        store, space = self.store, self._spaces.observation
+        first = last = store.columns(rows)
+        last_rows = rows
+        rewards = first["reward"]
+        discounts = self._gamma * ~first["terminated"]
+        for _ in range(self.n_steps - 1):
+            goes_on = last["next"] >= 0
+            last_rows = np.where(goes_on, last["next"], last_rows)
+            last = store.columns(last_rows)
+            rewards = rewards + goes_on * discounts * last["reward"]
+            discounts = np.where(goes_on, discounts * self._gamma * ~last["terminated"], discounts)
+        masks = np.zeros((len(rows), 0), bool)
+        if "action_mask" in last:  # a final observation has no mask, so the one before it stands in
+            masks = store.columns(np.where(last["next"] >= 0, last["next"], last_rows))["action_mask"]
+        features = space.features(store.observations(rows), compact=True)
+        next_features = space.features(store.next_observations(last_rows), compact=True)
+        actions = self._spaces.action.to_unit(first["action"])
+        return Transitions(features, next_features, actions, rewards, discounts, masks)

@@ -48,3 +48,15 @@ def _keep_freed_memory() -> None:
             mallopt = ctypes.CDLL(None).mallopt
             mallopt(_MMAP_THRESHOLD, 32 << 20)
             mallopt(_TRIM_THRESHOLD, 64 << 20)
+
+
+@contextmanager
+def flushing_subnormals() -> Iterator[None]:
+    """Treat subnormal numbers as 0 in this thread. Many CPUs are several times slower on them."""
+    import torch
+
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

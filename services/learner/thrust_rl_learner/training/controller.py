@@ -14,7 +14,7 @@ from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.v1.admin_pb2 import ControlMessage, Status
 from thrust_rl_core.v1.group_pb2 import Evaluated, Order
 from thrust_rl_core.v1.learner_pb2 import Join
-from thrust_rl_learner.admission.join import read_join
+from thrust_rl_learner.admission.join import check_can_run, read_join
 from thrust_rl_learner.admission.policy_specs import PolicySpecs, named_policies
 from thrust_rl_learner.algorithms.registry import AlgorithmFactory
 from thrust_rl_learner.messages.inbox import Arrival, ControlResult, Inbox
@@ -94,6 +94,7 @@ class Controller:
             generation = self.state.generation
             if mismatch := generation.policy_specs.mismatch(agents):
                 raise UsageError(mismatch, f"This run is of {printable(generation.environment.name)}.")
+            check_can_run(join, self.state.snapshots.values())
             self._changes.note_joined(self.state, environment, join.code_digest)
             return
         if environment.is_another_task_than(EnvironmentSpec(self._config.env or "")):
@@ -103,6 +104,7 @@ class Controller:
         specs, number = PolicySpecs.of_agents(self._config, agents), self._run.record.generation
         with self._group.alike():
             state = TrainingState(self._run, self._factory, number, specs, environment, self._initial_policy)
+        check_can_run(join, state.snapshots.values())
         self.state, self._initial_policy = state, None
         self._changes.note_steps(state, join.code_digest or self._run.code_digest)
         if self._first_rate:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from thrust_rl_core.arrays import Array
 from thrust_rl_core.policy.inference import Policy
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.policy_mapping import policy_of, sides
@@ -32,6 +33,7 @@ class _Copy:
     episodes: int = 0
     turns: dict[str, Turn] = field(default_factory=dict)  # empty when it needs a reset
     past_opponents: dict[str, Snapshot] = field(default_factory=dict)  # past snapshots, by agent
+    states: dict[str, Array] = field(default_factory=dict)  # of the policies, by agent
 
 
 class MultiAgentCollector(Collector):
@@ -61,6 +63,7 @@ class MultiAgentCollector(Collector):
                 slot.past_opponents = self._draw_past_opponents(opponents)
                 self._apply(slot, slot.adapter.reset(slot.seed))
                 slot.seed = None
+                slot.states = {}
 
     def step(self, snapshots: Snapshots) -> int:
         waiting: dict[Snapshot, list[tuple[_Copy, str]]] = defaultdict(list)
@@ -117,8 +120,11 @@ class MultiAgentCollector(Collector):
         observations = [policy.spaces.observation.split(turn.observation) for turn in turns]
         masks = [flat_mask(turn.mask, space) for turn in turns]
         leaves = [np.array(leaf) for leaf in zip(*observations, strict=True)]
-        actions, log_probs = policy.decide(leaves, masks=stack_optional("action_mask", masks))
+        initial = np.zeros(policy.state_width, np.float32)
+        states = np.array([slot.states.get(agent, initial) for slot, agent in seats])
+        actions, log_probs, states = policy.step(leaves, states, stack_optional("action_mask", masks))
         for row, (slot, agent) in enumerate(seats):
+            slot.states[agent] = states[row]
             if agent not in slot.past_opponents:
                 choice = Choice(observations[row], masks[row], actions[row], log_probs[row], snapshot.version)
                 self._recorder.act((slot.copy, agent), snapshot.policy_id, choice)

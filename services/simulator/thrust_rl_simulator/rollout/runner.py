@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from thrust_rl_core import DEFAULT_POLICY, PROTOCOL_VERSION
+from thrust_rl_core import DEFAULT_POLICY, PROTOCOL_VERSION, archive
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import EnvironmentFailure, UsageError
 from thrust_rl_core.fragment import Chunk, InfoSums
@@ -45,6 +45,7 @@ def make_join(simulator_id: str, agents: Mapping[str, Spaces], spec: Environment
         agents=None if single else {name: spaces.message for name, spaces in agents.items()},
         environment=spec.wire_fields(),
         wants_snapshots=True,
+        snapshot_format=archive.FORMAT_VERSION,
         **fields,
     )
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from thrust_rl_core import DEFAULT_POLICY
+from thrust_rl_core.arrays import Array
 from thrust_rl_core.policy.inference import Policy
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.spaces.specs import Spaces
@@ -59,6 +60,7 @@ class SingleAgentCollector(Collector):
         self._recorder = VectorRecorder(vector.copies)
         self._episodes = np.zeros(vector.copies, np.int64)
         self._policy: Policy | None = None
+        self._state: Array | None = None
 
     def reset_ended(self, opponents: Pools) -> None:
         self._vector.observe()
@@ -68,17 +70,19 @@ class SingleAgentCollector(Collector):
         if self._policy is None or self._policy.snapshot is not snapshot:
             self._policy = Policy(snapshot, self._spaces, self._random)
         observations, masks = vector.observe(), vector.masks()
-        actions, log_probs = self._policy.decide(observations, masks=masks)
+        actions, log_probs, self._state = self._policy.step(observations, self._state, masks)
         outcome = vector.step(self._spaces.action.for_environment(actions))
         self.resets_next = bool(outcome.abandoned)
         if np.count_nonzero(ended := outcome.terminated | outcome.truncated):  # faster than `any`
             self.resets_next = True
             self._episodes += ended
+            self._state[ended] = 0
             self.most_episodes = int(self._episodes.max())
         self._recorder.record(Step(observations, masks, actions, log_probs, snapshot.version, outcome))
         if outcome.abandoned:
             self._output.push(self._recorder.abandon(outcome.abandoned))
             for copy in outcome.abandoned:
+                self._state[copy] = 0
                 self._output.abandon(copy)
         return vector.copies
 
@@ -89,6 +93,7 @@ class SingleAgentCollector(Collector):
         self._recorder.abandon(range(self._vector.copies) if restart else ())
         if restart:
             self._vector.restart()
+            self._state = None
 
     def close(self) -> None:
         self._vector.close()

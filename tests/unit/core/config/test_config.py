@@ -121,7 +121,7 @@ def test_a_file_that_cannot_be_read_names_the_place(tmp_path, name, content, rea
         ("sac.tau=1.5", "less than or equal to 1"),
         ("sac.hidden=64", "at least 2"),
         ("sac.replay_size=10", "warm-up of 500 steps does not fit a replay of 10"),
-        ("algo=dqn", "a2c, ppo, sac, or your own"),
+        ("algo=td3", "a2c, ppo, sac, dqn, or your own"),
         ("preset=fast", "one of classic, atari"),
         ("window.interval=5", "needs a window.length"),
         ("policies=each", "auto, shared, separate, or a table"),

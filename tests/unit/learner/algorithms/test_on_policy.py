@@ -18,7 +18,7 @@ from support.data import (
 from support.reference import plain_layers, plain_policy, plain_vtrace, transitions
 from thrust_rl_core.config import EntropyGuardConfig
 from thrust_rl_core.errors import EntropyCollapse
-from thrust_rl_learner.algorithms.on_policy import EntropyGuard
+from thrust_rl_learner.algorithms.common.on_policy import EntropyGuard
 
 VARIANTS = {
     "default": {},

@@ -61,6 +61,7 @@ def test_a_replay_has_the_newest_steps_with_their_true_next_observations(lengths
         "actions": SPACES.action.to_unit(whole.columns["action"]),
         "rewards": whole.columns["reward"],
         "discounts": np.float32(np.where(whole.columns["terminated"], 0, 0.5)),
+        "next_masks": np.zeros((len(whole), 0), bool),
     }
     for each in (loaded, smaller):
         each.store.load(replay.store.freeze().copy())
@@ -91,6 +92,17 @@ def test_even_episodes_of_one_step_take_no_more_memory_than_was_checked():
         replay.add(make_fragment(SPACES, [1] * 60, seed), "one")
     arrays = [*replay.store._columns.values(), *replay.store._finals]
     assert sum(each.nbytes for each in arrays) == 1000 * replay.store.step_bytes
+
+
+def test_a_transition_of_several_steps_follows_its_own_episode_however_the_steps_came():
+    fragment, replay = make_fragment(SPACES, (4, 2)), Replay(SPACES, 99, 0.5, n_steps=3)
+    fragment.columns["reward"][:] = [1, 2, 4, 8, 16, 32]  # the first episode goes on, and the second ends
+    for step in one_step_fragments(fragment):
+        replay.add(step, "one")
+    batch = replay.transitions(np.array([0, 2, 4, 5, 1, 3]))
+    assert batch.rewards.tolist() == [3, 6, 8, 8, 32, 32]
+    assert batch.discounts.tolist() == [0.125, 0.125, 0.25, 0.5, 0, 0]
+    np.testing.assert_array_equal(batch.next_features, fragment.observations[0][[3, 4, 4, 4, 7, 7]])
 
 
 def test_truncations_and_masks_are_kept():

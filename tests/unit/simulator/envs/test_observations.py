@@ -171,7 +171,9 @@ def test_only_real_values_get_running_moments_and_those_are_of_all_rows():
 @pytest.mark.parametrize(("size", "scale"), [(1e-3, 1), (9, 1), (5000, 500)])
 def test_only_large_rewards_are_shrunk(size, scale):
     scaler = RewardScaler(enabled=True)
-    scaler.observe(np.float32([size, -size, size]))
+    fragment = make_fragment(make_spaces(), [3])
+    fragment.columns["reward"][:] = size, -size, size
+    scaler.observe(fragment, "one")
     assert scaler.scale == pytest.approx(scale)
 
 

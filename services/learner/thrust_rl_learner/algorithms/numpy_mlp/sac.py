@@ -9,13 +9,14 @@ from thrust_rl_core.archive import under_prefix, with_prefix
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.config import SACConfig
 from thrust_rl_learner.algorithms.base import Losses, Setup
-from thrust_rl_learner.algorithms.model_state import ModelState
+from thrust_rl_learner.algorithms.common.model_state import ModelState
+from thrust_rl_learner.algorithms.common.off_policy import OffPolicy
 from thrust_rl_learner.algorithms.numpy_mlp.adam import Adam, Arrays, descend
 from thrust_rl_learner.algorithms.numpy_mlp.bfloat16 import choose_product
 from thrust_rl_learner.algorithms.numpy_mlp.distributions import SquashedGaussian
 from thrust_rl_learner.algorithms.numpy_mlp.mlp import NumpyMLP
-from thrust_rl_learner.algorithms.off_policy import OffPolicy
 from thrust_rl_learner.algorithms.specs import SAC_SPEC
+from thrust_rl_learner.buffers.normalization import RewardScaler
 from thrust_rl_learner.networks.initializers import child_seed, mlp_weights
 
 
@@ -30,6 +31,7 @@ class NumpySAC(OffPolicy):
         config, width, size = setup.config.sac, setup.spaces.observation.width, setup.spaces.action.size
         hidden = config.widths(width + size)
         super().__init__(setup, config, [hidden] * 3)
+        self.rewards = RewardScaler(config.scale_rewards)
         self._target_entropy = -size if config.target_entropy is None else config.target_entropy
 
         def initial(name: str, widths: list[int], seed: int) -> Arrays:

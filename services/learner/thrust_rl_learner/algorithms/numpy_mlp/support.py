@@ -26,6 +26,7 @@ _ANY_VALUE = {
     ),
     *("max_grad_norm", "shared_trunk", "adam_beta1", "adam_beta2", "adam_eps", "total_envs", "entropy_guard"),
     *("epochs", "minibatch_size", "clip_range", "replay_size", "warmup_steps", "updates_per_step", "tau"),
+    "n_steps",
     *(
         "slack_steps",
         "scale_rewards",

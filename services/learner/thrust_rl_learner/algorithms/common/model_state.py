@@ -36,11 +36,14 @@ class ModelState:
         activation: Activation,
         distribution: Distribution,
         export_encoder: Callable[[], bytes | None] = lambda: None,
+        unit_scaling: bool = False,
     ) -> None:
         self.weights = weights
         self.optimisers = optimisers
         space = setup.spaces.observation
-        self.scaler = ObservationScaler(space, setup.config.observations.scale, setup.has_encoder)
+        self.scaler = ObservationScaler(
+            space, setup.config.observations.scale, setup.has_encoder, unit_scaling
+        )
         self._activation = activation
         self._distribution = distribution
         self._encoder_graph = cache(export_encoder)

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from thrust_rl_core.arrays import Array
 from thrust_rl_learner.algorithms.base import Losses, Setup
-from thrust_rl_learner.algorithms.model_state import ModelState
-from thrust_rl_learner.algorithms.on_policy import OnPolicy, UpdateResult
-from thrust_rl_learner.algorithms.returns import MAX_LOG_RATIO, targets_and_advantages
+from thrust_rl_learner.algorithms.common.model_state import ModelState
+from thrust_rl_learner.algorithms.common.on_policy import OnPolicy, UpdateResult
+from thrust_rl_learner.algorithms.common.returns import MAX_LOG_RATIO, targets_and_advantages
 from thrust_rl_learner.buffers.rollout_queue import RolloutBatch
 from thrust_rl_learner.networks.actor_critic import ActorCriticNetworks
 from thrust_rl_learner.networks.adam import Adam, minimize

@@ -12,8 +12,8 @@ from thrust_rl_core.config.schema import OffPolicyConfig
 from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.policy.snapshot import Actor
 from thrust_rl_learner.algorithms.base import Algorithm, Flow, Losses, Setup, State
-from thrust_rl_learner.algorithms.model_state import ModelState
-from thrust_rl_learner.buffers.normalization import RewardScaler
+from thrust_rl_learner.algorithms.common.model_state import ModelState
+from thrust_rl_learner.buffers.normalization import ReturnScaler, RewardScaler
 from thrust_rl_learner.buffers.replay import Replay, Transitions
 from thrust_rl_learner.buffers.step_store import StepStore
 from thrust_rl_learner.networks.initializers import child_seed
@@ -32,8 +32,8 @@ class OffPolicy(Algorithm):
         self.flow = Flow.off_policy(config.updates_per_step, config.slack_steps)
         setup.reserve_memory(self.spec.section, networks, config.batch_size, self.flow.budget)
         setup.memory.add_replay(self.spec.section, StepStore(setup.spaces).step_bytes, config.replay_size)
-        self.replay = Replay(setup.spaces, config.replay_size, config.gamma)
-        self.rewards = RewardScaler(config.scale_rewards)
+        self.replay = Replay(setup.spaces, config.replay_size, config.gamma, config.n_steps)
+        self.rewards: ReturnScaler | RewardScaler = ReturnScaler(config.gamma)
         # NumPy's generator, because its state means the same on every device.
         self.random = np.random.default_rng(child_seed(setup.seed, 3))
         self._spaces = setup.spaces
@@ -47,15 +47,25 @@ class OffPolicy(Algorithm):
 
     def scaled_batch(self, rows: Array) -> Transitions[Array]:
         """Return these rows of the replay, with features and rewards scaled as the networks take them."""
-        features, next_features, actions, rewards, discounts = self.replay.transitions(rows)
-        scale = self.model_state.scaler
-        rewards = rewards / self.rewards.scale
-        return Transitions(scale(features), scale(next_features), actions, rewards, discounts)
+        batch, scale = self.replay.transitions(rows), self.model_state.scaler
+        rewards = batch.rewards / self.rewards.scale
+        return batch._replace(
+            features=scale(batch.features), next_features=scale(batch.next_features), rewards=rewards
+        )
+
+    @property
+    def steps_trained(self) -> float:
+        """The steps after the warm-up whose updates have been made."""
+        return self._steps_paid - self.config.warmup_steps
+
+    @property
+    def is_warming_up(self) -> bool:
+        return self._warms_up_at_random and self.steps_trained <= 0
 
     def receive(self, fragment: Fragment, sender: str) -> None:
         self.replay.add(fragment, sender)
         self._received += len(fragment)
-        self.rewards.observe(fragment.columns["reward"])
+        self.rewards.observe(fragment, sender)
         if self.model_state.scaler.learns:
             leaves = [leaf[fragment.rows] for leaf in fragment.observations]
             self.model_state.scaler.observe(self._spaces.observation.features(leaves))
@@ -77,8 +87,7 @@ class OffPolicy(Algorithm):
         return self.train_on(self.replay.draw(self.config.batch_size, self.random))
 
     def actor(self) -> Actor:
-        warming_up = self._warms_up_at_random and self._steps_paid <= self.config.warmup_steps
-        return self.model_state.actor("random" if warming_up else "sample", self.rewards.scale)
+        return self.model_state.actor("random" if self.is_warming_up else "sample", self.rewards.scale)
 
     def state(self) -> State:
         values = {

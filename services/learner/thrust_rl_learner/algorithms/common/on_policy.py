@@ -3,7 +3,7 @@
 import logging
 import math
 from abc import abstractmethod
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from thrust_rl_core.errors import EntropyCollapse
 from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.policy.snapshot import Actor
 from thrust_rl_learner.algorithms.base import Algorithm, Flow, Losses, Setup, State
-from thrust_rl_learner.algorithms.model_state import ModelState
+from thrust_rl_learner.algorithms.common.model_state import ModelState
 from thrust_rl_learner.buffers.rollout_queue import RolloutBatch, RolloutQueue
 from thrust_rl_learner.networks.initializers import child_seed
 from thrust_rl_learner.networks.state_dict import Weight
@@ -83,6 +83,8 @@ class OnPolicy(Algorithm):
         self._alarm: Exception | None = None
         self.return_scale = 1.0
         self._scale_weight = 0.0
+        # The reach jumps up whenever all copies end an episode together, so the least of these is reported.
+        self._reaches = deque[int](maxlen=100)
 
     def receive(self, fragment: Fragment, sender: str) -> None:
         if self._queue.max_lag == 0 and fragment.segments[0].agent_id:
@@ -110,7 +112,8 @@ class OnPolicy(Algorithm):
             self._queue.clear()
 
     def update(self) -> Losses | None:
-        reach, batch = self._queue.reach, self._queue.take()
+        self._reaches.append(self._queue.reach)
+        batch = self._queue.take()
         result = self._train(batch._replace(rewards=batch.rewards / self.return_scale))
         if result is None:
             return None
@@ -118,7 +121,7 @@ class OnPolicy(Algorithm):
         self.model_state.scaler.observe(batch.features)
         length = len(batch.rewards) / len(batch.ends)
         result.losses.extras.update(
-            policy_lag=self._queue.mean_lag, mean_trace_length=length, trace_limit=reach
+            policy_lag=self._queue.mean_lag, mean_trace_length=length, trace_limit=min(self._reaches)
         )
         if self.config.scale_returns:
             self._rescale(result.target_square)

@@ -1,0 +1,1 @@
+"""What several algorithms share: their base classes, value targets and saved weights."""

@@ -1,0 +1,162 @@
+"""Deep Q-learning: Mnih et al., "Human-level control through deep reinforcement learning" (2015).
+
+It has the double targets, dueling heads and multi-step returns of Rainbow (Hessel et al., 2018), and a head
+for each element of an action, as in action branching (Tavakoli et al., 2018).
+"""
+
+import copy
+import math
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from thrust_rl_core.arrays import Array
+from thrust_rl_core.config.schema import DQNConfig
+from thrust_rl_core.policy.snapshot import Actor, Exploration
+from thrust_rl_learner.algorithms.base import Losses, Setup, State
+from thrust_rl_learner.algorithms.common.model_state import ModelState
+from thrust_rl_learner.algorithms.common.off_policy import OffPolicy
+from thrust_rl_learner.algorithms.specs import DQN_SPEC
+from thrust_rl_learner.buffers.normalization import LARGEST_RETURN
+from thrust_rl_learner.buffers.replay import Transitions
+from thrust_rl_learner.networks.adam import Adam, minimize
+from thrust_rl_learner.networks.encoders import build_encoder
+from thrust_rl_learner.networks.initializers import child_seed
+from thrust_rl_learner.networks.mlp import MLP
+from thrust_rl_learner.networks.onnx_graph import export_encoder
+from thrust_rl_learner.networks.q_network import soft_update
+from thrust_rl_learner.networks.state_dict import weights_of
+from thrust_rl_learner.networks.value_histogram import ValueHistogram
+from thrust_rl_learner.runtime.cuda import DeviceScaling, upload
+from thrust_rl_learner.runtime.process import flushing_subnormals
+
+SLOWING_STEPS = 2000  # after n steps, the learning rate is 1 / √(1 + n / SLOWING_STEPS) of the first
+SLOWEST_RATE = 0.1
+
+
+class DQNNetworks(nn.Module):
+    """The Q-network, its target, and a running mean of it, which is the policy that acts."""
+
+    def __init__(self, setup: Setup, encoder: nn.Module | None, width: int) -> None:
+        super().__init__()
+        config, choices, seed = setup.config.dqn, setup.spaces.action.mask_width, child_seed(setup.seed, 0)
+        self._bins = config.value_bins
+        mlp = MLP([width, *config.hidden, (1 + choices) * self._bins], "relu", "kaiming", seed)
+        *_, weight, bias = mlp.parameters()
+        weight.detach().mul_(0.1)  # so that every histogram starts nearly flat
+        bias.detach().zero_()
+        self.online = nn.Sequential(encoder or nn.Identity(), mlp)
+        self.target = copy.deepcopy(self.online).requires_grad_(False)
+        self.encoder = copy.deepcopy(self.target[0])
+        self.actor = MLP([width, *config.hidden, choices * self._bins], "relu", "kaiming", seed)
+        self.actor.requires_grad_(False)
+        self.update_policy(1.0)
+
+    def dueling(self, outputs: Tensor) -> Tensor:
+        """Add the state's stream to each action's centred one: [..., choices, bins]."""
+        streams = torch.unflatten(outputs, -1, (-1, self._bins))
+        state, actions = streams[..., :1, :], streams[..., 1:, :]
+        return actions + (state - actions.mean(-2, keepdim=True))
+
+    @torch.no_grad()
+    def update_policy(self, share: float | Tensor) -> None:
+        """Move the policy toward the Q-network. `dueling` is linear, so it folds into the last layer."""
+        *hidden, weight, bias = self.online.parameters()
+        head = self.dueling(weight.T).flatten(1).T, self.dueling(bias).flatten()
+        policy = (*self.encoder.parameters(), *self.actor.parameters())
+        for mean, latest in zip(policy, (*hidden, *head), strict=True):
+            mean.lerp_(latest, share)
+
+    @torch.no_grad()
+    def start_from_policy(self) -> None:
+        """Make the Q-network and its target compute what the policy does."""
+        self.online[0].load_state_dict(self.encoder.state_dict())
+        *hidden, weight, bias = self.actor.parameters()
+        streams = (torch.unflatten(each, 0, (-1, self._bins)) for each in (weight, bias))
+        head = (torch.cat([each.mean(0), each.flatten(0, 1)]) for each in streams)
+        for online, value in zip(self.online[1].parameters(), (*hidden, *head), strict=True):
+            online.copy_(value)
+        self.target.load_state_dict(self.online.state_dict())
+
+
+class DQN(OffPolicy):
+    """Learns a histogram of each action's value, and acts ε-greedily on the histograms' means.
+
+    In a group, each learner computes the loss of its share of the rows, and divides by the number of all.
+    """
+
+    spec = DQN_SPEC
+    config: DQNConfig
+
+    def __init__(self, setup: Setup) -> None:
+        config, features = setup.config.dqn, setup.spaces.observation.width
+        outputs = (1 + setup.spaces.action.mask_width) * config.value_bins
+        super().__init__(setup, config, [[*config.hidden, outputs]] * 2)
+        self.device = setup.device
+        self._group = setup.group
+        self._heads = setup.spaces.action.heads()
+        self._first_choices = torch.tensor(setup.spaces.action.mask_starts, device=self.device)
+        self._histogram = ValueHistogram(config.value_bins, LARGEST_RETURN).to(self.device)
+        self._scaled = DeviceScaling(features, self.device)
+        encoder, width = build_encoder(setup.config.observations, setup.spaces, child_seed(setup.seed, 4))
+        self.networks = DQNNetworks(setup, encoder, width).to(self.device)
+        self._optimisers = [Adam(self.networks.online.named_parameters("online"))]
+        weights = weights_of(self.networks)
+        export = partial(export_encoder, encoder, features)
+        self.model_state = ModelState(
+            setup, weights, self._optimisers, "relu", "categorical", export, unit_scaling=True
+        )
+
+    @flushing_subnormals()  # the tails of the histograms are full of them
+    def train_on(self, rows: Array) -> Losses | None:
+        config, networks, histogram, size = self.config, self.networks, self._histogram, len(rows)
+        transitions = self.replay.transitions(rows[self._group.share(size)])
+        batch = Transitions(*(upload(column, self.device) for column in transitions))
+        self._scaled.follow(self.model_state.scaler.scaling)
+
+        # The Q-network chooses the next action, and the target network values it.
+        with torch.no_grad():
+            next_features = self._scaled(batch.next_features)
+            next_q = histogram.mean(networks.dueling(networks.online(next_features)))
+            if batch.next_masks.shape[1]:
+                next_q = next_q.masked_fill(~batch.next_masks, -math.inf)
+            next_actions = torch.stack([next_q[:, head.outputs].argmax(1) for head in self._heads], 1)
+            next_values = histogram.mean(self._logits(networks.target, next_features, next_actions)).mean(1)
+            targets = batch.rewards / self.rewards.scale + batch.discounts * next_values
+
+        # Every element's head is trained toward the same target.
+        logits = self._logits(networks.online, self._scaled(batch.features), batch.actions)
+        loss = histogram.loss(logits, targets[:, None]).mean(1).sum() / size
+        rate = self.learning_rate * max((1 + self.steps_trained / SLOWING_STEPS) ** -0.5, SLOWEST_RATE)
+        always = loss.new_ones((), dtype=torch.bool)
+        metrics, all_finite = minimize(
+            loss, [targets.sum() / size], self._optimisers, rate, always, self._group
+        )
+
+        soft_update(networks.target, networks.online, config.tau, all_finite)
+        # Until enough updates have been made, the policy is the plain mean of them all.
+        updates = max(1, self.steps_trained * config.updates_per_step)
+        networks.update_policy(all_finite * max(config.policy_tau, 1 / updates))
+        stepped, value_loss, q_value = torch.cat([all_finite[None], metrics]).tolist()
+        extras = {"q_value": q_value, "epsilon": self._epsilon()}
+        return Losses(value_loss, 0.0, value_loss, 0.0, extras=extras) if stepped else None
+
+    def actor(self) -> Actor:
+        actor = self.model_state.actor("epsilon_greedy", self.rewards.scale)
+        exploration = Exploration(self._epsilon(), self.config.max_repeat)
+        return replace(actor, value_bins=self.config.value_bins, exploration=exploration)
+
+    def start_from(self, actor: Actor, state: State | None) -> None:
+        super().start_from(actor, state)
+        self.networks.start_from_policy()
+
+    def _epsilon(self) -> float:
+        falling = self.config.first_epsilon * (1 - max(0, self.steps_trained) / self.config.epsilon_steps)
+        return 1.0 if self.is_warming_up else max(falling, self.config.epsilon)
+
+    def _logits(self, network: nn.Module, features: Tensor, actions: Tensor) -> Tensor:
+        """Return the histogram of each element of the actions [B, A], as logits [B, A, bins]."""
+        logits = self.networks.dueling(network(features))
+        return logits.take_along_dim((actions + self._first_choices)[..., None], 1)
