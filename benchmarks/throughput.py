@@ -118,7 +118,37 @@ def sac() -> None:
     harness.judge("over SBX, with both cores each", rates["thrust-rl, 2 threads"] / rates["SBX"], 1)
 
 
-CASES = {"a2c": a2c, "transport": transport, "sac": sac}
+def replay_updates(env: str, algo: str, *settings: str) -> float:
+    """Return the pace of the last half of 2,000 updates, so that compiling is left out."""
+    options = [word for each in settings for word in ("--set", each)]
+    history = harness.train(env, "--algo", algo, "--steps", 2500, *options)["history"]
+    first, last = next(row for row in history if row["updates"] > 700), history[-1]
+    return (last["updates"] - first["updates"]) / (last["seconds"] - first["seconds"])
+
+
+def replay() -> None:
+    """Compare DQN and the default SAC with their peers, all at 2 × 128 and a batch of 128."""
+    peers = {
+        ("CartPole-v1", "dqn"): [("stable_baselines3", "DQN"), ("sbx", "DQN")],
+        ("Pendulum-v1", "sac"): [("sb3_contrib", "CrossQ"), ("sbx", "CrossQ")],
+    }
+    sizes = {"batch_size": 128, "train_freq": 1, "gradient_steps": 1, "learning_starts": 200}
+    for (env, algo), libraries in peers.items():
+        plain = partial(replay_updates, env, algo)
+        entrants = {
+            f"thrust-rl {algo}": plain,
+            f"thrust-rl {algo}, compiled": partial(plain, "compile_after=0"),
+        }
+        for library, name in libraries:
+            steps = ("--warm-up", 220, "--steps", 600, "--threads", 2)
+            networks = {"net_arch": [128, 128] if algo == "dqn" else {"pi": [128, 128], "qf": [128, 128]}}
+            entrants[f"{library} {name}"] = partial(
+                their_steps, library, name, env, *steps, **sizes, policy_kwargs=networks
+            )
+        in_turn(entrants, 2, "updates")
+
+
+CASES = {"a2c": a2c, "transport": transport, "sac": sac, "replay": replay}
 
 if __name__ == "__main__":
     for case in harness.choose(__doc__, CASES):

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from support.commands import ENVS, until
+from support.commands import ANY_PORT, ENVS, until
 from support.crashes import kill_during_saves
 from support.data import assert_same_arrays
 from thrust_rl import ThrustError, load_policy
@@ -24,7 +24,6 @@ SMALL_SAC = (
     "--lr",
     3e-3,
 )
-ANY_PORT = ("--listen", "127.0.0.1:0")
 
 
 def test_a_kill_during_a_save_leaves_a_whole_checkpoint(shell):

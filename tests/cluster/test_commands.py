@@ -11,10 +11,9 @@ from contextlib import suppress
 import pytest
 import torch
 
-from support.commands import ENVS, free_address, is_gone, until
+from support.commands import ANY_PORT, ENVS, free_address, is_gone, until
 from thrust_rl import load_policy
 
-ANY_PORT = ("--listen", "127.0.0.1:0")
 RESULT_KEYS = {"reason", "env_steps", "dropped_steps", "episodes", "updates", "mean_return", "policy_version"}
 
 

@@ -9,18 +9,12 @@ import pytest
 from gymnasium import spaces
 
 import thrust_rl
-from support.commands import EXAMPLES, SUPPORT, free_address, until
+from support.commands import EXAMPLES, SUPPORT, free_address, options, until
 from thrust_rl.algorithms import A2C
 from thrust_rl_core import archive, run_files
 
 SLOW = SUPPORT / "slow.py"
 LOGGED = f"{SLOW}:Logged"
-
-
-def options(**settings):
-    return [
-        word for key, value in settings.items() for word in ("--set", f"{key.replace('__', '.')}={value}")
-    ]
 
 
 def steps_taken(shell):

@@ -174,3 +174,12 @@ class Served:
     def trains_on(self, updates=3):
         start = self.admin.status()["updates"]
         return self.until(lambda status: status["updates"] >= start + updates)
+
+
+ANY_PORT = ("--listen", "127.0.0.1:0")
+
+
+def options(**settings):
+    """Turn settings into `--set` options. Two underscores stand for a dot."""
+    pairs = (("--set", f"{key.replace('__', '.')}={value}") for key, value in settings.items())
+    return [word for pair in pairs for word in pair]

@@ -40,8 +40,12 @@ def make_algorithm(
     fast=True,
     threads=1,
     bfloat16=False,
+    compile_after=None,
     **settings,
 ):
+    """Build an algorithm. `sac` stands for its classic variant here, and `xqc` for the default one."""
+    if name in ("sac", "xqc"):
+        name, settings = "sac", {"variant": "classic" if name == "sac" else name} | settings
     common = {
         "device": device,
         "preset": preset,
@@ -49,6 +53,7 @@ def make_algorithm(
         "fast_paths": fast,
         "threads": threads,
         "bfloat16": bfloat16,
+        "compile_after": compile_after,
     }
     config = load_config({name: settings} | common, environ={})
     return AlgorithmFactory(config, seed, group).build(name, spaces)

@@ -19,6 +19,7 @@ CASES = {
     "ppo": ("ppo", "box", {"batch_size": 15, "minibatch_size": 5, "epochs": 2}),
     "dqn": ("dqn", "multi", {"batch_size": 7, "warmup_steps": 4, "replay_size": 99}),
     "sac": ("sac", "box", {"batch_size": 7, "warmup_steps": 4, "replay_size": 99}),
+    "xqc": ("xqc", "box", {"batch_size": 7, "warmup_steps": 4, "replay_size": 99}),
 }
 
 

@@ -14,7 +14,7 @@ from thrust_rl_core.config import Config
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code.importing import user_code
-from thrust_rl_learner.algorithms.specs import choose_algorithm, fitting_algorithms
+from thrust_rl_learner.algorithms.specs import advice_for_slow_steps, choose_algorithm, fitting_algorithms
 from thrust_rl_simulator.envs.factory import EnvironmentFactory, close
 from thrust_rl_simulator.evaluation.env_checker import CheckResult, check_environment
 
@@ -40,6 +40,7 @@ def run_check(config: Config) -> dict[str, Any]:
                 close(env)
     fitting = [fitting_algorithms(spaces) for spaces in result.agents.values()]
     learner = _learner_figures(config, result)
+    step_seconds = statistics.fmean(result.step_seconds) if result.step_seconds else None
     return {
         "env": spec.name,
         "ok": not _has_errors(result),
@@ -51,10 +52,11 @@ def run_check(config: Config) -> dict[str, Any]:
         ],
         "steps": len(result.step_seconds),
         "episodes": result.episodes,
-        "step_seconds": statistics.fmean(result.step_seconds) if result.step_seconds else None,
+        "step_seconds": step_seconds,
         "reset_seconds": statistics.median(result.reset_seconds) if result.reset_seconds else None,
         "steps_per_second": result.steps_per_second,
         **learner,
+        "advice": advice_for_slow_steps(config, learner["algo"], result.agents.values(), step_seconds or 0),
         "findings": [asdict(finding) for finding in result.findings.values()],
         "traceback": result.trace,
     }

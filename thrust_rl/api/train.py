@@ -17,7 +17,7 @@ from thrust_rl_core.config import Config
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import EnvironmentFailure, UsageError
 from thrust_rl_core.policy.inference import Policy
-from thrust_rl_learner.algorithms.specs import SPECS, choose_algorithm
+from thrust_rl_learner.algorithms.specs import SLOW_STEPS, SPECS, choose_algorithm
 from thrust_rl_learner.learner import Learner
 from thrust_rl_learner.training.local_source import LocalSource
 from thrust_rl_simulator.settings import Settings
@@ -143,7 +143,7 @@ def _wait_for_result(
     """Wait for the end. A Ctrl-C saves and stops, and a second one abandons the save."""
     with Progress(learner.run.config, enabled=progress and learner.group.leads) as display:
         try:
-            announced = False
+            announced = advised = False
             while not learner.wait(POLL_SECONDS):
                 check()
                 status = learner.status()
@@ -153,6 +153,9 @@ def _wait_for_result(
                         "listening on %s, and keeping the run in %s", learner.address, learner.run.path
                     )
                     announced = True
+                if not advised and (slow := [line for line in status.advice if line.startswith(SLOW_STEPS)]):
+                    logger.info("%s", slow[0])
+                    advised = True
                 display.show(status)
                 if callback and status.env_steps:
                     callback(Running(learner, as_json(status)))

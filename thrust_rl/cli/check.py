@@ -62,6 +62,7 @@ def _text(report: dict[str, Any]) -> str:
     for finding in report["findings"]:
         text = printable(f"{finding['severity']}: {finding['problem']}. {finding['remedy']}", 2000)
         lines.append(textwrap.fill(text, 80, subsequent_indent="  "))
+    lines += [printable(report["advice"], 2000)] if report["advice"] else []
     verdict = "It will not train until the errors are mended." if not report["ok"] else "It will train."
     return "\n".join([*lines, verdict if report["findings"] else f"No mistakes found. {verdict}"])
 

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_SETTING_OF_FLAG = {"greedy_target": "evaluation.decides_target", "eval_every": "evaluation.interval_steps"}
+
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     def apply(function: F) -> F:
@@ -99,7 +101,7 @@ def config_from(
 
     settings = dict(map(parse_assignment, assignments))
     settings |= dict(parse_assignment(text, within="env_args.") for text in env_arg)
-    given = {key: value for key, value in flags.items() if value is not None}
+    given = {_SETTING_OF_FLAG.get(key, key): value for key, value in flags.items() if value is not None}
     return load_config(settings | given, file=config)
 
 

@@ -46,6 +46,8 @@ _training = options.together(
     click.option("--steps", metavar="N", help="Stop after this many steps in all, such as 1e6."),
     click.option("--max-time", metavar="TIME", help="Stop after this long, such as 90s or 60h."),
     click.option("--target-return", metavar="R", help="Stop when the mean return reaches this."),
+    options.switch("--greedy-target", "Judge that target by greedy evaluation, not by training episodes."),
+    click.option("--eval-every", metavar="N", help="Evaluate every N steps. Default: every minute."),
     click.option("--return-window", metavar="N", help="Episodes in the mean return. Default: 100."),
     click.option(
         "--run-dir", metavar="DIR", type=click.Path(), help="Where the run is kept, and resumed from."

@@ -39,6 +39,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "scale_returns": False,
         },
         "sac": {
+            "variant": "classic",
             "scale_rewards": False,
             "lr": 3e-4,
             "critic_lr_ratio": 1.0,

@@ -130,8 +130,12 @@ class OffPolicyConfig(Section):
     """Steps that the replay holds."""
     warmup_steps: Whole = 500
     """Random steps before the first update."""
-    updates_per_step: Positive = 1.0
-    """Updates for each step after the warm-up."""
+    updates_per_step: Positive | Literal["auto"] = "auto"
+    """Updates for each step after the warm-up. `auto` makes more of them while the learner would be idle."""
+    min_updates_per_step: Positive = 1.0
+    """The fewest that `auto` makes. Simulators wait for these."""
+    max_updates_per_step: Positive = 4.0
+    """The most that `auto` makes."""
     slack_steps: Count = 256
     """How many steps the simulators may run ahead of those updates."""
     n_steps: Count = 1
@@ -139,35 +143,72 @@ class OffPolicyConfig(Section):
 
     @model_validator(mode="after")
     def _warm_up_fits(self) -> Self:
-        if self.warmup_steps > self.replay_size:
+        if (self.warmup_steps or 0) > self.replay_size:
             raise ValueError(
                 f"a warm-up of {self.warmup_steps} steps does not fit a replay of {self.replay_size}. "
                 "Lower warmup_steps or raise replay_size"
             )
         return self
 
+    @property
+    def update_ratios(self) -> tuple[float, float]:
+        """The fewest and the most updates for each step."""
+        if self.updates_per_step != "auto":
+            return self.updates_per_step, self.updates_per_step
+        return self.min_updates_per_step, max(self.min_updates_per_step, self.max_updates_per_step)
+
 
 class SACConfig(OffPolicyConfig):
+    variant: Literal["xqc", "classic"] = "xqc"
+    """`xqc` needs fewer steps. `classic` is the SAC of 2018, whose updates are cheaper."""
+    lr: Rate = 1e-3
+    """The actor's learning rate. `xqc` starts at three times this, and falls to 0.3 times."""
+    warmup_steps: Whole | None = None  # type: ignore[assignment]
+    """Random steps before the first update. By default 500, in `xqc` for each element of the action."""
+    n_steps: Count = 3
+    """Steps of real rewards in a target, before it bootstraps. `classic` always has 1."""
+    value_bins: Count = Field(default=51, ge=2, le=MAX_VALUE_BINS)
+    """The bins of the histogram that stands for a value, in `xqc`."""
+    noise_correlation: Decay | None = None
+    """Of `xqc`'s exploring noise between two steps. By default 0.9, divided by the action's dimension."""
+    policy_tau: Positive = Field(default=0.02, le=1)
+    """How far the policy that acts moves toward the actor at each update, in `xqc`."""
     critic_lr_ratio: Positive = 1.0
-    """The critics' rate, as a multiple of the actor's."""
+    """The critics' rate, as a multiple of the actor's. `xqc` doubles it."""
     temperature_lr_ratio: Positive = 1.0
     """The temperature's rate, as a multiple of the actor's."""
     tau: Fraction = 0.02
     """How far the targets move toward the critics at each update."""
-    temperature: Positive = 0.2
-    """The weight of entropy: its first value, or its fixed one."""
+    temperature: Positive | None = None
+    """The weight of entropy: its first value, or its fixed one. By default 0.01, or 0.2 in `classic`."""
     learn_temperature: bool = True
     """Tune the temperature toward `target_entropy`."""
     target_entropy: Real | None = None
-    """Of actions scaled to [-1, 1]. By default, minus their dimension."""
+    """Of actions scaled to [-1, 1]. By default minus half their dimension, or all of it in `classic`."""
     scale_rewards: bool = True
-    """Shrink rewards whose root mean square is over 10 to that size."""
+    """In `classic`, shrink rewards whose root mean square is over 10 to that size. `xqc` always scales."""
     hidden: Annotated[Widths, Field(min_length=2, max_length=3)] | None = None
     """Two or three widths. By default 2 × 256, or 2 × 128 for up to 16 features and actions in all."""
     activation: Literal["relu", "tanh"] = "relu"
     """The hidden layers' activation."""
     init: Literal["kaiming", "orthogonal"] = "kaiming"
     """How weights start: uniform within 1/√fan-in, or orthogonal."""
+
+    def resolved(self, variant: str, action_size: int) -> Self:
+        """Return these settings as a variant takes them, with its defaults for those that are unset."""
+        if variant == "classic":
+            defaults: dict[str, float] = {
+                "warmup_steps": 500,
+                "temperature": 0.2,
+                "target_entropy": -action_size,
+            }
+        else:
+            defaults = {"warmup_steps": 500 * action_size, "temperature": 0.01}
+            defaults |= {"target_entropy": -action_size / 2, "noise_correlation": 0.9 / action_size}
+        defaults["warmup_steps"] = min(defaults["warmup_steps"], self.replay_size)
+        unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
+        n_steps = 1 if variant == "classic" else self.n_steps
+        return self.model_copy(update=unset | {"variant": variant, "n_steps": n_steps})
 
     def widths(self, inputs: int) -> list[int]:
         """Return the hidden widths for a critic with so many inputs. Checkpoints depend on this rule."""
@@ -232,12 +273,22 @@ class EvaluationConfig(Section):
     """Greedy episodes in each periodic evaluation. 0 turns it off."""
     interval: Duration = 60.0
     """The time from the end of one evaluation to the start of the next."""
+    interval_steps: Count | None = None
+    """In place of `interval`: evaluate whenever the run's steps pass a multiple of this."""
+    decides_target: bool = False
+    """Let `target_return` go by greedy evaluation, and not by the training episodes, which explore."""
     max_steps: Count = 10_000
     """An episode is cut off at this length."""
     seed: Whole = 0
     """Fixes the episodes, which are the same each time."""
     last_wait: Seconds = 30.0
     """A run that has been evaluated waits this long at most for an evaluation of its last policy."""
+
+    @model_validator(mode="after")
+    def _target_can_be_decided(self) -> Self:
+        if self.decides_target and not self.episodes:
+            raise ValueError("evaluation.decides_target needs evaluations. Raise evaluation.episodes")
+        return self
 
 
 class SelfPlayConfig(Section):
@@ -296,7 +347,7 @@ class Config(Section):
     max_time: Duration | None = None
     """Stop after this much training, over all resumes. Pauses and the wait for a first step do not count."""
     target_return: Real | None = None
-    """Stop when the mean return of a full window reaches this."""
+    """Stop when the mean return of a full window reaches this, or see `evaluation.decides_target`."""
     return_window: Count = 100
     """Episodes in the mean return."""
 
@@ -315,9 +366,11 @@ class Config(Section):
     threads: Count = 1
     """The learner's threads for arithmetic. More pay only for large networks on spare cores."""
     fast_paths: bool = True
-    """Train MLPs in NumPy on a CPU, and use CUDA graphs on a GPU. Off, updates are plain torch."""
+    """Use NumPy or `torch.compile` on a CPU, and CUDA graphs on a GPU. Off, updates are plain torch."""
+    compile_after: Whole = 10_000
+    """Updates of DQN or SAC on a CPU, after which `fast_paths` compiles them. That takes up to a minute."""
     bfloat16: bool = False
-    """Speed SAC's wide layers up with rounded products, on a CPU with bfloat16. It needs `fast_paths`."""
+    """Speed classic SAC up with rounded products, on a CPU with bfloat16. It needs `fast_paths`."""
     listen: str = DEFAULT_ADDRESS
     """The learner's address. Port 0 takes a free one."""
     prometheus: str | None = None
@@ -415,4 +468,7 @@ COMMAND_SETTINGS = (
     *(name for name in Config.model_fields if name.startswith("tls_")),
 )
 # What a run did, if its config lacks one of these keys.
-WHEN_ABSENT = {"observations": {"scale": False, "encoder": "none"}, "sac": {"scale_rewards": False}}
+WHEN_ABSENT = {
+    "observations": {"scale": False, "encoder": "none"},
+    "sac": {"scale_rewards": False, "variant": "classic"},
+}

@@ -34,9 +34,11 @@ def draw_actions(
             case "categorical":
                 drawn = _categorical(own, random)
             case "gaussian":
-                drawn = _gaussian(own, log_std[head.elements], random)
+                drawn = _gaussian(
+                    own, log_std[head.elements], _noise(actions[:, head.elements].shape, random)
+                )
             case "squashed_gaussian":
-                drawn = _squashed_gaussian(own, random)
+                drawn = _squashed_gaussian(own, _noise(actions[:, head.elements].shape, random))
         actions[:, head.elements] = drawn[0]
         log_probs += drawn[1].sum(axis=1)
     return space.from_unit(actions), log_probs - space.log_scale
@@ -86,6 +88,25 @@ def epsilon_greedy(
     )
 
 
+def correlated_noise(previous: Array, correlation: float, random: np.random.Generator) -> Array:
+    """Draw standard normal noise [N, A] that follows on from `previous`, or afresh where that is 0."""
+    kept = np.float32(correlation) * (previous != 0)
+    noise: Array = kept * previous + np.sqrt(1 - kept * kept) * random.standard_normal(
+        previous.shape, np.float32
+    )
+    return noise
+
+
+def actions_from_noise(space: ActionSpace, outputs: Array | None, noise: Array) -> tuple[Array, Array]:
+    """Return a squashed Gaussian's actions and log-probabilities. Without `outputs`, they are uniform."""
+    if outputs is None:
+        unit = np.vectorize(math.erf, otypes=[np.float32])(noise / math.sqrt(2))
+        log_densities = np.full_like(unit, -math.log(2))
+    else:
+        unit, log_densities = _squashed_gaussian(outputs, noise)
+    return space.from_unit(unit), log_densities.sum(axis=1) - space.log_scale
+
+
 def expected_bins(logits: Array, bins: int) -> Array:
     """Turn the logits [N, C × bins] of a histogram for each choice into the mean index of each: [N, C]."""
     logits = logits.reshape(len(logits), -1, bins)
@@ -100,14 +121,17 @@ def _categorical(logits: Array, random: np.random.Generator | None) -> tuple[Arr
     return chosen[:, None], log_probs[:, None]
 
 
-def _gaussian(mean: Array, log_std: Array, random: np.random.Generator | None) -> tuple[Array, Array]:
+def _noise(shape: tuple[int, ...], random: np.random.Generator | None) -> Array:
+    return random.standard_normal(shape, np.float32) if random else np.zeros(shape, np.float32)
+
+
+def _gaussian(mean: Array, log_std: Array, noise: Array) -> tuple[Array, Array]:
     log_std = log_std.clip(*LOG_STD_RANGE)
-    noise = random.standard_normal(mean.shape, np.float32) if random else np.zeros_like(mean)
     return mean + np.exp(log_std) * noise, -0.5 * noise * noise - log_std - HALF_LOG_TAU
 
 
-def _squashed_gaussian(outputs: Array, random: np.random.Generator | None) -> tuple[Array, Array]:
+def _squashed_gaussian(outputs: Array, noise: Array) -> tuple[Array, Array]:
     size = outputs.shape[1] // 2
-    unsquashed, log_density = _gaussian(outputs[:, :size], outputs[:, size:], random)
+    unsquashed, log_density = _gaussian(outputs[:, :size], outputs[:, size:], noise)
     # log(1 − tanh²(u)), in a form that stays finite for large u.
     return np.tanh(unsquashed), log_density - 2 * (math.log(2) - np.logaddexp(unsquashed, -unsquashed))

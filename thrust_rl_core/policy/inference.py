@@ -8,7 +8,14 @@ import numpy as np
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import FormatError
 from thrust_rl_core.policy import onnx_encoder
-from thrust_rl_core.policy.distributions import draw_actions, epsilon_greedy, expected_bins, random_actions
+from thrust_rl_core.policy.distributions import (
+    actions_from_noise,
+    correlated_noise,
+    draw_actions,
+    epsilon_greedy,
+    expected_bins,
+    random_actions,
+)
 from thrust_rl_core.policy.snapshot import Mode, Snapshot
 from thrust_rl_core.spaces.masks import flat_mask, mask_in
 from thrust_rl_core.spaces.specs import Head, Spaces
@@ -26,8 +33,11 @@ class Policy:
 
         self.heads = self.spaces.action.heads(snapshot.actor.distribution)
         self._log_std = snapshot.actor.weights.get("log_std", np.zeros(0))
-        # What acting remembers of an episode: the steps that an exploratory action has left, and that action.
-        self.state_width = 1 + self.spaces.action.size if snapshot.actor.exploration else 0
+        # What acting remembers of an episode: the last noise, or a random action and the steps it has left.
+        actor, size = snapshot.actor, self.spaces.action.size
+        self.state_width = (
+            1 + size if actor.exploration else size * (actor.distribution == "squashed_gaussian")
+        )
         self.layers = _checked_layers(snapshot, self.spaces, self.heads)
 
     @property
@@ -60,10 +70,15 @@ class Policy:
         """
         if state is None or state.shape[1] != self.state_width:
             state = np.zeros((len(observations[0]), self.state_width), np.float32)
-        if not (exploration := self.snapshot.actor.exploration):
-            return *self.decide(observations, masks=masks), state
-        greedy, _ = self.decide(observations, "greedy", masks)
-        return epsilon_greedy(self.spaces.action, exploration, greedy, state, masks, self._random)
+        actor, space = self.snapshot.actor, self.spaces.action
+        if actor.exploration:
+            greedy, _ = self.decide(observations, "greedy", masks)
+            return epsilon_greedy(space, actor.exploration, greedy, state, masks, self._random)
+        if actor.noise_correlation and actor.mode != "greedy":
+            noise = correlated_noise(state, actor.noise_correlation, self._random)
+            outputs = None if actor.mode == "random" else self.outputs(observations)
+            return *actions_from_noise(space, outputs, noise), noise
+        return *self.decide(observations, masks=masks), state
 
     def decide(
         self, observations: list[Array], mode: Mode | None = None, masks: Array | None = None
@@ -119,6 +134,7 @@ def _checked_layers(snapshot: Snapshot, spaces: Spaces, heads: list[Head]) -> li
         not layers
         or width != heads[-1].outputs.stop * (actor.value_bins or 1)
         or (action.continuous and (actor.value_bins or actor.exploration))
+        or (actor.noise_correlation and actor.distribution != "squashed_gaussian")
         or action.continuous == (actor.distribution == "categorical")
         or (actor.distribution == "gaussian" and np.shape(weights.get("log_std", ())) != (action.size,))
     ):

@@ -49,6 +49,7 @@ class Actor:
     reward_scale: float = 1.0  # what training divides rewards by; acting does not need it
     value_bins: int = 0  # if any, the network gives each choice a histogram of returns, and not a logit
     exploration: Exploration | None = None  # for the mode `epsilon_greedy`
+    noise_correlation: float = 0.0  # of a Gaussian's noise between steps; a reader may ignore it
 
     @property
     def format(self) -> int:
@@ -98,6 +99,8 @@ class Snapshot:
             "distribution": actor.distribution,
             "mode": actor.mode,
         }
+        if actor.noise_correlation:
+            header["noise_correlation"] = actor.noise_correlation
         if actor.format > 1:
             header["format"] = actor.format
             header["network"]["value_bins"] = actor.value_bins
@@ -145,6 +148,7 @@ class Snapshot:
                 archive.number(preprocessing.get("reward_scale", 1.0), "reward scale", high=1e39),
                 int(archive.number(network.get("value_bins", 0), "number of bins", high=MAX_VALUE_BINS)),
                 _exploration(header["exploration"]) if header["mode"] == "epsilon_greedy" else None,
+                archive.number(header.get("noise_correlation", 0.0), "noise correlation", high=1),
             )
             snapshot = cls(
                 int(archive.number(header["version"], "version")),

@@ -96,16 +96,17 @@ def damage(data, header, tensors):
     return header, tensors
 
 
-@pytest.fixture(scope="module", params=["a2c", "ppo", "sac", "dqn"])
+@pytest.fixture(scope="module", params=["a2c", "ppo", "sac", "sac classic", "dqn"])
 def trained(request, tmp_path_factory):
     """A run directory, its factory, and the path of a checkpoint of it."""
     small = {"hidden": [4, 4], "batch_size": 8}
+    algo, _, variant = request.param.partition(" ")
     flags = {
-        "algo": request.param,
+        "algo": algo,
         "seed": 0,
         "a2c": small,
         "ppo": small | {"epochs": 1},
-        "sac": small | {"warmup_steps": 8, "replay_size": 20},
+        "sac": small | {"warmup_steps": 8, "replay_size": 20, "value_bins": 5, "variant": variant or "xqc"},
         "dqn": small | {"warmup_steps": 8, "replay_size": 20, "value_bins": 5},
     }
     run = RunDirectory(

@@ -179,6 +179,10 @@ class Algorithm(ABC):
         """Discard steps too old to train the policy `version`, and count them by sender."""
         return Counter()
 
+    def has_optional_update(self) -> bool:
+        """Return whether `update` may run although steps are wanted, if the learner would else be idle."""
+        return False
+
     def steps_held(self) -> int:
         """Return how many steps of the backlog cannot be trained on until more steps follow them."""
         return 0

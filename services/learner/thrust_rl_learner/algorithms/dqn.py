@@ -17,11 +17,11 @@ from thrust_rl_core.config.schema import DQNConfig
 from thrust_rl_core.policy.snapshot import Actor, Exploration
 from thrust_rl_learner.algorithms.base import Losses, Setup, State
 from thrust_rl_learner.algorithms.common.model_state import ModelState
-from thrust_rl_learner.algorithms.common.off_policy import OffPolicy
+from thrust_rl_learner.algorithms.common.torch_off_policy import TorchOffPolicy
 from thrust_rl_learner.algorithms.specs import DQN_SPEC
 from thrust_rl_learner.buffers.normalization import LARGEST_RETURN
 from thrust_rl_learner.buffers.replay import Transitions
-from thrust_rl_learner.networks.adam import Adam, minimize
+from thrust_rl_learner.networks.adam import Adam
 from thrust_rl_learner.networks.encoders import build_encoder
 from thrust_rl_learner.networks.initializers import child_seed
 from thrust_rl_learner.networks.mlp import MLP
@@ -29,11 +29,8 @@ from thrust_rl_learner.networks.onnx_graph import export_encoder
 from thrust_rl_learner.networks.q_network import soft_update
 from thrust_rl_learner.networks.state_dict import weights_of
 from thrust_rl_learner.networks.value_histogram import ValueHistogram
-from thrust_rl_learner.runtime.cuda import DeviceScaling, upload
-from thrust_rl_learner.runtime.process import flushing_subnormals
 
-SLOWING_STEPS = 2000  # after n steps, the learning rate is 1 / √(1 + n / SLOWING_STEPS) of the first
-SLOWEST_RATE = 0.1
+SLOWING_STEPS = 2000
 
 
 class DQNNetworks(nn.Module):
@@ -81,11 +78,8 @@ class DQNNetworks(nn.Module):
         self.target.load_state_dict(self.online.state_dict())
 
 
-class DQN(OffPolicy):
-    """Learns a histogram of each action's value, and acts ε-greedily on the histograms' means.
-
-    In a group, each learner computes the loss of its share of the rows, and divides by the number of all.
-    """
+class DQN(TorchOffPolicy):
+    """Learns a histogram of each action's value, and acts ε-greedily on the histograms' means."""
 
     spec = DQN_SPEC
     config: DQNConfig
@@ -94,12 +88,9 @@ class DQN(OffPolicy):
         config, features = setup.config.dqn, setup.spaces.observation.width
         outputs = (1 + setup.spaces.action.mask_width) * config.value_bins
         super().__init__(setup, config, [[*config.hidden, outputs]] * 2)
-        self.device = setup.device
-        self._group = setup.group
         self._heads = setup.spaces.action.heads()
         self._first_choices = torch.tensor(setup.spaces.action.mask_starts, device=self.device)
         self._histogram = ValueHistogram(config.value_bins, LARGEST_RETURN).to(self.device)
-        self._scaled = DeviceScaling(features, self.device)
         encoder, width = build_encoder(setup.config.observations, setup.spaces, child_seed(setup.seed, 4))
         self.networks = DQNNetworks(setup, encoder, width).to(self.device)
         self._optimisers = [Adam(self.networks.online.named_parameters("online"))]
@@ -109,37 +100,9 @@ class DQN(OffPolicy):
             setup, weights, self._optimisers, "relu", "categorical", export, unit_scaling=True
         )
 
-    @flushing_subnormals()  # the tails of the histograms are full of them
     def train_on(self, rows: Array) -> Losses | None:
-        config, networks, histogram, size = self.config, self.networks, self._histogram, len(rows)
-        transitions = self.replay.transitions(rows[self._group.share(size)])
-        batch = Transitions(*(upload(column, self.device) for column in transitions))
-        self._scaled.follow(self.model_state.scaler.scaling)
-
-        # The Q-network chooses the next action, and the target network values it.
-        with torch.no_grad():
-            next_features = self._scaled(batch.next_features)
-            next_q = histogram.mean(networks.dueling(networks.online(next_features)))
-            if batch.next_masks.shape[1]:
-                next_q = next_q.masked_fill(~batch.next_masks, -math.inf)
-            next_actions = torch.stack([next_q[:, head.outputs].argmax(1) for head in self._heads], 1)
-            next_values = histogram.mean(self._logits(networks.target, next_features, next_actions)).mean(1)
-            targets = batch.rewards / self.rewards.scale + batch.discounts * next_values
-
-        # Every element's head is trained toward the same target.
-        logits = self._logits(networks.online, self._scaled(batch.features), batch.actions)
-        loss = histogram.loss(logits, targets[:, None]).mean(1).sum() / size
-        rate = self.learning_rate * max((1 + self.steps_trained / SLOWING_STEPS) ** -0.5, SLOWEST_RATE)
-        always = loss.new_ones((), dtype=torch.bool)
-        metrics, all_finite = minimize(
-            loss, [targets.sum() / size], self._optimisers, rate, always, self._group
-        )
-
-        soft_update(networks.target, networks.online, config.tau, all_finite)
-        # Until enough updates have been made, the policy is the plain mean of them all.
-        updates = max(1, self.steps_trained * config.updates_per_step)
-        networks.update_policy(all_finite * max(config.policy_tau, 1 / updates))
-        stepped, value_loss, q_value = torch.cat([all_finite[None], metrics]).tolist()
+        schedule = self.falling_rate(SLOWING_STEPS), self.policy_share(self.config.policy_tau)
+        stepped, value_loss, q_value = self._run_update(rows, *schedule)
         extras = {"q_value": q_value, "epsilon": self._epsilon()}
         return Losses(value_loss, 0.0, value_loss, 0.0, extras=extras) if stepped else None
 
@@ -151,6 +114,27 @@ class DQN(OffPolicy):
     def start_from(self, actor: Actor, state: State | None) -> None:
         super().start_from(actor, state)
         self.networks.start_from_policy()
+
+    def _update(self, batch: Transitions[Tensor]) -> Tensor:
+        networks, histogram, size = self.networks, self._histogram, self.config.batch_size
+
+        # The Q-network chooses the next action, and the target network values it.
+        with torch.no_grad():
+            next_q = histogram.mean(networks.dueling(networks.online(batch.next_features)))
+            next_q = next_q.masked_fill(~batch.next_masks, -math.inf)
+            next_actions = torch.stack([next_q[:, head.outputs].argmax(1) for head in self._heads], 1)
+            next_values = histogram.mean(self._logits(networks.target, batch.next_features, next_actions))
+            targets = batch.rewards + batch.discounts * next_values.mean(1)
+
+        # Every element's head is trained toward the same target.
+        logits = self._logits(networks.online, batch.features, batch.actions)
+        loss = histogram.loss(logits, targets[:, None]).mean(1).sum() / size
+        metrics = [targets.sum() / size]
+        sums, all_finite = self._minimize(loss, metrics)
+
+        soft_update(networks.target, networks.online, self.config.tau, all_finite)
+        networks.update_policy(all_finite * self._policy_share)
+        return torch.cat([all_finite[None], sums])
 
     def _epsilon(self) -> float:
         falling = self.config.first_epsilon * (1 - max(0, self.steps_trained) / self.config.epsilon_steps)

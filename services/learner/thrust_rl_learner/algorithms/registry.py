@@ -57,7 +57,8 @@ class AlgorithmFactory:
             algorithm = _NUMPY_CLASSES[name](setup)
         elif name in SPECS:
             set_torch_threads(self._config.threads)
-            algorithm = getattr(importlib.import_module(f"{__package__}.{name}"), name.upper())(setup)
+            module = "xqc" if name == "sac" and self._config.sac.variant == "xqc" else name
+            algorithm = getattr(importlib.import_module(f"{__package__}.{module}"), module.upper())(setup)
         else:
             algorithm = _build_users(name, setup)
         algorithm.learning_rate = self._config.lr or algorithm.learning_rate

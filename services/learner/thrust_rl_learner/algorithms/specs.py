@@ -1,6 +1,8 @@
 """What the rest of the product knows about each algorithm. It loads on a host without torch."""
 
-from collections.abc import Callable
+import json
+import shlex
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +12,8 @@ from thrust_rl_core.spaces.specs import ActionSpace, Spaces
 from thrust_rl_core.v1.learner_pb2 import Join
 
 TOTAL_COPIES_FOR_EPISODES = 4  # all of their episodes may end at once, and no lag limit applies
+SLOW_STEP_SECONDS = 0.005  # from here on, the steps that a replay saves outweigh the updates that it costs
+SLOW_STEPS = "Steps are slow"
 
 
 class Copies(NamedTuple):
@@ -83,3 +87,19 @@ def choose_algorithm(config: Config, spaces: Spaces, env: str) -> str:
     if config.algo in SPECS:
         SPECS[config.algo].check(spaces, env)
     return config.algo or fitting_algorithms(spaces)[0]
+
+
+def advice_for_slow_steps(
+    config: Config, algo: str, spaces: Iterable[Spaces], step_seconds: float
+) -> str | None:
+    """Recommend a replay algorithm with its command, if steps are slow and `algo` uses each of them once."""
+    fitting = {SAC_SPEC.name, DQN_SPEC.name}.intersection(*map(fitting_algorithms, spaces))
+    if step_seconds < SLOW_STEP_SECONDS or algo not in (A2C_SPEC.name, PPO_SPEC.name) or len(fitting) != 1:
+        return None
+    (name,) = fitting
+    command = ["thrust-rl", "train", config.env or "ENV", "--algo", name]
+    command += ["--simulators", str(config.simulators)] if config.simulators > 1 else []
+    for key, value in config.env_args.items():
+        command += ["--env-arg", f"{key}={json.dumps(value, ensure_ascii=False)}"]
+    command += ["--set", f"wrappers={json.dumps(config.wrapper_list)}"] if config.wrappers else []
+    return f"{SLOW_STEPS}, and {name.upper()} needs far fewer than {algo.upper()}: {shlex.join(command)}"

@@ -20,7 +20,7 @@ class Transitions(NamedTuple, Generic[A]):
     actions: A  # [B, A]: indices from 0, or -1 to 1 between a Box's bounds
     rewards: A  # [B]: the discounted sum over the steps up to `next_features`
     discounts: A  # [B]: the weight of the value of `next_features`, which is 0 after a termination
-    next_masks: A  # [B, choices], or [B, 0] if the environment has given no mask
+    next_masks: A  # [B, choices]: which of them are allowed
 
 
 class Replay:
@@ -28,7 +28,7 @@ class Replay:
 
     def __init__(self, spaces: Spaces, capacity: int, gamma: float, n_steps: int = 1) -> None:
         """A transition spans `n_steps` steps, or fewer where its episode has no more."""
-        self.store = StepStore(spaces, capacity)
+        self.store = StepStore(spaces, capacity, share_frames=True)
         self.capacity = capacity
         self._spaces = spaces
         self.n_steps = n_steps
@@ -62,7 +62,7 @@ class Replay:
             last = store.columns(last_rows)
             rewards = rewards + goes_on * discounts * last["reward"]
             discounts = np.where(goes_on, discounts * self._gamma * ~last["terminated"], discounts)
-        masks = np.zeros((len(rows), 0), bool)
+        masks = np.ones((len(rows), self._spaces.action.mask_width), bool)
         if "action_mask" in last:  # a final observation has no mask, so the one before it stands in
             masks = store.columns(np.where(last["next"] >= 0, last["next"], last_rows))["action_mask"]
         features = space.features(store.observations(rows), compact=True)

@@ -1,6 +1,7 @@
 """The one store of steps, on which the on-policy queue and the replay are built."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from weakref import WeakSet
 
 import numpy as np
@@ -16,6 +17,7 @@ from thrust_rl_core.spaces.columns import (
     default_column,
 )
 from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_learner.buffers.frame_stacks import FrameStacks, is_frame_stack
 
 NO_ROW = -1
 
@@ -32,11 +34,15 @@ class StepStore:
     it holds `~slot`, for the place of the step's next observation in a table of final observations.
     """
 
-    def __init__(self, spaces: Spaces, capacity: int = 1) -> None:
+    def __init__(self, spaces: Spaces, capacity: int = 1, share_frames: bool = False) -> None:
+        """With `share_frames`, a frame that several stacks have is stored once."""
         self.start = self.end = 0
         self._spaces = spaces
         self._capacity = capacity
-        self._finals = [np.zeros((0, *leaf.shape), leaf.wire_dtype) for leaf in spaces.observation.leaves]
+        leaves = spaces.observation.leaves
+        stacked = (index for index, leaf in enumerate(leaves) if share_frames and is_frame_stack(leaf))
+        self._stacks = {index: FrameStacks(leaves[index]) for index in stacked}
+        self._finals = self._stored([np.zeros((0, *leaf.shape), leaf.wire_dtype) for leaf in leaves])
         self._free_slots: list[int] = []
         self._leaf_names = [f"observation/{index}" for index in range(len(self._finals))]
         self._columns = {name: default_column(name, spaces.action, capacity) for name in REQUIRED_COLUMNS}
@@ -51,18 +57,21 @@ class StepStore:
 
     @property
     def step_bytes(self) -> int:
-        """The most that a step takes, which is with a final observation of its own."""
-        return sum(column[0].nbytes for column in self._columns.values()) + self._spaces.observation.byte_size
+        """What a step takes with a final observation of its own, and one new frame in each stack."""
+        row = [*self._columns.values(), *self._finals]
+        frames = sum(stacks.frame_bytes for stacks in self._stacks.values())
+        return frames + sum(column.itemsize * math.prod(column.shape[1:]) for column in row)
 
     def add(self, fragment: Fragment, sender: str) -> list[StoredSegment]:
         """Store a fragment that has no overlap, and say where each of its segments went."""
         row = self.end
         final_rows = fragment.rows[fragment.last] + 1
+        observations = self._stored(fragment.observations)
         self._append(
             fragment.columns,
-            [leaf.take(fragment.rows, 0) for leaf in fragment.observations],
+            [leaf.take(fragment.rows, 0) for leaf in observations],
             np.where(fragment.last, NO_ROW, np.arange(1, len(fragment) + 1)),
-            [leaf.take(final_rows, 0) for leaf in fragment.observations],
+            [leaf.take(final_rows, 0) for leaf in observations],
         )
         ended = (fragment.columns["terminated"] | fragment.columns["truncated"])[fragment.last].tolist()
         spans, previous = [], []
@@ -79,14 +88,14 @@ class StepStore:
         return list(zip(spans, linked.tolist(), ended, strict=True))
 
     def observations(self, rows: Array) -> list[Array]:
-        return [self._columns[name].take(rows % self._capacity, 0) for name in self._leaf_names]
+        return self._restored(self._leaves(rows))
 
     def next_observations(self, rows: Array) -> list[Array]:
         links = self._columns["next"].take(rows % self._capacity)
-        leaves, is_final = self.observations(links), links < 0
+        leaves, is_final = self._leaves(links), links < 0
         for leaf, finals in zip(leaves, self._finals, strict=True):
             leaf[is_final] = finals[~links[is_final]]
-        return leaves
+        return self._restored(leaves)
 
     def columns(self, rows: Array) -> dict[str, Array]:
         """Return everything about these steps but their observations."""
@@ -108,7 +117,7 @@ class StepStore:
 
     def freeze(self) -> "FrozenSteps":
         """Mark the steps as they are now, for another thread to copy."""
-        frozen = FrozenSteps(self._columns, self._finals, self.start, self.end)
+        frozen = FrozenSteps(self._columns, self._finals, self._stacks, self.start, self.end)
         self._frozen.add(frozen)
         return frozen
 
@@ -121,6 +130,9 @@ class StepStore:
         links = columns.pop("next", np.full(count, NO_ROW))
         observations = [columns.pop(name) for name in self._leaf_names]
         finals = [columns.pop(f"next_{name}") for name in self._leaf_names]
+        frames = {
+            index: columns.pop(name) for index in self._stacks if (name := f"frames/{index}") in columns
+        }
         is_final = links == NO_ROW
         if (
             links.dtype != np.int64
@@ -131,8 +143,7 @@ class StepStore:
         ):
             raise FormatError("the arrays of its stored steps do not agree")
         check_columns(columns, self._spaces.action)
-        for leaves in (observations, finals):
-            check_observations(leaves, self._spaces.observation)
+        observations, finals = self._checked(observations, finals, frames)
         skip = max(0, count - self._capacity)
         self._append(
             {name: each[skip:] for name, each in columns.items()},
@@ -141,12 +152,43 @@ class StepStore:
             [leaf[is_final[:skip].sum() :] for leaf in finals],
         )
 
+    def _checked(
+        self, observations: list[Array], finals: list[Array], frames: Mapping[int, Array]
+    ) -> tuple[list[Array], list[Array]]:
+        """Return saved leaves as they are stored. Those that have `frames` are indices into them."""
+        space = self._spaces.observation
+        none = {
+            index: np.zeros((0, *space.leaves[index].shape), space.leaves[index].wire_dtype)
+            for index in frames
+        }
+        plain = [
+            [none.get(index, leaf) for index, leaf in enumerate(each)] for each in (observations, finals)
+        ]
+        for leaves in plain:
+            check_observations(leaves, space)
+        stored, stored_finals = map(self._stored, plain)
+        for index, table in frames.items():
+            both = self._stacks[index].from_arrays(
+                table, np.concatenate([observations[index], finals[index]])
+            )
+            stored[index], stored_finals[index] = np.split(both, [len(observations[index])])
+        return stored, stored_finals
+
+    def _leaves(self, rows: Array) -> list[Array]:
+        return [self._columns[name].take(rows % self._capacity, 0) for name in self._leaf_names]
+
+    def _stored(self, leaves: Sequence[Array]) -> list[Array]:
+        return [self._stacks[i].split(leaf) if i in self._stacks else leaf for i, leaf in enumerate(leaves)]
+
+    def _restored(self, leaves: list[Array]) -> list[Array]:
+        return [self._stacks[i].join(leaf) if i in self._stacks else leaf for i, leaf in enumerate(leaves)]
+
     def _link(self, previous: Array, rows: Array) -> Array:
         """Link each previous step to its row, if that observes what it led to. Others return as NO_ROW."""
         links, linked = self._columns["next"], previous >= 0
         if linked.any():
             slots = np.where(linked, ~links[previous % self._capacity], 0)
-            for finals, first in zip(self._finals, self.observations(rows), strict=True):
+            for finals, first in zip(self._finals, self._leaves(rows), strict=True):
                 linked &= (finals[slots] == first).reshape(len(rows), -1).all(axis=1)
             self._free_slots += slots[linked].tolist()
             links[previous[linked] % self._capacity] = rows[linked]
@@ -196,7 +238,15 @@ class StepStore:
 class FrozenSteps:
     """A store's steps as they once were. The store goes on, and leaves here each row that it releases."""
 
-    def __init__(self, columns: Mapping[str, Array], finals: list[Array], start: int, end: int) -> None:
+    def __init__(
+        self,
+        columns: Mapping[str, Array],
+        finals: list[Array],
+        stacks: Mapping[int, FrameStacks],
+        start: int,
+        end: int,
+    ) -> None:
+        self._stacks = stacks
         self._columns = {name: column for name, column in columns.items() if name != "next"}
         self._start = start
         self._end = end
@@ -218,7 +268,12 @@ class FrozenSteps:
             for name, column in rows.items():
                 copied[name][first : first + len(column)] = column
         copied["next"] = np.where(self._links < 0, NO_ROW, self._links - self._start)
-        return copied | {f"next_observation/{index}": leaf for index, leaf in enumerate(self._finals)}
+        copied |= {f"next_observation/{index}": leaf for index, leaf in enumerate(self._finals)}
+        for index, stacks in self._stacks.items():
+            own, final = f"observation/{index}", f"next_observation/{index}"
+            copied[f"frames/{index}"], both = stacks.to_arrays(np.concatenate([copied[own], copied[final]]))
+            copied[own], copied[final] = np.split(both, [len(self._links)])
+        return copied
 
     def _copy(self, start: int, end: int) -> dict[str, Array]:
         return {name: _copy_rows(column, start, end) for name, column in self._columns.items()}

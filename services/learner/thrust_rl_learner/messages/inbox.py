@@ -2,8 +2,9 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -98,15 +99,21 @@ class Inbox:
         """Return everything but the commands that were called off, after waiting up to `wait` seconds."""
         with self._changed:
             if wait and not (self._arrivals or self._orders):
-                idle, start = self._idle = (self._idle[0], time.monotonic())
-                self._changed.wait(wait)
-                self._idle = (idle + time.monotonic() - start, None)
+                with self.idling():
+                    self._changed.wait(wait)
             arrivals, orders = self._arrivals, self._orders
             self._arrivals, self._orders = [], []
         return arrivals, [each for each in orders if each[1].set_running_or_notify_cancel()]
 
+    @contextmanager
+    def idling(self) -> Iterator[None]:
+        """Count this time as time in which the training thread lacks steps."""
+        idle, start = self._idle = (self._idle[0], time.monotonic())
+        yield
+        self._idle = (idle + time.monotonic() - start, None)
+
     def idle_seconds(self, now: float) -> float:
-        """Return how long the training thread has waited here in all."""
+        """Return how long the training thread has lacked steps in all."""
         idle, since = self._idle
         return idle if since is None else idle + now - since
 

@@ -56,8 +56,8 @@ class Captured:
     first calls run as they are, so that the libraries have set themselves up before the capture.
     """
 
-    def __init__(self, function: Callable[[], Tensor], enabled: bool) -> None:
-        self._function, self._enabled = function, enabled
+    def __init__(self, function: Callable[[], Tensor]) -> None:
+        self._function = function
         self._calls = 0
         self._graph: tuple[torch.cuda.CUDAGraph, Tensor] | None = None
 
@@ -67,7 +67,7 @@ class Captured:
 
     def __call__(self) -> Tensor:
         self._calls += 1
-        if self._enabled and self._calls == WARM_UP_CALLS + 1:
+        if self._calls == WARM_UP_CALLS + 1:
             self._graph = self._capture()
         if self._graph is None:
             return self._function()

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from thrust_rl_core.config import Config, OnPolicyConfig
-from thrust_rl_learner.algorithms.specs import AlgorithmSpec
+from thrust_rl_learner.algorithms.specs import AlgorithmSpec, advice_for_slow_steps
 from thrust_rl_learner.messages.view import View
 from thrust_rl_learner.server.fleet.session import SimulatorSession
 
@@ -50,6 +50,10 @@ def advice(config: Config, view: View, recent: Mapping[SimulatorSession, Work]) 
     algo, settings = view.generation.spec.name, view.generation.spec.settings(config)
     if not isinstance(settings, OnPolicyConfig):
         return lines
+    if steps := sum(work.steps for work in recent.values()):
+        seconds = sum(work.busy_seconds for work in recent.values()) / steps
+        spaces = view.generation.policy_specs.spaces.values()
+        lines += filter(None, [advice_for_slow_steps(config, algo, spaces, seconds)])
     remedy = f"Raise {algo}.batch_size or {algo}.max_policy_lag"
     if not any(each.paused for each in view.policies.values()):
         slow = [session for session, work in recent.items() if work.dropped > work.steps / 2]

@@ -14,6 +14,7 @@ from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.v1.admin_pb2 import ControlMessage, Status
 from thrust_rl_core.v1.group_pb2 import Evaluated, Order
 from thrust_rl_core.v1.learner_pb2 import Join
+from thrust_rl_core.v1.policy_pb2 import EvaluationResult
 from thrust_rl_learner.admission.join import check_can_run, read_join
 from thrust_rl_learner.admission.policy_specs import PolicySpecs, named_policies
 from thrust_rl_learner.algorithms.registry import AlgorithmFactory
@@ -311,5 +312,15 @@ class Controller:
         if snapshots:
             self._changes.note_evaluated(self.state, outcome.code_digest)
             self._writer.note_evaluation(list(snapshots.values()), outcome.result)
+            self._check_target(outcome.result)
         if self.phase == Phase.LAST_EVALUATION:
             self._conclude()
+
+    def _check_target(self, result: EvaluationResult) -> None:
+        target = self._config.target_return if self._config.evaluation.decides_target else None
+        if target is not None and result.mean_return >= target and not self.reason:
+            logger.info(
+                "version %d reached the target, with a greedy return of %g. It is kept as %s.",
+                *(result.policy_version, result.mean_return, run_files.BEST),
+            )
+            self._end("target", evaluate_last=False)

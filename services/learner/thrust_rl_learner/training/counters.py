@@ -137,4 +137,5 @@ class Counters:
     @property
     def _on_target(self) -> bool:
         target, returns = self._config.target_return, self._returns
-        return target is not None and returns.is_full and (returns.mean or 0.0) >= target
+        by_training = not self._config.evaluation.decides_target
+        return by_training and target is not None and returns.is_full and (returns.mean or 0.0) >= target

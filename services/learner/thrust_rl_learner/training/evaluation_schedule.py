@@ -24,6 +24,7 @@ class EvaluationSchedule:
         self._seconds = math.inf  # that the latest took
         self._versions: dict[str, int] = {}  # that were evaluated last
         self._tickets = 0
+        self._steps: int | None = None  # the run's, when the latest began
 
     def cancel(self) -> None:
         self.job = None
@@ -47,9 +48,10 @@ class EvaluationSchedule:
         if self.job and self.job.generation != generation:
             self.job = None
         is_running = self.job and (self.job.snapshots == snapshots or not last)
-        due = not is_running and (last or now >= self._due_at)
+        due = not is_running and (last or self._has_waited(env_steps, now))
         if due and self._config.episodes and env_steps and _versions(snapshots) != self._versions:
             self._tickets += 1
+            self._steps = env_steps
             settings = self._config.model_dump(include={"episodes", "seed", "max_steps"})
             request = EvaluationRequest(ticket=self._tickets, against_random=self._against_random, **settings)
             self.job = EvaluationJob(request, snapshots, generation, env_steps, now)
@@ -62,6 +64,15 @@ class EvaluationSchedule:
         self._seconds = outcome.seconds if succeeded else math.inf
         if succeeded:
             self.latest, self._versions = outcome.result, _versions(snapshots)
+
+    def _has_waited(self, env_steps: int, now: float) -> bool:
+        """Return whether the interval has passed. After a failure, only time counts."""
+        interval = self._config.interval_steps
+        if interval is None or self._pause > 1:
+            return now >= self._due_at
+        if self._steps is None or self._steps > env_steps:  # the run has just begun, resumed or gone back
+            self._steps = env_steps
+        return env_steps // interval > self._steps // interval
 
 
 def _versions(snapshots: Mapping[str, Snapshot]) -> dict[str, int]:

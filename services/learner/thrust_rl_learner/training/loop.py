@@ -128,6 +128,10 @@ class TrainingLoop:
         if wanted and source:
             controller.receive(source.collect(view, wanted, self._inbox.has_orders))
             return True
+        if wanted and (state := controller.confirmed_state) and state.has_optional_update():
+            with self._inbox.idling():  # more simulators would still help
+                state.update(optional=True)
+            return True
         return False
 
     def _idle_wait(self, quiet_seconds: float) -> float:

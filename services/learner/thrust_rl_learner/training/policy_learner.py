@@ -82,6 +82,10 @@ class PolicyLearner:
         with self._guard():
             return self.algorithm.steps_wanted()
 
+    def has_optional_update(self) -> bool:
+        with self._guard():
+            return not self.paused and self.algorithm.has_optional_update()
+
     def backlog(self) -> int:
         with self._guard():
             return 0 if self.paused else self.algorithm.backlog()

@@ -158,10 +158,13 @@ class TrainingState:
         self.counters.count_info(arrival.info)
         self._drop(self.policies[fragment.policy_id].receive(arrival))
 
-    def update(self) -> None:
-        """Run one update of each policy that has the steps for it."""
+    def has_optional_update(self) -> bool:
+        return any(policy.has_optional_update() for policy in self.policies.values())
+
+    def update(self, optional: bool = False) -> None:
+        """Run one update of each policy that has the steps for it, or of each that has an `optional` one."""
         for policy in self.policies.values():
-            if policy.paused or policy.steps_wanted():
+            if policy.paused or (not policy.has_optional_update() if optional else policy.steps_wanted()):
                 continue
             updated, dropped = policy.update(self.counters.env_steps)
             self.counters.updates += updated

@@ -1,11 +1,12 @@
-"""Temporally extended ε-greedy."""
+"""Exploration that lasts over several steps: random actions that are held, and correlated noise."""
 
 import numpy as np
 import pytest
 
-from support.data import make_spaces
+from support.data import make_algorithm, make_spaces, snapshot_of
 from thrust_rl_core.policy.distributions import epsilon_greedy
-from thrust_rl_core.policy.snapshot import Exploration
+from thrust_rl_core.policy.inference import Policy
+from thrust_rl_core.policy.snapshot import Exploration, Snapshot
 
 SPACE = make_spaces("multi").action
 COPIES = 20_000
@@ -42,3 +43,22 @@ def test_a_held_action_ends_when_a_mask_rules_it_out():
     masks = np.tile([True, False, True, True, False, False], (COPIES, 1))
     actions, _, _ = explore(0.5, explore(1)[2], masks, seed=1)
     assert set(map(tuple, SPACE.to_unit(actions).tolist())) == {(0, 0), (0, 1)}
+
+
+@pytest.mark.parametrize("warmup_steps", [0, 10], ids=["the policy", "the warm-up"])
+def test_correlated_noise_follows_on_and_leaves_each_step_its_distribution(warmup_steps):
+    spaces = make_spaces("box")
+    sac = make_algorithm("xqc", spaces, hidden=[8, 8], warmup_steps=warmup_steps, noise_correlation=0.8)
+    policy = Policy(Snapshot.parse(snapshot_of(sac, spaces).data), seed=0)
+    observations = [np.ones((COPIES, 3), np.float32)]
+    first, _, noise = policy.step(observations, None)
+    second, log_probs, next_noise = policy.step(observations, noise)
+    assert np.corrcoef(noise.ravel(), next_noise.ravel())[0, 1] == pytest.approx(0.8, abs=0.01)
+    independent, independent_log_probs = policy.decide(observations)
+    shares = [0.05, 0.25, 0.5, 0.75, 0.95]
+    for actions in (first, second):
+        ours, theirs = (
+            np.quantile(spaces.action.to_unit(each), shares, 0) for each in (actions, independent)
+        )
+        np.testing.assert_allclose(ours, theirs, atol=0.05)
+    assert log_probs.mean() == pytest.approx(independent_log_probs.mean(), abs=0.03)

@@ -10,11 +10,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from support.data import assert_same_arrays, make_fragment, weights_of
-from support.small import SETTINGS, SPACES, build, train
+from support.small import SETTINGS, SPACES, TORCH_ONLY, build, spaces_for, train
 from thrust_rl_core.config import load_config
 from thrust_rl_learner.algorithms.numpy_mlp import bfloat16 as products
 from thrust_rl_learner.algorithms.registry import AlgorithmFactory
 from thrust_rl_learner.buffers import device_replay
+from thrust_rl_learner.runtime.cuda import Captured
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 each_algorithm = pytest.mark.parametrize("name", SETTINGS)
@@ -79,10 +80,10 @@ class Waits(TorchDispatchMode):
         return operation(*args, **kwargs or {})
 
 
-@each_algorithm
+@pytest.mark.parametrize("name", [*SETTINGS, *TORCH_ONLY])
 def test_an_update_reads_from_its_device_once(name, monkeypatch):
     algorithm, reads, tolist = build(name, fast=False), [], torch.Tensor.tolist
-    algorithm.receive(make_fragment(SPACES), "one")
+    algorithm.receive(make_fragment(spaces_for(name)), "one")
     monkeypatch.setattr(torch.Tensor, "tolist", lambda tensor: reads.append(tensor) or tolist(tensor))
     with Waits() as waits:
         assert algorithm.update()
@@ -103,7 +104,7 @@ def test_a_replay_on_the_device_gives_the_same_updates_as_it_turns_and_after_a_l
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the capture would succeed")
 def test_when_the_capture_fails_updates_go_on_with_one_warning(caplog):
     sac = build("sac", fast=False)
-    sac._run._enabled = True
+    sac._run = Captured(sac._run)
     with caplog.at_level(logging.WARNING):
         train(sac, range(2))
     assert [message[:41] for message in caplog.messages] == ["cannot capture the update as a CUDA graph"]
@@ -111,23 +112,28 @@ def test_when_the_capture_fails_updates_go_on_with_one_warning(caplog):
 
 
 @needs_gpu
-def test_a_captured_update_equals_the_eager_one_after_a_new_rate_and_a_load():
-    captured, eager = (train(build("sac", device="cuda", fast=fast), range(2)) for fast in (True, False))
+@pytest.mark.parametrize("name", ["sac", *TORCH_ONLY])
+def test_a_captured_update_equals_the_eager_one_after_a_new_rate_and_a_load(name):
+    spaces = spaces_for(name)
+    captured, eager = (
+        train(build(name, device="cuda", fast=fast), range(2), spaces) for fast in (True, False)
+    )
     captured.learning_rate = eager.learning_rate = 0.004
-    loaded = build("sac", device="cuda")
+    loaded = build(name, device="cuda")
     loaded.load_state(captured.state())
-    train(eager, [2])
+    train(eager, [2], spaces)
     for each in (captured, loaded):
-        assert_close(train(each, [2]), eager)
+        assert_close(train(each, [2], spaces), eager)
         assert each._run.is_captured
         assert each._batches.resident
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
-def test_the_defaults_train_on_a_cpu_without_loading_torch(env, tmp_path):
+def test_a2c_and_classic_sac_train_on_a_cpu_without_loading_torch(env, tmp_path):
     program = (
         "import sys, thrust_rl\n"
-        f"result = thrust_rl.train({env!r}, steps=1200, simulators=0, device='cpu')\n"
+        f"result = thrust_rl.train({env!r}, steps=1200, simulators=0, device='cpu',"
+        "sac={'variant': 'classic'})\n"
         "assert result.updates and 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
@@ -140,10 +146,10 @@ def test_a_setting_that_numpy_does_not_declare_goes_to_torch(name):
         algorithm = AlgorithmFactory(config, 0).build(name, SPACES)
         return isinstance(algorithm.model_state.weights["actor.layers.0.bias"], np.ndarray)
 
-    section = getattr(load_config(environ={}), name)
+    section = getattr(load_config({"sac.variant": "classic"}, environ={}), name)
 
     class Extended(type(section)):
         layer_norm: bool = True
 
     assert trains_in_numpy(section)
-    assert not trains_in_numpy(Extended())
+    assert not trains_in_numpy(Extended(**dict(section)))

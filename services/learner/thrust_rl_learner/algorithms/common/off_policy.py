@@ -18,6 +18,8 @@ from thrust_rl_learner.buffers.replay import Replay, Transitions
 from thrust_rl_learner.buffers.step_store import StepStore
 from thrust_rl_learner.networks.initializers import child_seed
 
+SLOWEST_RATE = 0.1  # as a share of the first
+
 
 class OffPolicy(Algorithm):
     """An algorithm that learns from a replay. A subclass sets `model_state`, and defines `train_on`."""
@@ -29,9 +31,13 @@ class OffPolicy(Algorithm):
         """Build the replay. `networks` are the hidden widths of each trained MLP, for the check of memory."""
         self.config = config
         self.learning_rate = config.lr
-        self.flow = Flow.off_policy(config.updates_per_step, config.slack_steps)
+        self._least_ratio, self._most_ratio = config.update_ratios
+        self.flow = Flow.off_policy(self._least_ratio, config.slack_steps)
         setup.reserve_memory(self.spec.section, networks, config.batch_size, self.flow.budget)
-        setup.memory.add_replay(self.spec.section, StepStore(setup.spaces).step_bytes, config.replay_size)
+        most_steps = min(config.replay_size, setup.config.steps or config.replay_size)
+        setup.memory.add_replay(
+            self.spec.section, StepStore(setup.spaces, share_frames=True).step_bytes, most_steps
+        )
         self.replay = Replay(setup.spaces, config.replay_size, config.gamma, config.n_steps)
         self.rewards: ReturnScaler | RewardScaler = ReturnScaler(config.gamma)
         # NumPy's generator, because its state means the same on every device.
@@ -39,6 +45,7 @@ class OffPolicy(Algorithm):
         self._spaces = setup.spaces
         self._received = 0
         self._steps_paid = float(config.warmup_steps)  # steps that are owed no further update
+        self._optional_updates = 0.0
         self._warms_up_at_random = config.warmup_steps > 0
 
     @abstractmethod
@@ -62,16 +69,34 @@ class OffPolicy(Algorithm):
     def is_warming_up(self) -> bool:
         return self._warms_up_at_random and self.steps_trained <= 0
 
+    def falling_rate(self, slowing_steps: int) -> float:
+        """Return the learning rate over √(1 + steps / `slowing_steps`), a decay that needs no known end."""
+        slowing = math.sqrt(1 + max(0, self.steps_trained) / slowing_steps)
+        return self.learning_rate * max(1 / slowing, SLOWEST_RATE)
+
+    def policy_share(self, tau: float) -> float:
+        """Return how far a running mean of the weights moves. At first it is the plain mean of them all."""
+        return max(tau, 1 / max(1, self.steps_trained * self._least_ratio))
+
     def receive(self, fragment: Fragment, sender: str) -> None:
         self.replay.add(fragment, sender)
         self._received += len(fragment)
+        # Those that a busy learner leaves unused lapse, so that they do not all come in a burst later.
+        extra, steps = (
+            self._most_ratio - self._least_ratio,
+            min(len(fragment), self._received - self.config.warmup_steps),
+        )
+        self._optional_updates = min(self._optional_updates + extra * max(0, steps), extra * self.flow.budget)
         self.rewards.observe(fragment, sender)
         if self.model_state.scaler.learns:
             leaves = [leaf[fragment.rows] for leaf in fragment.observations]
             self.model_state.scaler.observe(self._spaces.observation.features(leaves))
 
     def steps_wanted(self) -> int:
-        return max(0, _rounded_up(self._steps_paid + 1 / self.config.updates_per_step) - self._received)
+        return max(0, _rounded_up(self._steps_paid + 1 / self._least_ratio) - self._received)
+
+    def has_optional_update(self) -> bool:
+        return self._optional_updates >= 1 and self.steps_trained > 0
 
     def backlog(self) -> int:
         return max(0, self._received - _rounded_up(self._steps_paid)) if not self.steps_wanted() else 0
@@ -79,11 +104,15 @@ class OffPolicy(Algorithm):
     def forget_steps(self, newest_kept: int) -> None:
         if newest_kept < len(self.replay):
             self.replay.keep_newest(newest_kept)
+            self._optional_updates = 0
             # The replay must hold a warm-up's worth of steps again before it is drawn from.
             self._steps_paid = max(self._steps_paid, self._received - newest_kept + self.config.warmup_steps)
 
     def update(self) -> Losses | None:
-        self._steps_paid += 1 / self.config.updates_per_step
+        if self.steps_wanted() and self.has_optional_update():
+            self._optional_updates -= 1
+        else:
+            self._steps_paid += 1 / self._least_ratio
         return self.train_on(self.replay.draw(self.config.batch_size, self.random))
 
     def actor(self) -> Actor:

@@ -7,7 +7,7 @@ import numpy as np
 
 from thrust_rl_core.archive import under_prefix, with_prefix
 from thrust_rl_core.arrays import Array
-from thrust_rl_core.config import SACConfig
+from thrust_rl_core.config.schema import SACConfig
 from thrust_rl_learner.algorithms.base import Losses, Setup
 from thrust_rl_learner.algorithms.common.model_state import ModelState
 from thrust_rl_learner.algorithms.common.off_policy import OffPolicy
@@ -28,11 +28,16 @@ class NumpySAC(OffPolicy):
     device = "cpu"
 
     def __init__(self, setup: Setup) -> None:
-        config, width, size = setup.config.sac, setup.spaces.observation.width, setup.spaces.action.size
+        config, width, size = (
+            setup.config.sac.resolved("classic", setup.spaces.action.size),
+            setup.spaces.observation.width,
+            setup.spaces.action.size,
+        )
         hidden = config.widths(width + size)
         super().__init__(setup, config, [hidden] * 3)
         self.rewards = RewardScaler(config.scale_rewards)
-        self._target_entropy = -size if config.target_entropy is None else config.target_entropy
+        assert config.temperature and config.target_entropy is not None
+        self._target_entropy = config.target_entropy
 
         def initial(name: str, widths: list[int], seed: int) -> Arrays:
             return with_prefix(name, mlp_weights(widths, config.init, child_seed(setup.seed, seed)))

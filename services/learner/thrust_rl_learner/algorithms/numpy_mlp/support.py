@@ -26,8 +26,15 @@ _ANY_VALUE = {
     ),
     *("max_grad_norm", "shared_trunk", "adam_beta1", "adam_beta2", "adam_eps", "total_envs", "entropy_guard"),
     *("epochs", "minibatch_size", "clip_range", "replay_size", "warmup_steps", "updates_per_step", "tau"),
-    "n_steps",
     *(
+        "n_steps",
+        "value_bins",
+        "noise_correlation",
+        "policy_tau",
+    ),  # classic SAC ignores these
+    *(
+        "min_updates_per_step",
+        "max_updates_per_step",
         "slack_steps",
         "scale_rewards",
         "temperature",
@@ -36,7 +43,7 @@ _ANY_VALUE = {
         "target_entropy",
     ),
 }
-_SOME_VALUES = {"activation": ("tanh", "relu"), "init": ("kaiming", "orthogonal")}
+_SOME_VALUES = {"activation": ("tanh", "relu"), "init": ("kaiming", "orthogonal"), "variant": ("classic",)}
 
 
 def supports(setup: Setup, spec: AlgorithmSpec) -> bool:

@@ -1,0 +1,151 @@
+"""SAC with well-conditioned critics: Palenicek et al., "XQC" (2025).
+
+The critics have batch normalisation, weights of unit norm and histograms of values. Returns span several
+steps, and the noise with which the policy explores is correlated in time.
+"""
+
+import copy
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from thrust_rl_core.arrays import Array
+from thrust_rl_core.config import SACConfig
+from thrust_rl_core.policy.snapshot import Actor
+from thrust_rl_learner.algorithms.base import Losses, Setup, State
+from thrust_rl_learner.algorithms.common.model_state import ModelState
+from thrust_rl_learner.algorithms.common.torch_off_policy import TorchOffPolicy
+from thrust_rl_learner.algorithms.specs import SAC_SPEC
+from thrust_rl_learner.buffers.normalization import LARGEST_RETURN
+from thrust_rl_learner.buffers.replay import Transitions
+from thrust_rl_learner.networks.adam import Adam
+from thrust_rl_learner.networks.distributions import squashed_gaussian
+from thrust_rl_learner.networks.encoders import build_encoder
+from thrust_rl_learner.networks.initializers import child_seed
+from thrust_rl_learner.networks.mlp import MLP
+from thrust_rl_learner.networks.onnx_graph import export_encoder
+from thrust_rl_learner.networks.q_network import soft_update
+from thrust_rl_learner.networks.state_dict import weights_of
+from thrust_rl_learner.networks.twin_critics import TwinCritics
+from thrust_rl_learner.networks.value_histogram import ValueHistogram
+from thrust_rl_learner.runtime.cuda import upload_into
+
+# The first updates are large, so that an easy task is solved early, and the rate then falls quickly.
+FIRST_RATE_RATIO = 3
+CRITIC_RATE_RATIO = 2
+SLOWING_STEPS = 250
+
+
+class XQCNetworks(nn.Module):
+    """The actor in training, its running mean, which acts, and the twin critics with their targets."""
+
+    def __init__(
+        self, setup: Setup, hidden: list[int], encoder: nn.Module | None, width: int, temperature: float
+    ) -> None:
+        super().__init__()
+        config, size, seed = setup.config.sac, setup.spaces.action.size, setup.seed
+        self.online = MLP([width, *hidden, 2 * size], config.activation, config.init, child_seed(seed, 0))
+        self.actor = copy.deepcopy(self.online).requires_grad_(False)
+        self.critics = TwinCritics([width + size, *hidden, config.value_bins], config.activation, seed)
+        self.targets = copy.deepcopy(self.critics).requires_grad_(False)
+        self.log_temperature = nn.Parameter(torch.tensor(math.log(temperature)))
+        self.encoder = encoder or nn.Identity()
+
+
+class XQC(TorchOffPolicy):
+    """Trains twin critics, a squashed Gaussian policy and the weight of its entropy, in one gradient step."""
+
+    spec = SAC_SPEC
+    config: SACConfig
+
+    def __init__(self, setup: Setup) -> None:
+        features, size = setup.spaces.observation.width, setup.spaces.action.size
+        config = setup.config.sac.resolved("xqc", size)
+        hidden = config.widths(features + size)
+        super().__init__(setup, config, [hidden] * 3)
+        assert config.temperature and config.target_entropy is not None
+        self._target_entropy = config.target_entropy
+        self._histogram = ValueHistogram(config.value_bins, LARGEST_RETURN).to(self.device)
+        self._noise = torch.zeros(2, self._share.stop - self._share.start, size, device=self.device)
+        encoder, width = build_encoder(setup.config.observations, setup.spaces, child_seed(setup.seed, 4))
+        self.networks = networks = XQCNetworks(setup, hidden, encoder, width, config.temperature).to(
+            self.device
+        )
+        critics = *networks.critics.named_parameters("critics"), *networks.encoder.named_parameters("encoder")
+        temperature_ratio = config.temperature_lr_ratio * config.learn_temperature
+        self._optimisers = [
+            Adam(networks.online.named_parameters("online")),
+            Adam(critics, CRITIC_RATE_RATIO * config.critic_lr_ratio),
+            Adam([("log_temperature", networks.log_temperature)], temperature_ratio),
+        ]
+        export = partial(export_encoder, encoder, features)
+        self.model_state = ModelState(
+            setup,
+            weights_of(networks),
+            self._optimisers,
+            config.activation,
+            "squashed_gaussian",
+            export,
+            True,
+        )
+
+    def train_on(self, rows: Array) -> Losses | None:
+        noise = self.random.standard_normal((2, len(rows), self._spaces.action.size), np.float32)
+        upload_into(self._noise, noise[:, self._share])
+        rate = FIRST_RATE_RATIO * self.falling_rate(SLOWING_STEPS)
+        share = self.policy_share(self.config.policy_tau)
+        stepped, _, value, policy, entropy, q_value, temperature = self._run_update(rows, rate, share)
+        extras = {"temperature": temperature, "q_value": q_value}
+        return Losses(policy + value, policy, value, entropy, extras=extras) if stepped else None
+
+    def actor(self) -> Actor:
+        return replace(super().actor(), noise_correlation=self.config.noise_correlation or 0.0)
+
+    def start_from(self, actor: Actor, state: State | None) -> None:
+        super().start_from(actor, state)
+        self.networks.online.load_state_dict(self.networks.actor.state_dict())
+
+    def _update(self, batch: Transitions[Tensor]) -> Tensor:
+        networks, histogram, size = self.networks, self._histogram, self.config.batch_size
+        noise, next_noise = self._noise
+        now, following = slice(len(batch.actions)), slice(len(batch.actions), None)
+        temperature = networks.log_temperature.detach().exp()
+        if not self.config.learn_temperature:  # a fixed one is in the units of the environment's rewards
+            temperature = temperature / self._reward_scale
+
+        # Steps and their successors share one batch, so that both are normalised alike.
+        with torch.no_grad():
+            next_features = networks.encoder(batch.next_features)
+            next_actions, next_log_probs = squashed_gaussian(networks.online(next_features), next_noise)
+        features = networks.encoder(batch.features)
+        taken = torch.cat([features, batch.actions.clamp(-1, 1)], 1)
+        pairs = torch.cat([taken, torch.cat([next_features, next_actions], 1)])
+
+        # The critics learn the histogram of the soft Bellman target. Only they train the encoder.
+        with torch.no_grad():
+            next_q = histogram.mean(networks.targets(pairs, following)[0]).amin(0)
+            targets = batch.rewards + batch.discounts * (next_q - temperature * next_log_probs)
+        logits, statistics = networks.critics(pairs, now)
+        value_loss = histogram.loss(logits, targets).sum() / (2 * size)
+
+        # The actor maximises the critics' value plus the weighted entropy.
+        features = features.detach()
+        actions, log_probs = squashed_gaussian(networks.online(features), noise)
+        q = histogram.mean(networks.critics.frozen(torch.cat([features, actions], 1), statistics)).amin(0)
+        policy_loss = (temperature * log_probs - q).sum() / size
+
+        # The temperature rises while the entropy is below its target.
+        entropies = -log_probs.detach()
+        temperature_loss = networks.log_temperature * (entropies - self._target_entropy).sum() / size
+
+        loss = value_loss + policy_loss + temperature_loss
+        metrics = [value_loss, policy_loss, entropies.sum() / size, q.sum() / size]
+        sums, all_finite = self._minimize(loss, metrics)
+        networks.critics.normalize_weights()
+        soft_update(networks.targets, networks.critics, self.config.tau, all_finite)
+        soft_update(networks.actor, networks.online, 1.0, all_finite * self._policy_share)
+        return torch.cat([all_finite[None], sums, temperature[None]])
