@@ -1,6 +1,6 @@
 """A new replay algorithm: soft Q-learning (Haarnoja et al., 2017), for Discrete actions without masks.
 
-thrust-rl train CartPole-v1 --algo examples/soft_q.py:SoftQ --target-return 200 --return-window 10
+thrust-rl train CartPole-v1 --algo examples/soft_q.py:SoftQ --steps 3000
 """
 
 import copy
@@ -33,7 +33,7 @@ class SoftQ(OffPolicy):
     spec = AlgorithmSpec(supports=lambda action: action.leaf.kind == "Discrete", needs="Discrete actions")
     device = "cpu"
 
-    def __init__(self, setup: Setup, temperature: float = 0.1, tau: float = 0.02, **settings) -> None:
+    def __init__(self, setup: Setup, temperature: float = 0.02, tau: float = 0.02, **settings) -> None:
         """`settings` are those of a replay, such as `batch_size` and `gamma`. Give them as `algo_args`."""
         super().__init__(setup, OffPolicyConfig(**settings))
         self.temperature = temperature

@@ -7,9 +7,11 @@ from thrust_rl_learner.algorithms.a2c import A2C
 from thrust_rl_learner.algorithms.base import Algorithm, Flow, Losses, Setup, State
 from thrust_rl_learner.algorithms.common.model_state import ModelState
 from thrust_rl_learner.algorithms.common.off_policy import OffPolicy
+from thrust_rl_learner.algorithms.dqn import DQN
 from thrust_rl_learner.algorithms.ppo import PPO
 from thrust_rl_learner.algorithms.sac import SAC
 from thrust_rl_learner.algorithms.specs import AlgorithmSpec
+from thrust_rl_learner.algorithms.xqc import XQC
 from thrust_rl_learner.networks.adam import Adam, flat_gradients, step_all
 from thrust_rl_learner.networks.mlp import MLP
 from thrust_rl_learner.networks.q_network import soft_update
@@ -17,9 +19,11 @@ from thrust_rl_learner.networks.state_dict import copy_in, copy_out, named_tenso
 
 __all__ = [
     "A2C",
+    "DQN",
     "MLP",
     "PPO",
     "SAC",
+    "XQC",
     "Actor",
     "Adam",
     "Algorithm",

@@ -21,6 +21,8 @@ SMALL_SAC = (
     "sac.batch_size=64",
     "--set",
     "sac.warmup_steps=200",
+    "--set",
+    "sac.updates_per_step=1",
     "--lr",
     3e-3,
 )

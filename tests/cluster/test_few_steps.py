@@ -48,7 +48,17 @@ def test_there_is_no_such_advice_for_fast_steps_or_under_a_replay_algorithm(env,
 def test_a_target_can_go_by_greedy_evaluation_while_training_explores(shell, simulators):
     random = SMALL | {"first_epsilon": 1, "epsilon": 1, "policy_tau": 0.1}
     settings = options(**{f"dqn__{key}": value for key, value in random.items()}, lr=0.005)
-    flags = ("--target-return", 0.99, "--greedy-target", "--eval-every", 300, "--simulators", simulators)
+    flags = (
+        "--target-return",
+        0.99,
+        "--greedy-target",
+        "--eval-every",
+        300,
+        "--env-arg",
+        "kind=discrete",
+        "--simulators",
+        simulators,
+    )
     command = shell(
         "train", f"{ENVS}:Match", "--algo", "dqn", *flags, *settings, "--run-dir", "run", *ANY_PORT, "--json"
     )
