@@ -17,7 +17,7 @@ MARKER = "<!-- Generated from here on by `make docs`. -->\n"
 
 
 def descriptions(section: type[Section]) -> dict[str, str]:
-    sections = [each for each in section.mro() if issubclass(each, Section)]
+    sections = [each for each in reversed(section.mro()) if issubclass(each, Section)]
     return {
         field.target.id: text.value.value
         for each in sections

@@ -39,8 +39,8 @@ PRESETS: dict[str, dict[str, Any]] = {
             "scale_returns": False,
         },
         "sac": {
-            "variant": "classic",
             "scale_rewards": False,
+            "variant": "classic",
             "lr": 3e-4,
             "critic_lr_ratio": 1.0,
             "temperature_lr_ratio": 1.0,

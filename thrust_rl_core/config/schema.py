@@ -14,6 +14,7 @@ from thrust_rl_core.config.values import (
     Names,
     NonNegative,
     Positive,
+    PositiveOrAuto,
     Rate,
     Real,
     Seconds,
@@ -130,7 +131,7 @@ class OffPolicyConfig(Section):
     """Steps that the replay holds."""
     warmup_steps: Whole = 500
     """Random steps before the first update."""
-    updates_per_step: Positive | Literal["auto"] = "auto"
+    updates_per_step: PositiveOrAuto = "auto"
     """Updates for each step after the warm-up. `auto` makes more of them while the learner would be idle."""
     min_updates_per_step: Positive = 1.0
     """The fewest that `auto` makes. Simulators wait for these."""
@@ -186,13 +187,20 @@ class SACConfig(OffPolicyConfig):
     target_entropy: Real | None = None
     """Of actions scaled to [-1, 1]. By default minus half their dimension, or all of it in `classic`."""
     scale_rewards: bool = True
-    """In `classic`, shrink rewards whose root mean square is over 10 to that size. `xqc` always scales."""
+    """Shrink rewards whose root mean square is over 10. Setting this chooses `classic`, which has it."""
     hidden: Annotated[Widths, Field(min_length=2, max_length=3)] | None = None
     """Two or three widths. By default 2 × 256, or 2 × 128 for up to 16 features and actions in all."""
     activation: Literal["relu", "tanh"] = "relu"
     """The hidden layers' activation."""
     init: Literal["kaiming", "orthogonal"] = "kaiming"
     """How weights start: uniform within 1/√fan-in, or orthogonal."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _scale_rewards_implies_classic(cls, values: Any) -> Any:
+        """Keep the meaning of settings from before there were variants, such as an old run's config."""
+        is_classic = isinstance(values, dict) and "scale_rewards" in values
+        return {"variant": "classic"} | values if is_classic else values
 
     def resolved(self, variant: str, action_size: int) -> Self:
         """Return these settings as a variant takes them, with its defaults for those that are unset."""

@@ -2,11 +2,12 @@
 
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, ValidationError, WrapValidator
 
 from thrust_rl_core.config.presets import PRESETS
 from thrust_rl_core.limits import MAX_LEARNING_RATE
@@ -89,6 +90,13 @@ def algorithm_name(value: str) -> str:
     return value if ":" in value else value.lower()
 
 
+def _auto_or_positive(value: Any, validate: Callable[[Any], Any]) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:
+        raise ValueError("it should be auto, or a number above 0") from None
+
+
 def encoder_name(value: str) -> str:
     if value not in ("auto", "none") and ":" not in value:
         raise ValueError("it should be auto, none, or your own as file.py:Name")
@@ -103,6 +111,7 @@ def preset_name(value: str) -> str:
 
 Real = Annotated[float, BeforeValidator(_number)]
 Positive = Annotated[Real, Field(gt=0)]
+PositiveOrAuto = Annotated[Positive | Literal["auto"], WrapValidator(_auto_or_positive)]
 NonNegative = Annotated[Real, Field(ge=0)]
 Fraction = Annotated[Real, Field(ge=0, le=1)]
 Decay = Annotated[Real, Field(ge=0, lt=1)]

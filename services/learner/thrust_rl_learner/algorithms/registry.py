@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -78,6 +79,11 @@ def _build_users(name: str, setup: Setup) -> Algorithm:
     if missing := sorted(kind.__abstractmethods__):
         raise UsageError(f"{name} lacks {', '.join(missing)}", "Define them.")
     kind.spec.check(setup.spaces, "the environment")
+    if not any(base.__module__ == f"{__package__}.xqc" for base in kind.__mro__):
+        # Any other class that reads SAC's settings expects the classic ones, each of them a number.
+        sac = setup.config.sac.resolved("classic", setup.spaces.action.size)
+        sac = sac.model_copy(update={"updates_per_step": sac.update_ratios[0]})
+        setup = replace(setup, config=setup.config.model_copy(update={"sac": sac}))
     with seeded_torch(setup.seed):
         arguments = setup.config.algo_args
         algorithm: Algorithm = importing.build(name, kind, setup, arguments=arguments, setting="algo_args")

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.config import SACConfig
+from thrust_rl_core.errors import FormatError
 from thrust_rl_core.policy.snapshot import Actor
 from thrust_rl_learner.algorithms.base import Losses, Setup, State
 from thrust_rl_learner.algorithms.common.model_state import ModelState
@@ -104,6 +105,11 @@ class XQC(TorchOffPolicy):
 
     def actor(self) -> Actor:
         return replace(super().actor(), noise_correlation=self.config.noise_correlation or 0.0)
+
+    def load_state(self, state: State) -> None:
+        if "weights/critics.0.mlp.layers.0.weight" in state.tensors:
+            raise FormatError("it was trained with sac.variant=classic")
+        super().load_state(state)
 
     def start_from(self, actor: Actor, state: State | None) -> None:
         super().start_from(actor, state)

@@ -23,8 +23,9 @@ class DeviceReplay:
         self._replay = replay
         self._device = device
         self._row_bytes = sum(column.nbytes for column in self._allocate(1, "cpu"))
-        # A transition of several steps still grows after its first has come, so it cannot be copied then.
-        self.resident = replay.n_steps == 1 and _has_room(device, replay.capacity * self._row_bytes)
+        # Later steps add to a transition of several steps, or bring its next mask, after it has come.
+        is_final = replay.n_steps == 1 and not self._allocate(1, "cpu")[-1].numel()
+        self.resident = is_final and _has_room(device, replay.capacity * self._row_bytes)
         self._columns = self._allocate(replay.capacity if self.resident else batch_size, device)
         self._indices = torch.zeros(batch_size, dtype=torch.int64, device=device)
         self._uploaded_until = 0

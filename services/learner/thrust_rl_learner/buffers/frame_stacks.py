@@ -8,7 +8,8 @@ from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import FormatError
 from thrust_rl_core.spaces.leaves import Leaf
 
-RECENT_FRAMES = 8192  # a frame is shared if it comes again within this many others
+RECENT_BYTES = 64 << 20  # a frame is shared if it comes again within this much of other frames
+ENTRY_BYTES = 200  # what remembering a frame costs beside its pixels
 COLOURS = (1, 3)
 
 
@@ -27,7 +28,8 @@ class FrameStacks:
     def __init__(self, leaf: Leaf) -> None:
         self._shape, self._dtype = leaf.shape, leaf.wire_dtype
         self.frame_bytes = leaf.size * self._dtype.itemsize // leaf.shape[0]
-        self._first_copy = lru_cache(RECENT_FRAMES)(lambda frame: frame)
+        recent = max(2 * leaf.shape[0], RECENT_BYTES // (self.frame_bytes + ENTRY_BYTES))
+        self._first_copy = lru_cache(recent)(lambda frame: frame)
 
     def split(self, stacks: Array) -> Array:
         frames = stacks.reshape(-1, *self._shape[1:])

@@ -154,7 +154,8 @@ class ReturnScaler:
         self._gamma = gamma
         self._moments = Moments(1)
         self._largest = 0.0
-        self._unfinished: dict[tuple[str, int, str], tuple[int, float]] = {}  # an episode, and its sum so far
+        # An episode, the discounted sum of its rewards so far, and that of its discounts.
+        self._unfinished: dict[tuple[str, int, str], tuple[int, float, float]] = {}
 
     @property
     def scale(self) -> float:
@@ -168,13 +169,16 @@ class ReturnScaler:
         for part in fragment.split():
             segment = part.segments[0]
             key = (sender, segment.copy, segment.agent_id)
-            episode, total = self._unfinished.pop(key, (None, 0.0))
-            total = total if episode == segment.episode else 0.0
+            episode, total, weight = self._unfinished.pop(key, (None, 0.0, 0.0))
+            total, weight = (total, weight) if episode == segment.episode else (0.0, 0.0)
             for reward in part.columns["reward"].tolist():
-                total = self._gamma * total + reward
+                total, weight = self._gamma * total + reward, self._gamma * weight + 1
                 sums.append(total)
             if not part.ends_episode:
-                self._unfinished[key] = (segment.episode, total)
+                self._unfinished[key] = (segment.episode, total, weight)
+            elif not part.columns["terminated"][-1] and self._gamma < 1:
+                # Values look past a time limit, so they are as large as if such rewards went on for ever.
+                self._largest = max(self._largest, abs(total) / weight / (1 - self._gamma))
             if len(self._unfinished) > MAX_UNFINISHED:  # simulators that have gone leave their sums behind
                 del self._unfinished[next(iter(self._unfinished))]
         self._moments.add(np.clip(sums, -_LARGEST, _LARGEST)[:, None])

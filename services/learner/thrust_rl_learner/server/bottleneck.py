@@ -47,6 +47,15 @@ def advice(config: Config, view: View, recent: Mapping[SimulatorSession, Work]) 
     if view.generation is None or view.paused:
         return []
     lines = [f"{session} has {session.difference}." for session in recent if session.difference][:MOST_NAMED]
+    if (
+        config.evaluation.decides_target
+        and recent
+        and not view.peers
+        and not any(each.can_evaluate for each in recent)
+    ):
+        lines.append(
+            "No simulator can evaluate, so the target is never checked. Start `thrust-rl simulator`."
+        )
     algo, settings = view.generation.spec.name, view.generation.spec.settings(config)
     if not isinstance(settings, OnPolicyConfig):
         return lines

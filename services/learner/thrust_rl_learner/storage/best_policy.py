@@ -52,6 +52,13 @@ class BestPolicy:
         """Settle the best policy when the run ends before its last one is evaluated."""
         if not (self._unevaluated and self._score[0] == 1) or self._run.config.self_play.enabled:
             return  # self-play's returns say nothing of how it would do against random play
+        config = self._run.config
+        if (
+            config.evaluation.decides_target
+            and config.target_return is not None
+            and self._score[2] >= config.target_return
+        ):
+            return  # this is the policy that was asked for
         snapshots, facts = self._unevaluated
         if facts["mean_return"] > self._score[2]:
             logger.warning(

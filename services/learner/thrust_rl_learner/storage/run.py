@@ -108,4 +108,5 @@ class Run:
 
 
 def limits_of(config: Config) -> dict[str, Any]:
-    return {name: getattr(config, name) for name in LIMITS}
+    greedy = {"greedy_target": True} if config.evaluation.decides_target else {}  # older records lack the key
+    return {name: getattr(config, name) for name in LIMITS} | greedy

@@ -188,8 +188,8 @@ def _choose_path(config: Config) -> Path:
     if config.run_root:
         # Only the settings that were given count, so that a new default leaves the name alone.
         given = config.model_dump(mode="json", include=set(TRAINING_SETTINGS), exclude_unset=True)
-        if config.preset == "classic" and config.sac.variant == "classic":
-            del given["sac"]["variant"]  # the preset did not have this key when its first runs were named
+        if "scale_rewards" in given.get("sac", {}) and config.sac.variant == "classic":
+            del given["sac"]["variant"]  # it is implied, and runs were named before it existed
         digest = hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()
         return Path(config.run_root, f"{name}-{digest[:8]}")
     return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")

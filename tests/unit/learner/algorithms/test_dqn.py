@@ -168,3 +168,13 @@ def test_only_a_snapshot_that_needs_it_has_format_2():
     spaces = make_spaces()
     snapshots = [snapshot_of(each, spaces) for each in (make_algorithm("a2c", spaces), make_dqn(spaces))]
     assert [archive.unpack(each.data, "snapshot")[0]["format"] for each in snapshots] == [1, 2]
+
+
+@pytest.mark.parametrize(("flag", "largest"), [("truncated", 100), ("terminated", 100 * (1 - 0.99**3))])
+def test_the_histogram_has_room_for_the_value_beyond_a_time_limit(flag, largest):
+    spaces = make_spaces()
+    dqn, fragment = make_dqn(spaces), make_fragment(spaces, [3])
+    fragment.columns["reward"][:], fragment.columns[flag][-1] = 1, True
+    dqn.receive(fragment, "one")
+    assert dqn.rewards.tensors()["scaling/returns/largest"] == pytest.approx(largest)
+    assert largest / dqn.rewards.scale <= 5.0001

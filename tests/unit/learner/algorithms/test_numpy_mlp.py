@@ -125,7 +125,7 @@ def test_a_captured_update_equals_the_eager_one_after_a_new_rate_and_a_load(name
     for each in (captured, loaded):
         assert_close(train(each, [2], spaces), eager)
         assert each._run.is_captured
-        assert each._batches.resident
+        assert each._batches.resident == (name != "dqn")
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])

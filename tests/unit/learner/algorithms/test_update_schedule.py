@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from support.data import assert_same_arrays, make_algorithm, make_fragment, make_spaces, weights_of
+from thrust_rl_core.errors import UsageError
 
 SPACES = make_spaces()
 
@@ -65,3 +66,18 @@ def test_a_compiled_update_equals_the_plain_one(caplog):
     assert "cannot compile" not in caplog.text
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"]
     torch.testing.assert_close(weights_of(compiled), weights_of(plain), atol=2e-4, rtol=0)
+
+
+def test_after_old_steps_are_dropped_idle_time_waits_for_the_new_warm_up():
+    dqn = make_dqn()
+    updates_after(dqn, 30, idle=False)
+    dqn.forget_steps(0)
+    assert updates_after(dqn, 9, idle=True) == (0, 0)
+
+
+@pytest.mark.parametrize("value", [0, "atuo"])
+def test_a_wrong_ratio_is_refused_with_the_choices(value):
+    with pytest.raises(
+        UsageError, match=r"^dqn.updates_per_step cannot be .{1,6}: it should be auto, or a n"
+    ):
+        make_dqn(updates_per_step=value)

@@ -17,6 +17,8 @@ from support.data import (
 )
 from support.reference import plain_layers, transitions
 from thrust_rl_core import archive
+from thrust_rl_core.config import load_config
+from thrust_rl_core.errors import FormatError
 from thrust_rl_learner.algorithms.base import State
 
 SPACES, BINS = make_spaces("box"), 11
@@ -165,3 +167,9 @@ def test_a_loss_that_is_not_finite_leaves_the_weights_as_they_were():
 def test_its_snapshots_keep_format_1_for_older_simulators():
     header, _ = archive.unpack(snapshot_of(make_xqc(), SPACES).data, "snapshot")
     assert (header["format"], header["noise_correlation"]) == (1, 0.9 / 2)
+
+
+def test_settings_and_checkpoints_from_before_the_variants_are_known_as_classic():
+    assert load_config({"sac.scale_rewards": True}, environ={}).sac.variant == "classic"
+    with pytest.raises(FormatError, match=r"sac\.variant=classic"):
+        make_xqc().load_state(make_algorithm("sac", SPACES, hidden=[8, 8]).state())

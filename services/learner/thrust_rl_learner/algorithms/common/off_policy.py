@@ -82,10 +82,8 @@ class OffPolicy(Algorithm):
         self.replay.add(fragment, sender)
         self._received += len(fragment)
         # Those that a busy learner leaves unused lapse, so that they do not all come in a burst later.
-        extra, steps = (
-            self._most_ratio - self._least_ratio,
-            min(len(fragment), self._received - self.config.warmup_steps),
-        )
+        extra = self._most_ratio - self._least_ratio
+        steps = min(len(fragment), self._received - self.config.warmup_steps)
         self._optional_updates = min(self._optional_updates + extra * max(0, steps), extra * self.flow.budget)
         self.rewards.observe(fragment, sender)
         if self.model_state.scaler.learns:
@@ -96,7 +94,8 @@ class OffPolicy(Algorithm):
         return max(0, _rounded_up(self._steps_paid + 1 / self._least_ratio) - self._received)
 
     def has_optional_update(self) -> bool:
-        return self._optional_updates >= 1 and self.steps_trained > 0
+        is_stocked = len(self.replay) >= max(1, self.config.warmup_steps)
+        return self._optional_updates >= 1 and self.steps_trained > 0 and is_stocked
 
     def backlog(self) -> int:
         return max(0, self._received - _rounded_up(self._steps_paid)) if not self.steps_wanted() else 0
