@@ -10,8 +10,8 @@ from thrust_rl import Admin
 TASKS = {
     "CartPole, A2C": ("CartPole-v1",),
     "CartPole, PPO": ("CartPole-v1", "--algo", "ppo"),
-    "Pendulum, SAC": ("Pendulum-v1",),
-    "HalfCheetah, SAC": ("HalfCheetah-v5",),
+    "Pendulum, SAC": ("Pendulum-v1", *harness.CLASSIC_SAC),
+    "HalfCheetah, SAC": ("HalfCheetah-v5", *harness.CLASSIC_SAC),
     "Pong, A2C": ("ale_py:ALE/Pong-v5", "--preset", "atari"),
 }
 

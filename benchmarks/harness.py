@@ -27,6 +27,7 @@ from thrust_rl_core.run_files import read_metrics
 
 COMMAND = [sys.executable, "-m", "thrust_rl"]
 GROUP_PORT = 19_751  # and the one after it
+CLASSIC_SAC = ("--set", "sac.variant=classic")
 HERE = Path(__file__).parent
 # Users have bytecode. Without it, every start would compile its libraries, which costs the larger ones more.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

@@ -8,7 +8,16 @@ from typing import Any
 import harness
 
 CARTPOLE = ("CartPole-v1", "--target-return", 475, "--steps", 200_000)
-PENDULUM = ("Pendulum-v1", "--target-return", -200, "--return-window", 20, "--steps", 10_000)
+PENDULUM = (
+    "Pendulum-v1",
+    "--target-return",
+    -200,
+    "--return-window",
+    20,
+    "--steps",
+    10_000,
+    *harness.CLASSIC_SAC,
+)
 
 
 PPO = ("--algo", "ppo")

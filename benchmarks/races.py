@@ -47,7 +47,7 @@ def cartpole() -> None:
 def pendulum() -> None:
     task = ("Pendulum-v1", "--target-return", -200, "--steps", 20_000)
     entrants = {
-        "thrust-rl SAC": partial(harness.train, *task),
+        "thrust-rl SAC": partial(harness.train, *task, *harness.CLASSIC_SAC),
         "SB3 SAC": partial(SB3, "SAC", *task, "--threads", 2),
         "SBX SAC": partial(SBX, "SAC", *task),
     }
@@ -60,7 +60,7 @@ def start() -> None:
     """Time a whole command that makes one update, which is more than the time until that update."""
     commands = {
         "thrust-rl A2C": partial(harness.train, "CartPole-v1", "--steps", 256),
-        "thrust-rl SAC": partial(harness.train, "Pendulum-v1", "--steps", 501),
+        "thrust-rl SAC": partial(harness.train, "Pendulum-v1", "--steps", 501, *harness.CLASSIC_SAC),
         "thrust-rl A2C in torch": partial(
             harness.train, "CartPole-v1", "--steps", 256, "--set", "fast_paths=false"
         ),

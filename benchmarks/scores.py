@@ -1,4 +1,4 @@
-"""Scores on standard tasks: the last policy, over 100 greedy episodes. Seeds are 0, 1 and 2."""
+"""Scores of A2C and PPO on standard tasks: the last policy, over 100 greedy episodes, on 3 seeds."""
 
 import harness
 
@@ -7,14 +7,7 @@ TASKS = {
     "acrobot": ("Acrobot-v1 --steps 2e5", 3),
     "lunar-lander-a2c": ("LunarLander-v3 --preset lunar-lander --steps 1.5e5", 3),
     "lunar-lander-ppo": ("LunarLander-v3 --algo ppo --steps 1e6 --set lr_decay_steps=1e6", 3),
-    "lunar-lander-continuous": (
-        "LunarLanderContinuous-v3 --preset lunar-lander --steps 8e4 --set lr_decay_steps=8e4",
-        3,
-    ),
     "pendulum-a2c": ("Pendulum-v1 --algo a2c --preset pendulum --steps 1e6", 3),
-    "mountain-car": ("MountainCarContinuous-v0 --preset mountain-car --steps 5000", 3),
-    "inverted-pendulum": ("InvertedPendulum-v5 --steps 1.5e4", 3),
-    "half-cheetah": ("HalfCheetah-v5 --preset mujoco --steps 1e5", 1),
 }
 
 if __name__ == "__main__":

@@ -81,7 +81,7 @@ def _repeating(times: int) -> list[dict[str, Any]]:
     return [{"name": "RepeatAction", "args": {"num_repeats": times}}]
 
 
-# For standard tasks on which the defaults fall short. docs/performance.md has their scores.
+# For A2C and classic SAC, on standard tasks where their defaults fall short.
 PRESETS |= {
     "lunar-lander": {"wrappers": _repeating(4), "a2c": {"total_envs": 4}, "sac": {"warmup_steps": 2000}},
     "mountain-car": {"wrappers": _repeating(10), "sac": {"warmup_steps": 2000}},

@@ -178,8 +178,8 @@ class SACConfig(OffPolicyConfig):
     """The critics' rate, as a multiple of the actor's. `xqc` doubles it."""
     temperature_lr_ratio: Positive = 1.0
     """The temperature's rate, as a multiple of the actor's."""
-    tau: Fraction = 0.02
-    """How far the targets move toward the critics at each update."""
+    tau: Fraction | None = None
+    """How far the targets move toward the critics at each update. By default 0.05, or 0.02 in `classic`."""
     temperature: Positive | None = None
     """The weight of entropy: its first value, or its fixed one. By default 0.01, or 0.2 in `classic`."""
     learn_temperature: bool = True
@@ -207,11 +207,12 @@ class SACConfig(OffPolicyConfig):
         if variant == "classic":
             defaults: dict[str, float] = {
                 "warmup_steps": 500,
+                "tau": 0.02,
                 "temperature": 0.2,
                 "target_entropy": -action_size,
             }
         else:
-            defaults = {"warmup_steps": 500 * action_size, "temperature": 0.01}
+            defaults = {"warmup_steps": 500 * action_size, "tau": 0.05, "temperature": 0.01}
             defaults |= {"target_entropy": -action_size / 2, "noise_correlation": 0.9 / action_size}
         defaults["warmup_steps"] = min(defaults["warmup_steps"], self.replay_size)
         unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}

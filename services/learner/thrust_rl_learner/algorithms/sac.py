@@ -59,8 +59,8 @@ class SAC(TorchOffPolicy):
         hidden = config.widths(features + size)
         super().__init__(setup, config, [hidden] * 3)
         self.rewards = RewardScaler(config.scale_rewards)
-        assert config.temperature and config.target_entropy is not None
-        self._target_entropy = config.target_entropy
+        assert config.temperature and config.target_entropy is not None and config.tau is not None
+        self._target_entropy, self._tau = config.target_entropy, config.tau
         encoder, width = build_encoder(setup.config.observations, setup.spaces, child_seed(setup.seed, 4))
         self.networks = networks = SACNetworks(setup, hidden, encoder, width, config.temperature).to(device)
         critics = [
@@ -122,8 +122,8 @@ class SAC(TorchOffPolicy):
             gradient = actor_metrics[1:] - self._target_entropy
             descend([temperature_adam], [gradient], rate, math.inf, all_finite)
 
-        soft_update(networks.targets, networks.critics, config.tau, all_finite)
-        soft_update(networks.target_encoder, networks.encoder, config.tau, all_finite)
+        soft_update(networks.targets, networks.critics, self._tau, all_finite)
+        soft_update(networks.target_encoder, networks.encoder, self._tau, all_finite)
         return torch.cat([all_finite[None], critic_metrics, actor_metrics, temperature[None]])
 
 

@@ -68,8 +68,8 @@ class XQC(TorchOffPolicy):
         config = setup.config.sac.resolved("xqc", size)
         hidden = config.widths(features + size)
         super().__init__(setup, config, [hidden] * 3)
-        assert config.temperature and config.target_entropy is not None
-        self._target_entropy = config.target_entropy
+        assert config.temperature and config.target_entropy is not None and config.tau is not None
+        self._target_entropy, self._tau = config.target_entropy, config.tau
         self._histogram = ValueHistogram(config.value_bins, LARGEST_RETURN).to(self.device)
         self._noise = torch.zeros(2, self._share.stop - self._share.start, size, device=self.device)
         encoder, width = build_encoder(setup.config.observations, setup.spaces, child_seed(setup.seed, 4))
@@ -152,6 +152,6 @@ class XQC(TorchOffPolicy):
         metrics = [value_loss, policy_loss, entropies.sum() / size, q.sum() / size]
         sums, all_finite = self._minimize(loss, metrics)
         networks.critics.normalize_weights()
-        soft_update(networks.targets, networks.critics, self.config.tau, all_finite)
+        soft_update(networks.targets, networks.critics, self._tau, all_finite)
         soft_update(networks.actor, networks.online, 1.0, all_finite * self._policy_share)
         return torch.cat([all_finite[None], sums, temperature[None]])

@@ -36,8 +36,8 @@ class NumpySAC(OffPolicy):
         hidden = config.widths(width + size)
         super().__init__(setup, config, [hidden] * 3)
         self.rewards = RewardScaler(config.scale_rewards)
-        assert config.temperature and config.target_entropy is not None
-        self._target_entropy = config.target_entropy
+        assert config.temperature and config.target_entropy is not None and config.tau is not None
+        self._target_entropy, self._tau = config.target_entropy, config.tau
 
         def initial(name: str, widths: list[int], seed: int) -> Arrays:
             return with_prefix(name, mlp_weights(widths, config.init, child_seed(setup.seed, seed)))
@@ -104,8 +104,8 @@ class NumpySAC(OffPolicy):
         if config.learn_temperature:
             temperature_adam.gradient[0] = entropy - self._target_entropy
             descend([temperature_adam], rate)
-        self._flat_targets *= 1 - config.tau
+        self._flat_targets *= 1 - self._tau
         # The gradient has been used, so its buffer serves as scratch space.
-        self._flat_targets += np.multiply(critic_adam.flat, config.tau, out=critic_adam.gradient)
+        self._flat_targets += np.multiply(critic_adam.flat, self._tau, out=critic_adam.gradient)
         extras = {"temperature": temperature, "q_value": q_value}
         return Losses(policy_loss + value_loss, policy_loss, value_loss, entropy, extras=extras)
