@@ -144,9 +144,10 @@ class OffPolicyConfig(Section):
 
     @model_validator(mode="after")
     def _warm_up_fits(self) -> Self:
-        if (self.warmup_steps or 0) > self.replay_size:
+        warmup_steps = 500 if self.warmup_steps is None else self.warmup_steps  # the least of SAC's defaults
+        if warmup_steps > self.replay_size:
             raise ValueError(
-                f"a warm-up of {self.warmup_steps} steps does not fit a replay of {self.replay_size}. "
+                f"a warm-up of {warmup_steps} steps does not fit a replay of {self.replay_size}. "
                 "Lower warmup_steps or raise replay_size"
             )
         return self

@@ -38,6 +38,7 @@ from thrust_rl_learner.runtime.cuda import upload_into
 # The first updates are large, so that an easy task is solved early, and the rate then falls quickly.
 FIRST_RATE_RATIO = 3
 CRITIC_RATE_RATIO = 2
+ENCODER_RATE_RATIO = 0.1  # it has no normalisation, and cannot bear the critics' rate
 SLOWING_STEPS = 250
 
 
@@ -76,13 +77,15 @@ class XQC(TorchOffPolicy):
         self.networks = networks = XQCNetworks(setup, hidden, encoder, width, config.temperature).to(
             self.device
         )
-        critics = *networks.critics.named_parameters("critics"), *networks.encoder.named_parameters("encoder")
         temperature_ratio = config.temperature_lr_ratio * config.learn_temperature
         self._optimisers = [
             Adam(networks.online.named_parameters("online")),
-            Adam(critics, CRITIC_RATE_RATIO * config.critic_lr_ratio),
+            Adam(networks.critics.named_parameters("critics"), CRITIC_RATE_RATIO * config.critic_lr_ratio),
             Adam([("log_temperature", networks.log_temperature)], temperature_ratio),
         ]
+        if any(each.requires_grad for each in networks.encoder.parameters()):
+            encoder_ratio = ENCODER_RATE_RATIO * config.critic_lr_ratio
+            self._optimisers.append(Adam(networks.encoder.named_parameters("encoder"), encoder_ratio))
         export = partial(export_encoder, encoder, features)
         self.model_state = ModelState(
             setup,
