@@ -56,6 +56,7 @@ bench:
 scores:
 	@$(SET_UP) bench
 	$(PY) benchmarks/few_steps.py
+	$(PY) benchmarks/prior_data.py
 	$(PY) benchmarks/learning.py
 	$(PY) benchmarks/slow.py
 	$(PY) benchmarks/agents.py

@@ -46,14 +46,7 @@ PEER_SEEDS = 3
 POINTS = 10
 CHANGED = f"{harness.HERE / 'tasks.py'}:Changed"
 RESULTS = harness.HERE.parent / "build" / "few-steps"
-
-
-def kept(name: str, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    path = RESULTS / f"{name}.json"
-    if not path.exists():
-        RESULTS.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(measure()))
-    return json.loads(path.read_text())
+kept = partial(harness.kept, RESULTS)
 
 
 def policies_of(task: Task, seed: int, every: int, *arguments: object) -> list[tuple[int, float, Any]]:

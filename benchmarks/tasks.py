@@ -1,8 +1,10 @@
 """Standard tasks with slower steps or rewards of another size, and the scoring of a policy on them."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import gymnasium as gym
@@ -39,3 +41,31 @@ def score(task: str, act: Callable[[Any], Any], episodes: int) -> float:
 def reaches(task: str, act: Callable[[Any], Any], target: float) -> bool:
     """Return whether 50 episodes reach the target. Five come first, to spare that for a poor policy."""
     return score(task, act, 5) >= target - abs(target) / 2 and score(task, act, 50) >= target
+
+
+def land(observation: Any, continuous: bool = False) -> Any:
+    """Act as Gymnasium's heuristic lander does."""
+    from gymnasium.envs.box2d.lunar_lander import heuristic
+
+    return heuristic(SimpleNamespace(unwrapped=SimpleNamespace(continuous=continuous)), observation)
+
+
+def land_continuously(observation: Any) -> Any:
+    return land(observation, continuous=True)
+
+
+def upright(observation: Any, action: Any, next_observation: Any, info: dict) -> float:
+    """Return Pendulum-v1's own reward."""
+    cosine, sine, turning = observation
+    return -(math.atan2(sine, cosine) ** 2 + 0.1 * turning**2 + 0.001 * action[0] ** 2)
+
+
+class Spinning(gym.Wrapper):
+    """A pendulum that is paid for turning at 4 radians a second."""
+
+    def __init__(self) -> None:
+        super().__init__(gym.make("Pendulum-v1"))
+
+    def step(self, action: Any) -> tuple:
+        observation, _, *rest = super().step(action)
+        return observation, -abs(float(observation[2]) - 4), *rest

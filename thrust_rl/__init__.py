@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from thrust_rl.api.admin import Admin
     from thrust_rl.api.check import check
     from thrust_rl.api.evaluate import evaluate
+    from thrust_rl.api.imitate import imitate
     from thrust_rl.api.policies import export, load_policy
+    from thrust_rl.api.record import record
     from thrust_rl.api.simulator import Simulator
     from thrust_rl.api.train import Result, Running, train
     from thrust_rl.display.plots import plot
@@ -29,8 +31,10 @@ __all__ = [
     "check",
     "evaluate",
     "export",
+    "imitate",
     "load_policy",
     "plot",
+    "record",
     "train",
 ]
 
@@ -40,6 +44,8 @@ _MODULES = {
     "thrust_rl.api.check": ("check",),
     "thrust_rl.api.train": ("Result", "Running", "train"),
     "thrust_rl.api.evaluate": ("evaluate",),
+    "thrust_rl.api.imitate": ("imitate",),
+    "thrust_rl.api.record": ("record",),
     "thrust_rl.api.simulator": ("Simulator",),
     "thrust_rl.display.plots": ("plot",),
     "thrust_rl.api.policies": ("export", "load_policy"),

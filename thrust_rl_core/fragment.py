@@ -1,17 +1,24 @@
 """A block of steps in columns: the unit of transfer."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from thrust_rl_core import DEFAULT_POLICY
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import FormatError
-from thrust_rl_core.spaces.columns import check_columns, check_observations, concatenate_columns
+from thrust_rl_core.spaces.columns import (
+    INFO,
+    check_columns,
+    check_observations,
+    concatenate_columns,
+    make_columns,
+)
 from thrust_rl_core.spaces.specs import Spaces
 
 InfoSums = Mapping[str, tuple[float, int]]  # by key of the environment's `info`: a total, and a count
@@ -104,6 +111,13 @@ class Fragment:
     def without_overlap(self) -> "Fragment":
         """Return only the steps that have not been sent before."""
         return self if self.new_steps == len(self) else concatenate(list(self.split()))
+
+    def without_info(self) -> "Fragment":
+        columns = {name: column for name, column in self.columns.items() if not name.startswith(INFO)}
+        return self if len(columns) == len(self.columns) else replace(self, columns=columns)
+
+    def with_rewards(self, rewards: ArrayLike) -> "Fragment":
+        return replace(self, columns=self.columns | make_columns(reward=rewards))
 
     def steps(self, start: int, end: int) -> "Fragment":
         """Return some steps of a fragment that has one segment and no overlap."""

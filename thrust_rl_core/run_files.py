@@ -24,6 +24,7 @@ VERSIONS = "versions.json"
 BEST = "best.policy"
 LOCK = "lock"
 CHECKPOINTS = "checkpoints"
+STEPS = "steps"
 NAMES = (RECORD, CONFIG, METRICS, ROLLED_BACK, EVENTS, VERSIONS, BEST, LOCK, CHECKPOINTS)
 SNAPSHOT_ENDING = "/snapshot"  # of the tensor that holds a policy's snapshot, after its id
 

@@ -8,12 +8,12 @@ from thrust_rl_core.config import load_config
 from thrust_rl_core.fragment import Fragment, Segment
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.policy_mapping import SHARED
+from thrust_rl_core.spaces.from_gymnasium import encode
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.v1.spaces_pb2 import PolicySpaces
 from thrust_rl_learner.admission.policy_specs import PolicySpecs
 from thrust_rl_learner.algorithms.registry import AlgorithmFactory
 from thrust_rl_learner.networks.state_dict import assign, copy_out
-from thrust_rl_simulator.envs.spaces import encode
 
 VECTOR = gym_spaces.Box(-np.inf, np.inf, (3,), np.float32)
 ACTIONS = {

@@ -4,6 +4,7 @@ import importlib.util
 import math
 import statistics
 import time
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict
 from typing import Any
@@ -14,8 +15,13 @@ from thrust_rl_core.config import Config
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code.importing import user_code
-from thrust_rl_learner.algorithms.specs import advice_for_slow_steps, choose_algorithm, fitting_algorithms
-from thrust_rl_simulator.envs.factory import EnvironmentFactory, close
+from thrust_rl_learner.algorithms.specs import (
+    advice_for_goals,
+    advice_for_slow_steps,
+    choose_algorithm,
+    fitting_algorithms,
+)
+from thrust_rl_simulator.envs.factory import EnvironmentFactory, close, compute_reward_of
 from thrust_rl_simulator.evaluation.env_checker import CheckResult, check_environment
 
 STEPS, SECONDS = 1000, 5.0
@@ -35,11 +41,13 @@ def run_check(config: Config) -> dict[str, Any]:
         env = factory.make()
         try:
             result = check_environment(env, spec.name, config.steps or STEPS, config.max_time or SECONDS)
+            compute_reward = compute_reward_of(env)
+            learner = _learner_figures(config, result, compute_reward)
         finally:
             with user_code(f"closing {spec.name}"):
                 close(env)
     fitting = [fitting_algorithms(spaces) for spaces in result.agents.values()]
-    learner = _learner_figures(config, result)
+    goals = advice_for_goals(config, result.agents[""]) if compute_reward and "" in result.agents else None
     step_seconds = statistics.fmean(result.step_seconds) if result.step_seconds else None
     return {
         "env": spec.name,
@@ -56,7 +64,8 @@ def run_check(config: Config) -> dict[str, Any]:
         "reset_seconds": statistics.median(result.reset_seconds) if result.reset_seconds else None,
         "steps_per_second": result.steps_per_second,
         **learner,
-        "advice": advice_for_slow_steps(config, learner["algo"], result.agents.values(), step_seconds or 0),
+        "advice": goals
+        or advice_for_slow_steps(config, learner["algo"], result.agents.values(), step_seconds or 0),
         "findings": [asdict(finding) for finding in result.findings.values()],
         "traceback": result.trace,
     }
@@ -80,7 +89,9 @@ def _describe(agent: str, spaces: Spaces) -> dict[str, Any]:
     }
 
 
-def _learner_figures(config: Config, result: CheckResult) -> dict[str, Any]:
+def _learner_figures(
+    config: Config, result: CheckResult, compute_reward: Callable[..., Any] | None
+) -> dict[str, Any]:
     """Time real updates on the sample steps, and say how many simulators would keep that learner busy."""
     figures = dict.fromkeys(("algo", "device", "learner_steps_per_second", "simulators_that_pay"))
     if _has_errors(result) or not result.samples or not _has_learner():
@@ -88,10 +99,12 @@ def _learner_figures(config: Config, result: CheckResult) -> dict[str, Any]:
     from thrust_rl_learner.runtime.process import tuned_process
 
     with tuned_process():
-        return figures | _timed_updates(config, result)
+        return figures | _timed_updates(config, result, compute_reward)
 
 
-def _timed_updates(config: Config, result: CheckResult) -> dict[str, Any]:
+def _timed_updates(
+    config: Config, result: CheckResult, compute_reward: Callable[..., Any] | None
+) -> dict[str, Any]:
     from thrust_rl_learner.algorithms.registry import AlgorithmFactory
 
     agent, sample = next(iter(result.samples.items()))
@@ -99,7 +112,7 @@ def _timed_updates(config: Config, result: CheckResult) -> dict[str, Any]:
         name = choose_algorithm(config, result.agents[agent], config.env or "")
         if ":" in name:  # a user's algorithm may do anything with its steps, such as writing them down
             return {"algo": name}
-        factory = AlgorithmFactory(config, seed=0)
+        factory = AlgorithmFactory(config, seed=0, compute_reward=compute_reward)
         algorithm = factory.build(name, result.agents[agent])
     except UsageError as error:
         result.note("learner", "error", error.problem, error.remedy)

@@ -14,7 +14,7 @@ from thrust_rl_core.user_code import importing
 
 @contextmanager
 def configured(settings: Mapping[str, Any], file: str | os.PathLike[str] | None) -> Iterator[Config]:
-    """Load a config whose `env`, `wrappers`, `algo`, `hook` and encoder may be objects."""
+    """Load a config whose `env`, `wrappers`, `algo`, `hook`, encoder and reward functions may be objects."""
     importing.forget_edited_files()
     objects: dict[str, Any] = {}
 
@@ -22,19 +22,32 @@ def configured(settings: Mapping[str, Any], file: str | os.PathLike[str] | None)
         if thing is None or isinstance(thing, str | os.PathLike):
             return thing
         if isinstance(thing, Mapping):
-            return {key: name(each) if key in ("name", "encoder") else each for key, each in thing.items()}
+            return {
+                key: name(each) if key in ("name", "encoder", "reward") else each
+                for key, each in thing.items()
+            }
         if isinstance(thing, list | tuple):
             return [name(each) for each in thing]
-        return _name_of(thing, objects)
+        return name_of(thing, objects)
 
-    keys = ("env", "wrappers", "algo", "hook", "observations", "observations.encoder")
+    keys = (
+        "env",
+        "wrappers",
+        "algo",
+        "hook",
+        "observations",
+        "observations.encoder",
+        "reward",
+        "hindsight",
+        "hindsight.reward",
+    )
     named = {key: name(each) if key in keys else each for key, each in settings.items()}
     config = load_config(named, file=file)
     with importing.providing(objects | _registered_here(config.env)):
         yield config
 
 
-def _name_of(thing: Any, objects: dict[str, Any]) -> Any:
+def name_of(thing: Any, objects: dict[str, Any]) -> Any:
     """Return the name that imports `thing`, or else one under which it is put among `objects`."""
     if hasattr(thing, "step") and hasattr(thing, "reset") and not isinstance(thing, type):
         label, thing = type(getattr(thing, "unwrapped", thing)).__name__, partial(copy.deepcopy, thing)

@@ -18,6 +18,7 @@ from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import EnvironmentFailure, UsageError
 from thrust_rl_core.policy.inference import Policy
 from thrust_rl_learner.algorithms.specs import SLOW_STEPS, SPECS, choose_algorithm
+from thrust_rl_learner.buffers.hindsight import ComputeReward, missing_compute_reward
 from thrust_rl_learner.learner import Learner
 from thrust_rl_learner.training.local_source import LocalSource
 from thrust_rl_simulator.settings import Settings
@@ -124,6 +125,8 @@ def _learner(config: Config, with_simulators: bool) -> Iterator[Learner]:
     learner, failed = Learner(config, with_simulators), True
     try:
         with ExitStack() as stack:
+            if not learner.ended:
+                learner.run.compute_reward = _compute_reward(stack, learner.run.config, with_simulators)
             if config.prometheus and learner.group.leads:
                 from thrust_rl_learner.server.prometheus import Exporter
 
@@ -132,6 +135,23 @@ def _learner(config: Config, with_simulators: bool) -> Iterator[Learner]:
         failed = False
     finally:
         learner.close(failed)
+
+
+def _compute_reward(stack: ExitStack, config: Config, must_build: bool) -> ComputeReward | None:
+    """If hindsight needs it, build a copy of the environment and return its `compute_reward`."""
+    if not config.hindsight.enabled or config.hindsight.reward:
+        return None
+    from thrust_rl.api.sources import build_environment
+    from thrust_rl_simulator.envs.factory import compute_reward_of
+
+    found = None
+    # A learner's host need not have the environment's packages.
+    with suppress(*(() if must_build else (UsageError, EnvironmentFailure))):
+        if config.environment:
+            found = compute_reward_of(build_environment(stack, config.environment, config.first_port))
+    if found is None:
+        raise missing_compute_reward()
+    return found
 
 
 def _wait_for_result(

@@ -10,7 +10,7 @@ import traceback
 import click
 from click.shell_completion import get_completion_class
 
-from thrust_rl.cli import admin, check, evaluate, run, watch
+from thrust_rl.cli import admin, check, data, evaluate, run, watch
 from thrust_rl.cli.options import is_verbose
 from thrust_rl_core import logs
 from thrust_rl_core.errors import EnvironmentFailure, ThrustError, suggestion
@@ -41,7 +41,7 @@ def cli() -> None:
     """Distributed reinforcement learning for people whose simulator is the slow part."""
 
 
-for _module in (run, admin, watch, check, evaluate):
+for _module in (run, admin, watch, check, evaluate, data):
     for _command in _module.COMMANDS:
         cli.add_command(_command)
 

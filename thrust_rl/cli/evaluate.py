@@ -12,18 +12,8 @@ _TRIAL = ("source", "episodes", "stochastic", "max_steps", "policy", "opponent",
 
 
 @click.command("eval")
-@click.argument("source", type=click.Path())
-@click.option("--env", metavar="ENV", help="Default: the one that the policy was trained in.")
-@click.option("--episodes", type=click.IntRange(1), default=10, metavar="N", help="Default: 10.")
-@click.option("--seed", metavar="S", help="Default: 0.")
-@click.option("--stochastic", is_flag=True, help="Sample actions instead of taking the likeliest.")
-@click.option(
-    "--max-steps",
-    type=click.IntRange(1),
-    default=100_000,
-    metavar="N",
-    help="Of one episode. Default: 100000.",
-)
+@click.argument("source", type=click.Path(), nargs=-1, required=True)
+@options.playing
 @click.option("--baseline", is_flag=True, help="Measure random play on the same episodes too.")
 @click.option("--video", type=click.Path(dir_okay=False), help="Record the episodes, as .mp4, .webm or .gif.")
 @click.option("--opponent", metavar="SOURCE|random", help="Take each seat in turn against this.")
@@ -31,7 +21,10 @@ _TRIAL = ("source", "episodes", "stochastic", "max_steps", "policy", "opponent",
 @options.configuration
 @options.reporting
 def evaluate(as_json: bool, **flags: Any) -> None:
-    """Measure the policy in a run directory, checkpoint or snapshot. SOURCE may also be `random`."""
+    """Measure policies on the same episodes.
+
+    Each SOURCE is a run directory, a checkpoint, a snapshot, a controller as file.py:name, or `random`.
+    """
     terms = {key: flags.pop(key) for key in _TRIAL}
     output, config = Output(as_json), options.config_from(**flags)
     from thrust_rl.api.evaluate import EvaluationOptions, run_evaluation
@@ -48,7 +41,14 @@ def _lines(report: dict[str, Any]) -> list[str]:
         return f"{counts['wins']} wins, {counts['draws']} draws and {counts['losses']} losses"
 
     lines = [f"Mean return {spread('')} over {report['episodes']} episodes."]
-    if "wins" in report:
+    if len(report["sources"]) > 1:
+        lines = [
+            *_table(report["sources"]),
+            f"Each played the same {report['episodes']} episodes. The intervals hold 95%.",
+        ]
+    elif report["success_rate"] is not None:
+        lines.append(f"{report['success_rate']:.0%} of them succeeded.")
+    if "wins" in report and len(report["sources"]) == 1:
         lines.append(f"{outcomes(report)}:")
         lines += [f"  as {printable(seat)}, {outcomes(each)}" for seat, each in report["seats"].items()]
     if "random_mean_return" in report:
@@ -56,6 +56,25 @@ def _lines(report: dict[str, Any]) -> list[str]:
     if "video" in report:
         lines.append(f"The video is {report['video']}")
     return lines
+
+
+def _table(reports: list[dict[str, Any]]) -> list[str]:
+    def span(ends: list[float] | None) -> str:
+        return " to ".join(map(number, ends)) if ends else ""
+
+    columns = {
+        "source": [printable(each["source"]) for each in reports],
+        "mean return": [number(each["mean_return"]) for each in reports],
+        "interval": [span(each["interval"]) for each in reports],
+        "gain on the first": [span(each.get("difference_interval")) for each in reports],
+        "success": [
+            "" if each["success_rate"] is None else f"{each['success_rate']:.0%}" for each in reports
+        ],
+        "wins": [str(each.get("wins", "")) for each in reports],
+    }
+    shown = [[title, *cells] for title, cells in columns.items() if any(cells)]
+    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in shown]
+    return ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
 
 
 @click.command()

@@ -72,7 +72,21 @@ connection = together(
     ),
     client_tls,
 )
+quiet = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
 policy = click.option("--policy", metavar="NAME", help="One of several policies.")
+playing = together(
+    click.option("--env", metavar="ENV", help="Default: the one that the policy was trained in."),
+    click.option("--episodes", type=click.IntRange(1), default=10, metavar="N", help="Default: 10."),
+    click.option("--seed", metavar="S", help="Default: 0."),
+    click.option("--stochastic", is_flag=True, help="Sample actions instead of taking the likeliest."),
+    click.option(
+        "--max-steps",
+        type=click.IntRange(1),
+        default=100_000,
+        metavar="N",
+        help="Of one episode. Default: 100000.",
+    ),
+)
 configuration = together(
     click.option("--preset", metavar="NAME", help="A named set of settings, such as classic or atari."),
     click.option(

@@ -40,6 +40,16 @@ _training = options.together(
     click.option(
         "--init-from", metavar="SOURCE", type=click.Path(), help="Start a new run from this policy."
     ),
+    click.option(
+        "--data",
+        multiple=True,
+        metavar="DATA",
+        type=click.Path(),
+        callback=lambda context, option, given: list(given) or None,
+        help="Learn from these steps too: a dataset, an .npz or a run. It may be repeated.",
+    ),
+    click.option("--reward", metavar="FILE.py:NAME", help="Recompute the rewards of those steps."),
+    options.switch("--keep-steps", "Store every step in the run directory, for a later --data."),
     click.option("--lr", metavar="RATE", help="The learning rate."),
     click.option("--seed", metavar="S", help="Default: a random one."),
     click.option("--device", metavar="cpu|cuda|auto", help="Default: auto."),
@@ -62,7 +72,7 @@ _training = options.together(
     click.option("--tls-client-ca", metavar="FILE", help="Admit only clients that this has signed."),
     options.configuration,
     _fail_if_interrupted,
-    click.option("--quiet", "-q", is_flag=True, help="Show no progress."),
+    options.quiet,
     options.reporting,
 )
 POLL_SECONDS = 0.1

@@ -2,11 +2,14 @@
 
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Self
 
 from rich.console import Console
 from rich.live import Live
+from rich.progress import BarColumn, MofNCompleteColumn, TimeRemainingColumn
+from rich.progress import Progress as Bar
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
@@ -17,6 +20,26 @@ from thrust_rl_core.v1.admin_pb2 import Status
 LINE_SECONDS = 5.0
 FIRST_WAIT_SECONDS = 30.0  # during which an error may yet come, which should stand alone
 BAR_SECONDS = 0.25
+
+
+@contextmanager
+def counting(unit: str, total: int, enabled: bool) -> Iterator[Callable[[], None]]:
+    """Show the progress of a job of known size. Yield a function to call after each unit of it."""
+    in_terminal = enabled and bool(sys.stderr and sys.stderr.isatty())
+    columns = BarColumn(16), MofNCompleteColumn(), unit, TimeRemainingColumn()
+    bar = Bar(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task, shown_at = bar.add_task(unit, total=total), time.monotonic()
+
+    def advance() -> None:
+        nonlocal shown_at
+        bar.advance(task)
+        if enabled and not in_terminal and time.monotonic() - shown_at >= LINE_SECONDS:
+            shown_at = time.monotonic()
+            with suppress(OSError, ValueError):
+                print(f"{bar.tasks[0].completed:,.0f} of {total:,} {unit}", file=sys.stderr, flush=True)
+
+    with bar if in_terminal else nullcontext():
+        yield advance
 
 
 class Progress:

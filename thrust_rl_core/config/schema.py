@@ -13,11 +13,13 @@ from thrust_rl_core.config.values import (
     Fraction,
     Names,
     NonNegative,
+    Paths,
     Positive,
     PositiveOrAuto,
     Rate,
     Real,
     Seconds,
+    Size,
     Whole,
     Widths,
     algorithm_name,
@@ -95,6 +97,8 @@ class OnPolicyConfig(Section):
     """The decay of Adam's second moment."""
     adam_eps: Positive = 1e-5
     """Adam's ε."""
+    critic_warmup_steps: Whole = 10_000
+    """Steps in which only the critic learns, when `init_from` brings a policy without one."""
     total_envs: Count | None = None
     """Copies that `train` divides among its simulators, where `envs` is not set."""
     entropy_guard: EntropyGuardConfig = Field(default_factory=EntropyGuardConfig)
@@ -141,6 +145,12 @@ class OffPolicyConfig(Section):
     """How many steps the simulators may run ahead of those updates."""
     n_steps: Count = 1
     """Steps of real rewards in a target, before it bootstraps."""
+    pretraining_updates: Whole | None = None
+    """The first updates, on `data` or a teacher's warm-up. By default one a step, from 1,000 to 10,000."""
+    imitation_weight: NonNegative = 1.0
+    """The first weight of the loss that draws the policy toward demonstrations, or toward a teacher."""
+    imitation_half_life: Count = 2000
+    """The steps in which that weight halves."""
 
     @model_validator(mode="after")
     def _warm_up_fits(self) -> Self:
@@ -312,6 +322,17 @@ class SelfPlayConfig(Section):
     """Past snapshots that are kept of each policy."""
 
 
+class HindsightConfig(Section):
+    enabled: bool = False
+    """Under DQN and SAC, also learn from each step as if a goal that was reached later had been the goal."""
+    goals: Count = Field(default=4, le=64)
+    """How many such goals each step gets."""
+    gamma: Decay = 0.95
+    """The discount, in place of the algorithm's."""
+    reward: str | None = None
+    """`compute_reward(achieved_goal, desired_goal, info)` as `file.py:name`. By default the environment's."""
+
+
 class Wrapper(Section):
     name: str
     args: dict[str, JsonValue] = Field(default_factory=dict)
@@ -339,6 +360,14 @@ class Config(Section):
     """`shared`, `separate`, or a table from agents or patterns to policies. `auto` shares if it can."""
     init_from: str | None = None
     """A run directory, checkpoint or snapshot whose policy a new run starts from."""
+    data: Paths = Field(default_factory=list)
+    """Earlier steps that fill half of each batch of DQN or SAC: Minari datasets, `.npz` files or runs."""
+    reward: str | None = None
+    """New rewards for `data`: `file.py:name` of the observation, action, next observation and info."""
+    keep_steps: bool = False
+    """Store every step in the run directory, with its `info_keys`, for a later run's `data`."""
+    keep_steps_size: Size = 10_000_000_000
+    """The most bytes that they may take, such as 500MB. Beyond it, the oldest are removed."""
     clip_rewards: Positive | None = None
     """Train on rewards clipped to plus or minus this. Returns are still reported as they were."""
     info_keys: Names = Field(default=["is_success"], max_length=MAX_INFO_KEYS)
@@ -452,6 +481,7 @@ class Config(Section):
     observations: ObservationConfig = Field(default_factory=ObservationConfig)
     evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)
     self_play: SelfPlayConfig = Field(default_factory=SelfPlayConfig)
+    hindsight: HindsightConfig = Field(default_factory=HindsightConfig)
     window: WindowConfig = Field(default_factory=WindowConfig)
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
 
@@ -468,9 +498,10 @@ LIMITS = ("steps", "max_time", "target_return", "return_window")
 TRAINING_SETTINGS = (
     *("env", "env_args", "wrappers", "algo", "algo_args", "policies", "init_from", "clip_rewards", "preset"),
     *("lr", "lr_decay_steps", "seed", *ALGORITHMS, "observations", "self_play", "window"),
+    *("data", "reward", "hindsight"),
 )
 # A group takes these from its leader.
-SHARED_SETTINGS = (*TRAINING_SETTINGS, *LIMITS, "evaluation", "info_keys", "hook", "old_steps")
+SHARED_SETTINGS = (*TRAINING_SETTINGS, *LIMITS, "evaluation", "info_keys", "hook", "old_steps", "keep_steps")
 # These belong to one command or one host. A resume takes every other setting from the run, limits aside.
 COMMAND_SETTINGS = (
     *("run_dir", "run_root", "allow_changes", "old_steps", "reopen", "device", "alive_file"),

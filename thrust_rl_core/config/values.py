@@ -1,13 +1,14 @@
 """The kinds of value in a config, read as people write them."""
 
 import json
+import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidationError, WrapValidator
+from pydantic import BeforeValidator, ByteSize, Field, TypeAdapter, ValidationError, WrapValidator
 
 from thrust_rl_core.config.presets import PRESETS
 from thrust_rl_core.limits import MAX_LEARNING_RATE
@@ -62,6 +63,22 @@ def _from_json(value: Any) -> Any:
         if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
             return json.loads(value)
     return value
+
+
+def _paths(value: Any) -> Any:
+    """Read one path, or a list of them. A comma may be part of a path."""
+    value = _from_json(value)
+    items = value if isinstance(value, list | tuple) else [value]
+    return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in items if item != ""]
+
+
+def _size(value: Any) -> int:
+    try:
+        return _whole(value)
+    except ValueError:
+        with suppress(ValidationError):
+            return int(TypeAdapter(ByteSize).validate_python(_number(value)))
+    raise ValueError("it should be a size, such as 500MB or 20GiB")
 
 
 def wrapper_list(value: Any) -> Any:
@@ -122,3 +139,5 @@ Seconds = Annotated[float, Field(ge=0), BeforeValidator(_duration)]
 Duration = Annotated[float, Field(gt=0), BeforeValidator(_duration)]
 Widths = Annotated[list[Count], BeforeValidator(_listed)]
 Names = Annotated[list[str], BeforeValidator(_listed)]
+Paths = Annotated[list[str], BeforeValidator(_paths)]
+Size = Annotated[int, Field(ge=100_000), BeforeValidator(_size)]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thrust_rl_core.arrays import Array
-from thrust_rl_core.errors import FormatError, printable
+from thrust_rl_core.errors import FormatError, UsageError, printable
 from thrust_rl_core.spaces.leaves import Leaf
 from thrust_rl_core.spaces.specs import ActionSpace, ObservationSpace
 
@@ -30,11 +30,19 @@ COLUMNS = {
     "action_mask": Column(np.bool_, lambda action: action.mask_width, default=True),
 }
 REQUIRED_COLUMNS = [name for name, column in COLUMNS.items() if column.default is None]
+INFO = "info/"  # followed by a key, it names an optional column of that value of the environment's `info`
+_INFO_COLUMN = Column(np.float64, default=np.nan)
 
 
 def make_columns(**values: Any) -> dict[str, Array]:
     """Convert the values of some steps to their columns' dtypes, and leave out any column that is None."""
     return {name: np.asarray(each, COLUMNS[name].dtype) for name, each in values.items() if each is not None}
+
+
+def info_columns(infos: Sequence[Mapping[str, float]]) -> dict[str, Array]:
+    """Return a column for each key that any of these steps' infos has."""
+    keys = sorted({key for info in infos for key in info})
+    return {INFO + key: np.array([info.get(key, np.nan) for info in infos], np.float64) for key in keys}
 
 
 def default_column(name: str, action: ActionSpace, steps: int) -> Array:
@@ -58,7 +66,7 @@ def concatenate_columns(parts: Sequence[Mapping[str, Array]]) -> dict[str, Array
     def column_of(part: Mapping[str, Array], name: str, like: Array) -> Array:
         if name in part:
             return part[name]
-        return np.full((len(part["reward"]), *like.shape[1:]), COLUMNS[name].default, like.dtype)
+        return np.full((len(part["reward"]), *like.shape[1:]), _column(name).default, like.dtype)
 
     present = {name: column for part in parts for name, column in part.items()}
     return {
@@ -67,12 +75,21 @@ def concatenate_columns(parts: Sequence[Mapping[str, Array]]) -> dict[str, Array
     }
 
 
+def checked_reward(value: Any, function: str) -> float:
+    """Return what a user's function gave as a reward, and refuse anything but one finite number."""
+    array = np.asarray(value)
+    if array.size != 1 or array.dtype.kind not in "biuf" or not abs(float(array.item())) <= _FLOAT32_MAX:
+        raise UsageError(f"{function} returned {value!r:.60}", "Return one finite number.")
+    return float(array.item())
+
+
 def check_columns(columns: Mapping[str, Array], action: ActionSpace) -> None:
     """Refuse columns that do not fit the schema and the action space, or are not finite."""
     for name, values in columns.items():
-        if name not in COLUMNS or (layout := _layout(name, action))[1] == (0,):
+        is_known = name in COLUMNS or name.startswith(INFO)
+        if not is_known or (layout := _layout(name, action))[1] == (0,):
             raise FormatError(f"this learner does not know the column {printable(name, 64)}")
-        _check_layout(name, values, *layout)
+        _check_layout(printable(name, 64), values, *layout)
     _check_values("an action", columns["action"], action.leaf)
     if "action_mask" in columns:
         chosen = action.to_unit(columns["action"]) + action.mask_starts
@@ -92,8 +109,12 @@ def check_observations(observations: Sequence[Array], space: ObservationSpace) -
         _check_values("an observation", values, leaf)
 
 
+def _column(name: str) -> Column:
+    return COLUMNS.get(name, _INFO_COLUMN)
+
+
 def _layout(name: str, action: ActionSpace) -> tuple[Any, tuple[int, ...]]:
-    dtype, width, _ = COLUMNS[name]
+    dtype, width, _ = _column(name)
     return dtype or action.dtype, (width(action),) if width else ()
 
 

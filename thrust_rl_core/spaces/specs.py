@@ -1,7 +1,7 @@
 """What a policy sees and does, and how both map to a network's inputs and outputs."""
 
 from collections.abc import Sequence
-from itertools import accumulate, zip_longest
+from itertools import accumulate, groupby, zip_longest
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from thrust_rl_core.archive import malformed_as_error
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import FormatError, UsageError
 from thrust_rl_core.limits import MAX_ACTION_OUTPUTS, MAX_FEATURES, MAX_LEAVES
-from thrust_rl_core.spaces.leaves import Leaf, leaves_of
+from thrust_rl_core.spaces.leaves import KeyPath, Leaf, leaves_of
 from thrust_rl_core.v1 import spaces_pb2
 
 Distribution = Literal["categorical", "gaussian", "squashed_gaussian"]
@@ -63,6 +63,20 @@ class ObservationSpace:
                 ) from error
         return arrays
 
+    def join(self, arrays: Sequence[Array]) -> Any:
+        """Undo `split`: put leaves back into the dicts and tuples in which the environment gives them."""
+        leaves = zip(self.leaves, arrays, strict=True)
+        return _nested([(leaf.path, array.astype(leaf.dtype)[()]) for leaf, array in leaves])
+
+    @property
+    def goal_leaves(self) -> tuple[int, int] | None:
+        """The indices of `achieved_goal` and `desired_goal`, if it has both and they are alike."""
+        index = {leaf.path: index for index, leaf in enumerate(self.leaves)}
+        achieved, desired = index.get(("achieved_goal",)), index.get(("desired_goal",))
+        if achieved is None or desired is None or self.leaves[achieved].shape != self.leaves[desired].shape:
+            return None
+        return achieved, desired
+
     def features(self, arrays: Sequence[Array], compact: bool = False) -> Array:
         """Flatten a batch of leaves to float32 [N, width], with discrete values one-hot.
 
@@ -73,6 +87,15 @@ class ObservationSpace:
             flat = array.reshape(len(array), leaf.size)
             parts.append(_one_hot(leaf, flat) if leaf.one_hot else flat.astype(dtype, copy=False))
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+
+
+def _nested(leaves: list[tuple[KeyPath, Any]]) -> Any:
+    first_path, first = leaves[0]
+    if not first_path:
+        return first
+    groups = groupby(leaves, lambda leaf: leaf[0][0])
+    parts = {key: _nested([(path[1:], value) for path, value in group]) for key, group in groups}
+    return parts if isinstance(first_path[0], str) else tuple(parts.values())
 
 
 def _one_hot(leaf: Leaf, values: Array) -> Array:

@@ -146,3 +146,13 @@ class InfoSum(_message.Message):
     total: float
     count: int
     def __init__(self, total: _Optional[float] = ..., count: _Optional[int] = ...) -> None: ...
+
+class KeptSteps(_message.Message):
+    __slots__ = ("spaces", "sender", "fragment")
+    SPACES_FIELD_NUMBER: _ClassVar[int]
+    SENDER_FIELD_NUMBER: _ClassVar[int]
+    FRAGMENT_FIELD_NUMBER: _ClassVar[int]
+    spaces: _spaces_pb2.PolicySpaces
+    sender: str
+    fragment: Fragment
+    def __init__(self, spaces: _Optional[_Union[_spaces_pb2.PolicySpaces, _Mapping]] = ..., sender: _Optional[str] = ..., fragment: _Optional[_Union[Fragment, _Mapping]] = ...) -> None: ...

@@ -190,7 +190,7 @@ class Role(_message.Message):
     def __init__(self, pattern: _Optional[str] = ..., policy_id: _Optional[str] = ...) -> None: ...
 
 class Welcome(_message.Message):
-    __slots__ = ("run_id", "generation", "seed", "window", "copies", "lock_step", "roles", "info_keys", "past_opponent_share")
+    __slots__ = ("run_id", "generation", "seed", "window", "copies", "lock_step", "roles", "info_keys", "past_opponent_share", "wants_step_info")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
@@ -200,6 +200,7 @@ class Welcome(_message.Message):
     ROLES_FIELD_NUMBER: _ClassVar[int]
     INFO_KEYS_FIELD_NUMBER: _ClassVar[int]
     PAST_OPPONENT_SHARE_FIELD_NUMBER: _ClassVar[int]
+    WANTS_STEP_INFO_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     generation: int
     seed: int
@@ -209,7 +210,8 @@ class Welcome(_message.Message):
     roles: _containers.RepeatedCompositeFieldContainer[Role]
     info_keys: _containers.RepeatedScalarFieldContainer[str]
     past_opponent_share: float
-    def __init__(self, run_id: _Optional[str] = ..., generation: _Optional[int] = ..., seed: _Optional[int] = ..., window: _Optional[_Union[Window, _Mapping]] = ..., copies: _Optional[int] = ..., lock_step: bool = ..., roles: _Optional[_Iterable[_Union[Role, _Mapping]]] = ..., info_keys: _Optional[_Iterable[str]] = ..., past_opponent_share: _Optional[float] = ...) -> None: ...
+    wants_step_info: bool
+    def __init__(self, run_id: _Optional[str] = ..., generation: _Optional[int] = ..., seed: _Optional[int] = ..., window: _Optional[_Union[Window, _Mapping]] = ..., copies: _Optional[int] = ..., lock_step: bool = ..., roles: _Optional[_Iterable[_Union[Role, _Mapping]]] = ..., info_keys: _Optional[_Iterable[str]] = ..., past_opponent_share: _Optional[float] = ..., wants_step_info: bool = ...) -> None: ...
 
 class Delivery(_message.Message):
     __slots__ = ("generation", "sequence", "fragment", "rows", "episodes", "credit_spent", "steps_per_second", "busy_seconds", "info", "cut_short")

@@ -14,13 +14,13 @@ from thrust_rl_core.fragment import Chunk, InfoSums
 from thrust_rl_core.limits import FULL_FRAGMENT_BYTES
 from thrust_rl_core.policy.distributions import random_member
 from thrust_rl_core.policy.inference import Policy
+from thrust_rl_core.spaces.from_gymnasium import spaces_from
 from thrust_rl_core.spaces.masks import flat_mask, mask_in
 from thrust_rl_core.v1.learner_pb2 import WINDOW_MODE_EPISODES, Welcome
 from thrust_rl_simulator.client.reconnect import Connector
 from thrust_rl_simulator.client.session import Session
 from thrust_rl_simulator.client.stream import LearnerStream, RunChanged
 from thrust_rl_simulator.envs.adapters import as_reward
-from thrust_rl_simulator.envs.spaces import spaces_from
 from thrust_rl_simulator.rollout.agent_recorder import AgentRecorder, Choice
 from thrust_rl_simulator.rollout.hooks import Hook
 from thrust_rl_simulator.rollout.runner import make_join
@@ -134,8 +134,9 @@ class ExternalLoop:
     def record(self, reward: float, info: Mapping[str, Any] | None = None) -> None:
         """Add a reward to the latest action. It may be called any number of times."""
         self._check_playing("record")
-        self._steps.recorder.reward(_KEY, DEFAULT_POLICY, as_reward(reward))
-        self._info = self._steps.info_metrics.read(info) or self._info
+        amount, values = as_reward(reward), self._steps.info_metrics.read(info)
+        self._steps.recorder.reward(_KEY, DEFAULT_POLICY, amount, values)
+        self._info = values or self._info
 
     def end_episode(self, observation: Any = None, *, truncated: bool = False) -> None:
         """End the episode. One that is `truncated` bootstraps, and so needs its last observation."""

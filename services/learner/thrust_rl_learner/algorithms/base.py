@@ -3,10 +3,10 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from thrust_rl_core.limits import MAX_LEARNING_RATE
 from thrust_rl_core.policy.snapshot import Actor
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_learner.algorithms.specs import AlgorithmSpec
+from thrust_rl_learner.buffers.hindsight import ComputeReward
 from thrust_rl_learner.runtime.group import Group
 from thrust_rl_learner.runtime.memory import MemoryNeeds
 
@@ -80,6 +81,7 @@ class Setup:
     run_dir: Path
     group: Group
     memory: MemoryNeeds = field(default_factory=MemoryNeeds)  # shared by all policies of the run
+    compute_reward: ComputeReward | None = None  # for hindsight
 
     @property
     def has_encoder(self) -> bool:
@@ -106,6 +108,13 @@ class Losses:
     def figures(self) -> dict[str, float]:
         """Return the losses and the extras, side by side."""
         return {name: float(value) for name, value in (self.extras | vars(self)).items() if name != "extras"}
+
+
+class PriorEpisode(NamedTuple):
+    """Consecutive steps from before the run, as one segment."""
+
+    steps: Fragment
+    is_demonstration: bool  # whether its actions are worth imitating
 
 
 class State:
@@ -141,6 +150,7 @@ class Algorithm(ABC):
     learning_rate: float = 1e-3  # `--lr` and `set-lr` assign to this
     device = ""  # where it trains, if that is not the setup's device
     wants_overlap = False  # whether to receive windows whole, with the steps that were sent before
+    relabels_goals = False  # whether it carries out `hindsight`
     needs_whole_windows = True  # whether to drop a window or an episode that a stop has cut short
 
     @abstractmethod
@@ -174,6 +184,13 @@ class Algorithm(ABC):
     def start_from(self, actor: Actor, state: State | None) -> None:
         """Take over an earlier policy, with the state of its checkpoint if it came from one."""
         raise FormatError("this algorithm has no start_from")
+
+    def add_prior(self, episodes: Iterable[PriorEpisode], steps: int) -> None:
+        """Take the episodes of `data`, which have so many steps in all. Called once, on a new instance."""
+        raise UsageError(
+            "only DQN and SAC learn from --data",
+            "Use one of them, or clone the data with `thrust-rl imitate` and pass the result to --init-from.",
+        )
 
     def drop_stale(self, version: int) -> Counter[str]:
         """Discard steps too old to train the policy `version`, and count them by sender."""

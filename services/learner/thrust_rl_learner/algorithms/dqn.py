@@ -22,6 +22,7 @@ from thrust_rl_learner.algorithms.specs import DQN_SPEC
 from thrust_rl_learner.buffers.normalization import LARGEST_RETURN
 from thrust_rl_learner.buffers.replay import Transitions
 from thrust_rl_learner.networks.adam import Adam
+from thrust_rl_learner.networks.distributions import log_prob_and_entropy
 from thrust_rl_learner.networks.encoders import build_encoder
 from thrust_rl_learner.networks.initializers import child_seed
 from thrust_rl_learner.networks.mlp import MLP
@@ -31,6 +32,7 @@ from thrust_rl_learner.networks.state_dict import weights_of
 from thrust_rl_learner.networks.value_histogram import ValueHistogram
 
 SLOWING_STEPS = 2000
+IMITATION_TEMPERATURE = 0.05  # about the lead, in scaled returns, that a demonstrated action is given
 
 
 class DQNNetworks(nn.Module):
@@ -107,13 +109,20 @@ class DQN(TorchOffPolicy):
         return Losses(value_loss, 0.0, value_loss, 0.0, extras=extras) if stepped else None
 
     def actor(self) -> Actor:
-        actor = self.model_state.actor("epsilon_greedy", self.rewards.scale)
         exploration = Exploration(self._epsilon(), self.config.max_repeat)
+        if self.is_pretraining and self.imitation.teacher:
+            return replace(
+                self.imitation.teacher.snapshot.actor, mode="epsilon_greedy", exploration=exploration
+            )
+        actor = self.model_state.actor("epsilon_greedy", self.rewards.scale)
         return replace(actor, value_bins=self.config.value_bins, exploration=exploration)
 
     def start_from(self, actor: Actor, state: State | None) -> None:
-        super().start_from(actor, state)
-        self.networks.start_from_policy()
+        if actor.value_bins:
+            super().start_from(actor, state)
+            self.networks.start_from_policy()
+        else:
+            self.follow_teacher(actor)
 
     def _update(self, batch: Transitions[Tensor]) -> Tensor:
         networks, histogram, size = self.networks, self._histogram, self.config.batch_size
@@ -123,12 +132,20 @@ class DQN(TorchOffPolicy):
             next_q = histogram.mean(networks.dueling(networks.online(batch.next_features)))
             next_q = next_q.masked_fill(~batch.next_masks, -math.inf)
             next_actions = torch.stack([next_q[:, head.outputs].argmax(1) for head in self._heads], 1)
-            next_values = histogram.mean(self._logits(networks.target, batch.next_features, next_actions))
+            next_logits = networks.dueling(networks.target(batch.next_features))
+            next_values = histogram.mean(self._chosen(next_logits, next_actions))
             targets = batch.rewards + batch.discounts * next_values.mean(1)
 
         # Every element's head is trained toward the same target.
-        logits = self._logits(networks.online, batch.features, batch.actions)
-        loss = histogram.loss(logits, targets[:, None]).mean(1).sum() / size
+        logits = networks.dueling(networks.online(batch.features))
+        loss = histogram.loss(self._chosen(logits, batch.actions), targets[:, None]).mean(1).sum() / size
+
+        # Demonstrated actions are valued above the others, as in DQfD (Hester et al., 2018).
+        if self._imitates:
+            preferences = histogram.mean(logits) / IMITATION_TEMPERATURE
+            log_probs, _ = log_prob_and_entropy(self._heads, preferences, torch.zeros(0), self._labels, None)
+            loss = loss - (self._label_weights * log_probs).sum() / size
+
         metrics = [targets.sum() / size]
         sums, all_finite = self._minimize(loss, metrics)
 
@@ -140,7 +157,6 @@ class DQN(TorchOffPolicy):
         falling = self.config.first_epsilon * (1 - max(0, self.steps_trained) / self.config.epsilon_steps)
         return 1.0 if self.is_warming_up else max(falling, self.config.epsilon)
 
-    def _logits(self, network: nn.Module, features: Tensor, actions: Tensor) -> Tensor:
+    def _chosen(self, logits: Tensor, actions: Tensor) -> Tensor:
         """Return the histogram of each element of the actions [B, A], as logits [B, A, bins]."""
-        logits = self.networks.dueling(network(features))
-        return logits.take_along_dim((actions + self._first_choices)[..., None], 1)
+        return logits.gather(1, (actions + self._first_choices)[..., None].expand(-1, -1, logits.shape[2]))

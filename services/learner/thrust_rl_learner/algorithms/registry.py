@@ -17,6 +17,7 @@ from thrust_rl_learner.algorithms.numpy_mlp.actor_critic import NumpyA2C, NumpyP
 from thrust_rl_learner.algorithms.numpy_mlp.sac import NumpySAC
 from thrust_rl_learner.algorithms.numpy_mlp.support import supports
 from thrust_rl_learner.algorithms.specs import SPECS
+from thrust_rl_learner.buffers.hindsight import ComputeReward
 from thrust_rl_learner.runtime.devices import choose_device
 from thrust_rl_learner.runtime.group import Group
 from thrust_rl_learner.runtime.memory import MemoryNeeds
@@ -29,7 +30,15 @@ _NUMPY_CLASSES: dict[str, Callable[[Setup], Algorithm]] = {"a2c": NumpyA2C, "ppo
 class AlgorithmFactory:
     """Chooses the run's device, and builds an algorithm on it for each policy."""
 
-    def __init__(self, config: Config, seed: int, group: Group | None = None, run_dir: Path = Path()) -> None:
+    def __init__(
+        self,
+        config: Config,
+        seed: int,
+        group: Group | None = None,
+        run_dir: Path = Path(),
+        compute_reward: ComputeReward | None = None,
+    ) -> None:
+        """`compute_reward` is the environment's, if this host could build one."""
         self._config, self._seed, self.group, self._run_dir = config, seed, group or Group(), run_dir
         self.device = choose_device(config.device)
         if config.algo_args and ":" not in (config.algo or ""):
@@ -39,6 +48,8 @@ class AlgorithmFactory:
         for name in (config.algo or "", config.observations.encoder):
             if ":" in name:
                 importing.find(name)  # so that a wrong name does not wait for a simulator
+        named = config.hindsight.reward
+        self._compute_reward = importing.find(named) if named else compute_reward
         set_blas_threads(config.threads)  # only now, since that code may load a BLAS of its own
 
     def build(
@@ -52,7 +63,17 @@ class AlgorithmFactory:
         """Build an algorithm. `index` counts the run's policies, which differ in seed and share `memory`."""
         seed = np.random.SeedSequence(self._seed, spawn_key=(2, index) if index else (0,))
         memory = memory or MemoryNeeds()
-        setup = Setup(self._config, spaces, seed, self.device, policy_id, self._run_dir, self.group, memory)
+        setup = Setup(
+            self._config,
+            spaces,
+            seed,
+            self.device,
+            policy_id,
+            self._run_dir,
+            self.group,
+            memory,
+            self._compute_reward,
+        )
 
         if name in _NUMPY_CLASSES and supports(setup, SPECS[name]):
             algorithm = _NUMPY_CLASSES[name](setup)
@@ -62,6 +83,9 @@ class AlgorithmFactory:
             algorithm = getattr(importlib.import_module(f"{__package__}.{module}"), module.upper())(setup)
         else:
             algorithm = _build_users(name, setup)
+        if self._config.hindsight.enabled and not algorithm.relabels_goals:
+            remedy = f"Use --algo {'sac' if spaces.action.continuous else 'dqn'}."
+            raise UsageError("only DQN and SAC can learn from relabelled goals", remedy)
         algorithm.learning_rate = self._config.lr or algorithm.learning_rate
         return algorithm
 

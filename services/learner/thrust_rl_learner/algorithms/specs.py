@@ -97,9 +97,22 @@ def advice_for_slow_steps(
     if step_seconds < SLOW_STEP_SECONDS or algo not in (A2C_SPEC.name, PPO_SPEC.name) or len(fitting) != 1:
         return None
     (name,) = fitting
-    command = ["thrust-rl", "train", config.env or "ENV", "--algo", name]
+    return f"{SLOW_STEPS}, and {name.upper()} needs far fewer than {algo.upper()}: {_command(config, name)}"
+
+
+def advice_for_goals(config: Config, spaces: Spaces) -> str | None:
+    """Recommend hindsight with its command, if the observations have goals and a replay algorithm fits."""
+    fitting = [name for name in fitting_algorithms(spaces) if name in (SAC_SPEC.name, DQN_SPEC.name)]
+    if config.hindsight.enabled or not (spaces.observation.goal_leaves and fitting):
+        return None
+    command = _command(config, fitting[0])
+    return f"It has goals, which hindsight learns in far fewer steps: {command} --set hindsight.enabled=true"
+
+
+def _command(config: Config, algo: str) -> str:
+    command = ["thrust-rl", "train", config.env or "ENV", "--algo", algo]
     command += ["--simulators", str(config.simulators)] if config.simulators > 1 else []
     for key, value in config.env_args.items():
         command += ["--env-arg", f"{key}={json.dumps(value, ensure_ascii=False)}"]
     command += ["--set", f"wrappers={json.dumps(config.wrapper_list)}"] if config.wrappers else []
-    return f"{SLOW_STEPS}, and {name.upper()} needs far fewer than {algo.upper()}: {shlex.join(command)}"
+    return shlex.join(command)

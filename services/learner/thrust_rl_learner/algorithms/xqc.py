@@ -107,6 +107,8 @@ class XQC(TorchOffPolicy):
         return Losses(policy + value, policy, value, entropy, extras=extras) if stepped else None
 
     def actor(self) -> Actor:
+        if self.is_pretraining and self.imitation.teacher:
+            return replace(self.imitation.teacher.snapshot.actor, mode="sample")
         return replace(super().actor(), noise_correlation=self.config.noise_correlation or 0.0)
 
     def load_state(self, state: State) -> None:
@@ -115,8 +117,11 @@ class XQC(TorchOffPolicy):
         super().load_state(state)
 
     def start_from(self, actor: Actor, state: State | None) -> None:
-        super().start_from(actor, state)
-        self.networks.online.load_state_dict(self.networks.actor.state_dict())
+        if actor.distribution == "squashed_gaussian":
+            super().start_from(actor, state)
+            self.networks.online.load_state_dict(self.networks.actor.state_dict())
+        if not (state and "weights/critics.head" in state.tensors):  # new critics would lead it astray
+            self.follow_teacher(actor)
 
     def _update(self, batch: Transitions[Tensor]) -> Tensor:
         networks, histogram, size = self.networks, self._histogram, self.config.batch_size
@@ -143,9 +148,13 @@ class XQC(TorchOffPolicy):
 
         # The actor maximises the critics' value plus the weighted entropy.
         features = features.detach()
-        actions, log_probs = squashed_gaussian(networks.online(features), noise)
+        outputs = networks.online(features)
+        actions, log_probs = squashed_gaussian(outputs, noise)
         q = histogram.mean(networks.critics.frozen(torch.cat([features, actions], 1), statistics)).amin(0)
         policy_loss = (temperature * log_probs - q).sum() / size
+        if self._imitates:  # it also stays near demonstrated actions, as in TD3+BC (Fujimoto and Gu, 2021)
+            errors = outputs.chunk(2, dim=1)[0].tanh() - self._labels.clamp(-1, 1)
+            policy_loss = policy_loss + (self._label_weights * errors.square().mean(1)).sum() / size
 
         # The temperature rises while the entropy is below its target.
         entropies = -log_probs.detach()

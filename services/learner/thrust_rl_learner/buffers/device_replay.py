@@ -19,13 +19,13 @@ class DeviceReplay:
     A `resident` one has a copy of the whole replay on the device, so that each step crosses once.
     """
 
-    def __init__(self, replay: Replay, batch_size: int, device: str) -> None:
+    def __init__(self, replay: Replay, batch_size: int, device: str, may_reside: bool = True) -> None:
         self._replay = replay
         self._device = device
         self._row_bytes = sum(column.nbytes for column in self._allocate(1, "cpu"))
         # Later steps add to a transition of several steps, or bring its next mask, after it has come.
         is_final = replay.n_steps == 1 and not self._allocate(1, "cpu")[-1].numel()
-        self.resident = is_final and _has_room(device, replay.capacity * self._row_bytes)
+        self.resident = may_reside and is_final and _has_room(device, replay.capacity * self._row_bytes)
         self._columns = self._allocate(replay.capacity if self.resident else batch_size, device)
         self._indices = torch.zeros(batch_size, dtype=torch.int64, device=device)
         self._uploaded_until = 0

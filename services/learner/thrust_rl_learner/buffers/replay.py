@@ -33,6 +33,7 @@ class Replay:
         self._spaces = spaces
         self.n_steps = n_steps
         self._gamma = np.float32(gamma)
+        self.prior: Replay | None = None  # of steps from before the run; its row r is ~r here
 
     def __len__(self) -> int:
         return len(self.store)
@@ -46,11 +47,20 @@ class Replay:
         self.store.release(self.store.end - count)
 
     def draw(self, count: int, random: np.random.Generator) -> Array:
-        """Choose rows of the store uniformly, with replacement."""
-        return self.store.start + random.integers(len(self), size=count)
+        """Choose rows uniformly. The second half are prior steps, as in RLPD (Ball et al., 2023)."""
+        if not self.prior:
+            return self.store.start + random.integers(len(self), size=count)
+        own = self.store.start + random.integers(len(self), size=count - count // 2 if len(self) else 0)
+        return np.concatenate([own, ~self.prior.draw(count - len(own), random)])
 
     def transitions(self, rows: Array) -> Transitions[Array]:
-        """Return the transitions that begin at these rows, with features and rewards not yet scaled."""
+        """Return the transitions that begin at drawn rows, with features and rewards not yet scaled."""
+        if not self.prior:
+            return self._own_transitions(rows)
+        own, prior = self._own_transitions(rows[rows >= 0]), self.prior.transitions(~rows[rows < 0])
+        return Transitions(*map(np.concatenate, zip(own, prior, strict=True)))
+
+    def _own_transitions(self, rows: Array) -> Transitions[Array]:
         store, space = self.store, self._spaces.observation
         first = last = store.columns(rows)
         last_rows = rows

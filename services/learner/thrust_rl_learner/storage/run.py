@@ -14,6 +14,7 @@ from thrust_rl_core.config import Config
 from thrust_rl_core.config.schema import COMMAND_SETTINGS, LIMITS, SHARED_SETTINGS
 from thrust_rl_core.errors import ThrustError
 from thrust_rl_core.run_files import RunRecord
+from thrust_rl_learner.buffers.hindsight import ComputeReward
 
 # Numbers are reserved in blocks, so that only one in a block waits for the disk.
 VERSION_BLOCK = 100_000
@@ -29,6 +30,7 @@ class Run:
     def __init__(self, path: Path, config: Config, record: RunRecord, rank: int = 0) -> None:
         self._path, self.config, self.record = path, config, record
         self.code_digest = ""  # of the environment, where `train` has read its code on this host
+        self.compute_reward: ComputeReward | None = None  # likewise, where this host has built one
         self.abandoned = False
         self.first_version = record.next_version
         self._mutex = threading.RLock()

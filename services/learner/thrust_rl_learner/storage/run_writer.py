@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,14 @@ from typing import Any
 from thrust_rl_core import run_files
 from thrust_rl_core.errors import FormatError, ThrustError, UsageError
 from thrust_rl_core.policy.snapshot import Snapshot
+from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.v1.policy_pb2 import EvaluationResult
+from thrust_rl_learner.messages.inbox import Arrival
 from thrust_rl_learner.messages.view import View
 from thrust_rl_learner.runtime.group import Group
 from thrust_rl_learner.storage.best_policy import BestPolicy
 from thrust_rl_learner.storage.checkpoints import Checkpoint, CheckpointStore
+from thrust_rl_learner.storage.kept_steps import StepKeeper
 from thrust_rl_learner.storage.metrics import MetricsLog
 from thrust_rl_learner.storage.run import Run
 
@@ -35,10 +38,15 @@ class RunWriter:
         self.store = CheckpointStore(run)
         self._best = BestPolicy(run)
         self._metrics = MetricsLog(run)
+        self._steps = StepKeeper(run) if run.config.keep_steps and group.leads else None
         self._thread = ThreadPoolExecutor(1, "thrust-rl-checkpoints")
         self._writing: Future[Path] | None = None
         self._due_at = time.monotonic() + run.config.checkpoint.interval
         self._saved_progress: object = None
+
+    def keep(self, arrival: Arrival, spaces: Mapping[str, Spaces]) -> None:
+        if self._steps:
+            self._steps.add(arrival.fragment, arrival.sender, spaces)
 
     def write_due(self, view: View, checkpoint: Callable[[], Checkpoint], save_early: bool = False) -> None:
         """Write the metrics and an automatic checkpoint, if their time has come."""
@@ -46,6 +54,8 @@ class RunWriter:
             return
         self._best.consider(view)
         self._metrics.write_if_due(view)
+        if self._steps:
+            self._steps.write_due()
         if (time.monotonic() < self._due_at and not save_early) or (
             self._writing and not self._writing.done()
         ):
@@ -132,9 +142,13 @@ class RunWriter:
         return self._group.from_leader(read)
 
     def close(self) -> None:
+        if self._steps:
+            self._steps.close()
         self._thread.shutdown()
 
     def _start_saving(self, checkpoint: Callable[[], Checkpoint], name: str | None = None) -> Future[Path]:
+        if self._steps:  # so that every step which a checkpoint counts has been kept
+            self._steps.write()
         self._wait()  # so that there is never more than one copy in memory
         self._writing = self._thread.submit(self._write, checkpoint(), name)
         return self._writing

@@ -18,6 +18,7 @@ from thrust_rl_core.v1.policy_pb2 import EvaluationResult
 from thrust_rl_learner.admission.join import check_can_run, read_join
 from thrust_rl_learner.admission.policy_specs import PolicySpecs, named_policies
 from thrust_rl_learner.algorithms.registry import AlgorithmFactory
+from thrust_rl_learner.data.prior import PriorData
 from thrust_rl_learner.messages.inbox import Arrival, ControlResult, Inbox
 from thrust_rl_learner.messages.view import View
 from thrust_rl_learner.storage.run import Run
@@ -62,7 +63,9 @@ class Controller:
         self._initial_policy = None
         if run.record.resume_from:
             self._resume()
-        elif source := run.config.init_from:
+            return
+        PriorData(run.config)  # so that a wrong name does not wait for a simulator
+        if source := run.config.init_from:
             self._initial_policy = InitialPolicy(source, writer.read_initial_policy(source))
 
     @property
@@ -116,6 +119,7 @@ class Controller:
             assert self.state
             if self._changes.unconfirmed:
                 self._changes.confirm(self.state)
+            self._writer.keep(arrival, self.state.generation.policy_specs.spaces)
             self.state.receive(arrival)
 
     def steps_wanted(self) -> int | None:

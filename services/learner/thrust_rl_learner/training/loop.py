@@ -69,7 +69,7 @@ class TrainingLoop:
     def _start_up(self) -> None:
         run = self._run
         # This may load torch, which takes seconds, during which the server answers and simulators start.
-        factory = AlgorithmFactory(run.config, run.record.seed, self._group, run.path)
+        factory = AlgorithmFactory(run.config, run.record.seed, self._group, run.path, run.compute_reward)
         self._controller = Controller(run, self._writer, factory, self._inbox, self._feed.latest)
         if self._source:
             self._controller.admit(self._source.join)

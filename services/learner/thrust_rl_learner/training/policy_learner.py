@@ -124,7 +124,7 @@ class PolicyLearner:
 
     def receive(self, arrival: Arrival) -> Counter[str]:
         """Pass steps to the algorithm, and return those that are dropped, by sender."""
-        fragment, sender = arrival.fragment, arrival.sender
+        fragment, sender = arrival.fragment.without_info(), arrival.sender
         self._env_steps += fragment.new_steps
         for episode in arrival.episodes:
             self._returns.add(episode.total_reward)
@@ -137,8 +137,7 @@ class PolicyLearner:
         if not self.algorithm.wants_overlap:
             fragment = fragment.without_overlap()
         if limit := self._run.config.clip_rewards:
-            rewards = fragment.columns["reward"].clip(-limit, limit)
-            fragment = dataclasses.replace(fragment, columns=fragment.columns | {"reward": rewards})
+            fragment = fragment.with_rewards(fragment.columns["reward"].clip(-limit, limit))
         with self._guard():
             self.algorithm.receive(fragment, sender)
         return self.drop_stale()

@@ -17,6 +17,7 @@ from thrust_rl_learner.admission.policy_specs import PolicySpecs
 from thrust_rl_learner.algorithms.base import Algorithm, Flow
 from thrust_rl_learner.algorithms.registry import AlgorithmFactory
 from thrust_rl_learner.algorithms.specs import AlgorithmSpec, choose_algorithm
+from thrust_rl_learner.data.prior import PriorData
 from thrust_rl_learner.messages.inbox import Arrival
 from thrust_rl_learner.messages.view import Generation, View
 from thrust_rl_learner.runtime.memory import MemoryNeeds
@@ -76,6 +77,8 @@ class TrainingState:
         for index, (name, spaces) in enumerate(policy_specs.spaces.items()):
             algo = choose_algorithm(run.config, spaces, printable(environment.name) or "the environment")
             algorithm, saved = factory.build(algo, spaces, name, index, memory), None
+            if (prior := PriorData(config, name)).steps:
+                algorithm.add_prior(prior.episodes(spaces), prior.steps)
             if isinstance(start, Checkpoint):
                 saved = start.policies[name]
                 if saved.algo.rpartition(":")[2] != algo.rpartition(":")[2]:  # a file may have moved

@@ -71,6 +71,13 @@ class EnvironmentFactory:
         self._placeholders.close()
 
 
+def compute_reward_of(env: Env) -> Callable[..., Any] | None:
+    """Return the `compute_reward` of an environment with goals, or of the outermost wrapper that has one."""
+    while not hasattr(env, "compute_reward") and getattr(env, "env", env) is not env:
+        env = env.env
+    return getattr(env, "compute_reward", None)
+
+
 def close(env: Env) -> None:
     if hasattr(env, "close"):
         env.close()

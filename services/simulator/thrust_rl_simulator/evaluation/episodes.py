@@ -18,8 +18,9 @@ from thrust_rl_core.spaces.columns import default_column
 from thrust_rl_core.spaces.masks import flat_mask
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code.importing import user_code
-from thrust_rl_simulator.envs.adapters import Turn, copy_seeds, make_adapter, seeded_globals
+from thrust_rl_simulator.envs.adapters import Events, Turn, copy_seeds, make_adapter, seeded_globals
 from thrust_rl_simulator.envs.factory import Env
+from thrust_rl_simulator.envs.info_metrics import InfoMetrics
 from thrust_rl_simulator.envs.spaces import agents_of, spaces_of_newcomer
 from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
 
@@ -32,6 +33,7 @@ class Evaluation:
     mean_length: float
     capped_episodes: int  # those that were cut off at the limit on steps
     returns: list[float]  # with several agents, the mean of those that were measured
+    success_rate: float | None  # by `is_success` or `success` in the last `info`, if any episode has either
     # Against an opponent: `wins`, `draws` and `losses`, in all and under `seats` for each.
     outcomes: dict[str, Any] = field(default_factory=dict)
 
@@ -72,6 +74,12 @@ class Player:
     def plays(self, agent: str) -> bool:
         return not self._roles or self.policy_id(agent) in self._policies
 
+    def seed_actions(self, seed: int) -> None:
+        self._random.bit_generator.state = np.random.default_rng([seed, 1]).bit_generator.state
+
+    def reset(self) -> None:
+        """Mark the start of an episode."""
+
     def act(self, agent: str, spaces: Spaces, turn: Turn) -> Any:
         if not self._at_random and (name := self.policy_id(agent)) is not None:
             policy = self._policies[name]
@@ -86,6 +94,12 @@ class _Episode(NamedTuple):
     returns: dict[str, float]
     length: int
     capped: bool
+    success: float | None
+
+
+Watch = Callable[
+    [Mapping[str, Any], Events], None
+]  # takes the actions, none after a reset, and what followed
 
 
 class EpisodeRunner:
@@ -97,7 +111,7 @@ class EpisodeRunner:
         name: str,
         max_steps: int,
         watchdog: Watchdog | None = None,
-        watch: Callable[[], None] = lambda: None,
+        watch: Watch = lambda actions, events: None,
     ) -> None:
         """Wrap an environment. `watch` is called after each reset and step."""
         self._name = name
@@ -117,6 +131,12 @@ class EpisodeRunner:
             measured = [totals[agent] for agent in totals if policy in (None, player.policy_id(agent))]
             returns.append(statistics.fmean(measured or [0]))
         return _summary(returns, played)
+
+    def play(self, player: Player, seed: int) -> None:
+        """Run one episode, for the sake of what `watch` sees."""
+        for agent, spaces in self._agents.items():
+            player.check(agent, spaces, self._name)
+        self._play(lambda agent: player, seed)
 
     def match(
         self, player: Player, opponent: Player, episodes: int, seed: int, policy: str | None = None
@@ -154,15 +174,19 @@ class EpisodeRunner:
 
     def _play(self, player_of: Callable[[str], Player], seed: int) -> _Episode:
         returns, length = defaultdict[str, float](float), 0
+        actions: dict[str, Any] = {}
         with seeded_globals(seed), user_code(self._name):
+            for player in dict.fromkeys(map(player_of, self._agents)):
+                player.reset()
             self._watchdog.enter(Phase.RESET)
             events = self._adapter.reset(seed)
             while True:
-                self._watch()
+                self._watch(actions, events)
                 for agent, reward in events.rewards.items():
                     returns[agent] += reward
                 if not events.turns or events.abandoned or length == self._max_steps:
-                    return _Episode(returns, length, bool(events.turns) and length == self._max_steps)
+                    capped = bool(events.turns) and length == self._max_steps
+                    return _Episode(returns, length, capped, _success(events))
                 actions = {
                     agent: player_of(agent).act(agent, self._spaces_of(agent), turn)
                     for agent, turn in events.turns.items()
@@ -176,7 +200,15 @@ class EpisodeRunner:
         return self._agents[agent]
 
 
+def _success(last: Events) -> float | None:
+    reader = InfoMetrics(("is_success", "success"))
+    flags = [max(values.values()) > 0 for values in map(reader.read, last.infos.values()) if values]
+    return statistics.fmean(flags) if flags else None
+
+
 def _summary(returns: list[float], played: list[_Episode], **outcomes: Any) -> Evaluation:
     length, capped = statistics.fmean(each.length for each in played), sum(each.capped for each in played)
     mean, std = float(np.mean(returns)), float(np.std(returns))
-    return Evaluation(mean, std, len(returns), length, capped, returns, outcomes)
+    successes = [each.success for each in played if each.success is not None]
+    rate = sum(successes) / len(played) if successes else None
+    return Evaluation(mean, std, len(returns), length, capped, returns, rate, outcomes)

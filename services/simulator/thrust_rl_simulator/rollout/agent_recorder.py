@@ -8,7 +8,7 @@ import numpy as np
 
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.fragment import Chunk, Episode, Fragment, Segment, concatenate
-from thrust_rl_core.spaces.columns import make_columns, stack_optional
+from thrust_rl_core.spaces.columns import info_columns, make_columns, stack_optional
 
 Key = tuple[int, str]  # a copy, and an agent
 
@@ -29,6 +29,7 @@ class _Trajectory:
     episode: int
     choices: list[Choice] = field(default_factory=list)  # since the last cut
     rewards: list[float] = field(default_factory=list)  # one for each; the last may still grow
+    infos: list[dict[str, float]] = field(default_factory=list)  # likewise
     first_step: int = 0
     total_reward: float = 0.0
     following: list[Array] | None = None  # the observation after the last choice, if it came before the next
@@ -46,6 +47,7 @@ class AgentRecorder:
         trajectory = self._trajectories.get(key) or self._open(key, policy)
         trajectory.choices.append(choice)
         trajectory.rewards.append(0.0)
+        trajectory.infos.append({})
         trajectory.following = None
 
     def observe(self, key: Key, observation: list[Array]) -> None:
@@ -53,12 +55,13 @@ class AgentRecorder:
         if trajectory := self._trajectories.get(key):
             trajectory.following = observation
 
-    def reward(self, key: Key, policy: str, amount: float) -> None:
+    def reward(self, key: Key, policy: str, amount: float, info: Mapping[str, float] | None = None) -> None:
         """Add to the reward of the agent's latest action. Before its first, only the return counts it."""
         trajectory = self._trajectories.get(key) or self._open(key, policy)
         trajectory.total_reward += amount
         if trajectory.rewards:
             trajectory.rewards[-1] += amount
+            trajectory.infos[-1].update(info or {})
 
     def has_acted(self, key: Key) -> bool:
         """Return whether the agent has taken a step in its current episode."""
@@ -86,7 +89,7 @@ class AgentRecorder:
         self._ended = []
         for trajectory in self._trajectories.values():
             trajectory.first_step += len(trajectory.choices)
-            trajectory.choices, trajectory.rewards = [], []
+            trajectory.choices, trajectory.rewards, trajectory.infos = [], [], []
 
     def cut(self) -> list[Chunk]:
         """Return the whole steps, in a fragment for each policy."""
@@ -102,7 +105,7 @@ class AgentRecorder:
                 fragments, _ = parts.setdefault(trajectory.policy, ([], []))
                 fragments.append(_fragment(key, trajectory, steps, following))
                 trajectory.first_step += steps
-                del trajectory.choices[:steps], trajectory.rewards[:steps]
+                del trajectory.choices[:steps], trajectory.rewards[:steps], trajectory.infos[:steps]
         return [Chunk(concatenate(fragments), episodes) for fragments, episodes in parts.values()]
 
     def _open(self, key: Key, policy: str) -> _Trajectory:
@@ -123,6 +126,7 @@ def _fragment(key: Key, trajectory: _Trajectory, steps: int, following: list[Arr
         policy_version=versions,
         action_mask=stack_optional("action_mask", masks),
     )
+    columns |= info_columns(trajectory.infos[:steps])
     leaves = [np.array(leaf) for leaf in zip(*observations, following, strict=True)]
     segment = Segment(key[0], trajectory.episode, trajectory.first_step, steps, agent_id=key[1])
     return Fragment([segment], leaves, columns, trajectory.policy)

@@ -138,7 +138,9 @@ class MultiAgentCollector(Collector):
             infos = {agent: self._output.info_metrics.read(events.infos[agent]) for agent in learning}
             for agent, amount in events.rewards.items():
                 if agent not in slot.past_opponents:
-                    self._recorder.reward((slot.copy, agent), self._policy_of(agent), amount)
+                    self._recorder.reward(
+                        (slot.copy, agent), self._policy_of(agent), amount, infos.get(agent)
+                    )
             for agent, (observation, terminated) in events.endings.items():
                 space = self._spaces[self._policy_of(agent)].observation
                 leaves = None if observation is None else space.split(observation)

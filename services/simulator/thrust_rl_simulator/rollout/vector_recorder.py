@@ -7,7 +7,7 @@ import numpy as np
 
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.fragment import Chunk, Episode, Fragment, Segment
-from thrust_rl_core.spaces.columns import make_columns, stack_optional
+from thrust_rl_core.spaces.columns import info_columns, make_columns, stack_optional
 from thrust_rl_simulator.envs.vector import Outcome
 
 
@@ -74,6 +74,9 @@ class VectorRecorder:
             policy_version=np.array(versions)[times],
             action_mask=None if stacked_masks is None else gather(stacked_masks),
         )
+        if any(infos):
+            steps = zip(times.tolist(), copies.tolist(), strict=True)
+            columns |= info_columns([infos[time].get(copy, {}) for time, copy in steps])
         done = columns["terminated"] | columns["truncated"]
         last = done | np.append(copies[1:] != copies[:-1], True)
         ends = np.flatnonzero(last)

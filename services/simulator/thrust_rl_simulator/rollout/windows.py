@@ -111,12 +111,14 @@ class FragmentOutput:
     def __init__(self, hook: Hook | None) -> None:
         self._hook = hook
         self.info_metrics = InfoMetrics()
+        self._sends_info = False
         self._windows = Windows(Window())
         self._ready: list[Chunk] = []
 
     def begin(self, welcome: Welcome) -> None:
         """Discard whatever is held, and take the windows and the info keys of a new generation."""
         self.info_metrics.begin(welcome.info_keys)
+        self._sends_info = welcome.wants_step_info
         self._windows = Windows(welcome.window)
         self._ready = []
 
@@ -125,8 +127,9 @@ class FragmentOutput:
         return self._windows.holds_steps
 
     def push(self, *chunks: Chunk | None) -> None:
-        for chunk in filter(None, chunks):
-            self._ready += self._windows.push(chunk)
+        for fragment, episodes in filter(None, chunks):
+            sent = fragment if self._sends_info else fragment.without_info()
+            self._ready += self._windows.push(Chunk(sent, episodes))
 
     def abandon(self, copy: int) -> None:
         self._windows.abandon(copy)

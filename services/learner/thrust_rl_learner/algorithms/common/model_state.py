@@ -1,6 +1,7 @@
 """An algorithm's weights, optimisers and observation scaling, as snapshots and checkpoints hold them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 
 from thrust_rl_core.archive import under_prefix, with_prefix
@@ -55,6 +56,13 @@ class ModelState:
         return Actor(
             self._activation, self._distribution, mode, weights, self.scaler.scaling, graph, reward_scale
         )
+
+    @contextmanager
+    def policy_unchanged(self) -> Iterator[None]:
+        """Undo what the block does to the policy's weights."""
+        before = copy_out(self._policy)
+        yield
+        assign(self._policy, before)
 
     def tensors(self) -> dict[str, Array]:
         return copy_out(named_tensors(self.weights, self.optimisers)) | self.scaler.tensors()

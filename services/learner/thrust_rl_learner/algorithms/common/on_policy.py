@@ -5,6 +5,7 @@ import math
 from abc import abstractmethod
 from collections import Counter, deque
 from collections.abc import Collection, Iterator
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -81,6 +82,7 @@ class OnPolicy(Algorithm):
         guard = EntropyGuard(config.entropy_guard, self.spec.name)
         self._guard = None if setup.spaces.action.continuous else guard
         self._alarm: Exception | None = None
+        self._critic_only_steps = 0  # those that are left of the critic's warm-up
         self.return_scale = 1.0
         self._scale_weight = 0.0
         # The reach jumps up whenever all copies end an episode together, so the least of these is reported.
@@ -114,7 +116,9 @@ class OnPolicy(Algorithm):
     def update(self) -> Losses | None:
         self._reaches.append(self._queue.reach)
         batch = self._queue.take()
-        result = self._train(batch._replace(rewards=batch.rewards / self.return_scale))
+        with self.model_state.policy_unchanged() if self._critic_only_steps else nullcontext():
+            result = self._train(batch._replace(rewards=batch.rewards / self.return_scale))
+        self._critic_only_steps = max(0, self._critic_only_steps - len(batch.rewards))
         if result is None:
             return None
         # Only now, so that the steps were scaled as the policy that took them had it.
@@ -142,6 +146,7 @@ class OnPolicy(Algorithm):
             "return_scale": self.return_scale,
             "return_scale_weight": self._scale_weight,
             "low_entropy_updates": self._guard.low_updates if self._guard else 0,
+            "critic_only_steps": self._critic_only_steps,
             "random": self._shuffler.bit_generator.state,
         }
         return State(values, self.model_state.tensors() | self._queue.tensors())
@@ -153,12 +158,16 @@ class OnPolicy(Algorithm):
         self._load_scale(state)
         if "random" in state.values:  # which A2C's checkpoints of release 0.1.0 lack
             self._shuffler.bit_generator.state = state.values["random"]
+        if "critic_only_steps" in state.values:
+            self._critic_only_steps = int(state.number("critic_only_steps"))
         if self._guard:
             self._guard.low_updates = int(state.number("low_entropy_updates"))
 
     def start_from(self, actor: Actor, state: State | None) -> None:
         if self.model_state.start_from(actor, state) and state:
             self._load_scale(state)
+        else:  # a new critic's advantages would lead the policy astray
+            self._critic_only_steps = self.config.critic_warmup_steps
 
     @abstractmethod
     def _train(self, batch: RolloutBatch[Array]) -> UpdateResult | None:

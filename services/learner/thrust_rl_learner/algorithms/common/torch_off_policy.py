@@ -32,7 +32,12 @@ class TorchOffPolicy(OffPolicy):
         self.device = setup.device
         self._group = setup.group
         self._share = setup.group.share(config.batch_size)
-        self._batches = DeviceReplay(self.replay, self._share.stop - self._share.start, self.device)
+        rows = self._share.stop - self._share.start
+        self._batches = DeviceReplay(self.replay, rows, self.device, may_reside=not setup.config.data)
+        labels = np.zeros((rows, setup.spaces.action.size), setup.spaces.action.dtype)
+        self._labels = torch.from_numpy(labels).to(self.device)
+        self._label_weights = torch.zeros(rows, device=self.device)
+        self._imitates = False
         self._scaled = DeviceScaling(setup.spaces.observation.width, self.device)
         self._numbers = torch.zeros(3, device=self.device)
         self._reward_scale, self._rate, self._policy_share = self._numbers
@@ -51,6 +56,11 @@ class TorchOffPolicy(OffPolicy):
     def _run_update(self, rows: Array, rate: float, policy_share: float = 1.0) -> list[float]:
         """Train on these rows of the replay, and return what `_update` does."""
         self._batches.select(rows[self._share])
+        self._imitates = self._imitates or self.imitation.has_labels
+        if self._imitates:
+            labels, is_label = self.imitation.labels(rows[self._share])
+            upload_into(self._labels, labels)
+            upload_into(self._label_weights, is_label * self.imitation_weight)
         self._scaled.follow(self.model_state.scaler.scaling)
         upload_into(self._numbers, np.array([self.rewards.scale, rate, policy_share], np.float32))
         return self._run().tolist()

@@ -13,6 +13,9 @@ SMALL_NETWORK = 50_000  # weights, below which an on-policy update is less work 
 # Any value of these is implemented. A setting that is added to the config is in neither table.
 _ANY_VALUE = {
     *("env", "env_args", "wrappers", "algo", "algo_args", "policies", "init_from", "clip_rewards", "preset"),
+    # These are applied around the update, by code that torch and NumPy share.
+    *("data", "reward", "hindsight", "pretraining_updates", "critic_warmup_steps"),
+    *("imitation_weight", "imitation_half_life"),  # classic SAC imitates nothing
     *("lr_decay_steps", "seed", "self_play", "window", "scale", "encoder", "encoder_args"),
     *("lr", "critic_lr_ratio", "gamma", "batch_size", "hidden", "gae_lambda", "trace_length", "value_coef"),
     *(

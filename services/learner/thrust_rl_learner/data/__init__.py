@@ -1,0 +1,1 @@
+"""Steps from before a run: Minari datasets, `.npz` files and earlier runs."""

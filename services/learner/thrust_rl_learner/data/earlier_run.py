@@ -1,0 +1,95 @@
+"""The steps of an earlier run: those that it kept, or else those in its last checkpoint's replay."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from thrust_rl_core import archive, run_files
+from thrust_rl_core.environment import EnvironmentSpec
+from thrust_rl_core.errors import FormatError, UsageError
+from thrust_rl_core.fragment import Fragment, Segment
+from thrust_rl_core.limits import FULL_FRAGMENT_BYTES
+from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_core.transport.codec import decode_fragment
+from thrust_rl_learner.buffers.episodes import EpisodeJoiner
+from thrust_rl_learner.buffers.step_store import StepStore
+from thrust_rl_learner.data.dataset import Dataset, consecutive
+from thrust_rl_learner.storage.checkpoints import Checkpoint
+from thrust_rl_learner.storage.kept_steps import read_records, step_files
+
+
+def open_run(name: str, directory: Path, policy: str | None) -> Dataset:
+    """Open the steps of this policy, or of the run's only one. Without a name, any policy will do."""
+    run_files.read_record(directory)  # which refuses a newer format
+    if policies := sorted({file.parent.name for file in step_files(directory)}):
+        dataset = _kept_steps(name, step_files(directory, _choose(policies, policy)))
+    else:
+        dataset = _replay(name, run_files.file_of(directory), policy)
+    config = run_files.read_json(directory / run_files.CONFIG)
+    environment = EnvironmentSpec.checked(
+        config.get("env") or "", config.get("env_args", {}), config.get("wrappers", [])
+    )
+    return replace(dataset, environment=environment, is_demonstration=False)
+
+
+def _choose(policies: list[str], policy: str | None) -> str:
+    if policy in policies:
+        return policy
+    if policy and len(policies) > 1:
+        raise FormatError(f"it has no steps of the policy {policy}, but of {', '.join(policies)}")
+    return policies[0]
+
+
+def _kept_steps(name: str, files: list[Path]) -> Dataset:
+    steps, spaces = 0, None
+    for record in (record for file in files for record in read_records(file)):
+        steps += sum(segment.length for segment in record.fragment.segments)
+        spaces = spaces or Spaces(record.spaces)
+    return Dataset(name, steps, partial(_kept_episodes, files), spaces)
+
+
+def _kept_episodes(files: list[Path], spaces: Spaces) -> Iterator[Fragment]:
+    joiner = EpisodeJoiner()
+    for file in files:
+        for record in read_records(file):
+            if not record.HasField("spaces"):
+                try:
+                    fragment = decode_fragment(record.fragment)
+                except FormatError as error:
+                    raise FormatError(f"{file} is damaged: {error}") from error
+                yield from (episode for _, episode in joiner.add(fragment, record.sender))
+            elif difference := Spaces(record.spaces).difference(spaces):
+                raise FormatError(difference)
+    yield from (episode for _, episode in joiner.flush())
+
+
+def _replay(name: str, checkpoint: Path, policy: str | None) -> Dataset:
+    snapshots = run_files.read_snapshots(checkpoint)
+    policy = _choose(sorted(snapshots), policy)
+    _, rewards = archive.peek(checkpoint, f"{policy}/replay/reward")
+    if not (steps := len(rewards.get(f"{policy}/replay/reward", ()))):
+        raise UsageError("it kept no steps, and has no replay", "Train with --keep-steps to keep them.")
+    read = partial(_replay_episodes, checkpoint, policy, steps)
+    return Dataset(name, steps, read, Spaces.from_json(snapshots[policy].spaces))
+
+
+def _replay_episodes(checkpoint: Path, policy: str, steps: int, spaces: Spaces) -> Iterator[Fragment]:
+    store = StepStore(spaces, steps, share_frames=True)
+    with archive.malformed_as_error():
+        store.load(
+            archive.under_prefix("replay/", Checkpoint.read(checkpoint).policies[policy].state.tensors)
+        )
+    at_once = max(1, FULL_FRAGMENT_BYTES // spaces.observation.byte_size)
+    for start in range(0, steps, at_once):
+        rows = np.arange(start, min(start + at_once, steps))
+        now, then, columns = store.observations(rows), store.next_observations(rows), store.columns(rows)
+        del columns["next"]
+        for part in consecutive(now, then, columns["terminated"] | columns["truncated"]):
+            leaves = [
+                np.concatenate([own[part], final[part][-1:]]) for own, final in zip(now, then, strict=True)
+            ]
+            segment = Segment(0, 0, 0, part.stop - part.start)
+            yield Fragment([segment], leaves, {name: column[part] for name, column in columns.items()})

@@ -1,0 +1,65 @@
+"""Playing episodes, and collecting all that happens in each."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from thrust_rl_core.arrays import Array
+from thrust_rl_core.errors import UsageError
+from thrust_rl_core.spaces.columns import INFO, info_columns, stack_optional
+from thrust_rl_core.spaces.masks import KEY, flat_mask
+from thrust_rl_simulator.envs.adapters import Events
+from thrust_rl_simulator.envs.factory import Env
+from thrust_rl_simulator.envs.info_metrics import InfoMetrics
+from thrust_rl_simulator.envs.spaces import has_agents, spaces_of
+from thrust_rl_simulator.evaluation.episodes import EpisodeRunner, Player
+
+
+class EpisodeRecorder:
+    """Plays episodes of an environment with one agent."""
+
+    def __init__(self, env: Env, name: str, max_steps: int, info_keys: Iterable[str]) -> None:
+        if has_agents(env):
+            raise UsageError(
+                f"{name} has several agents, and a Minari dataset holds one",
+                "To keep the steps of several, train with --keep-steps.",
+            )
+        self._spaces, self._info = spaces_of(env), InfoMetrics(info_keys)
+        self._runner = EpisodeRunner(env, name, max_steps, watch=self._note)
+        self._rows: list[tuple[list[Array], Array | None, dict[str, float], Any, float]] = []
+        self._terminated = self._abandoned = False
+
+    def record(self, player: Player, seed: int) -> dict[str, Any] | None:
+        """Return an episode as the fields of Minari's `EpisodeBuffer`, unless the environment abandons it."""
+        self._rows, self._abandoned = [], False
+        self._runner.play(player, seed)
+        if self._abandoned:
+            return None
+        observations, masks, infos, actions, rewards = zip(*self._rows, strict=True)
+        is_last = np.arange(1, len(rewards)) == len(rewards) - 1
+        columns = {name.removeprefix(INFO): each for name, each in info_columns(infos).items()}
+        if (stacked := stack_optional(KEY, masks)) is not None:
+            columns[KEY] = stacked
+        return {
+            "seed": seed,
+            "observations": self._spaces.observation.join(
+                [np.array(each) for each in zip(*observations, strict=True)]
+            ),
+            "actions": np.array(actions[1:]),
+            "rewards": np.array(rewards[1:]),
+            "terminations": is_last & self._terminated,
+            "truncations": is_last & (not self._terminated),
+            "infos": columns,
+        }
+
+    def _note(self, actions: Mapping[str, Any], events: Events) -> None:
+        self._abandoned = events.abandoned
+        if self._abandoned:
+            return
+        turn, ending = events.turns.get(""), events.endings.get("")
+        self._terminated = bool(ending and ending.terminated)
+        leaves = self._spaces.observation.split((turn or events.endings[""]).observation)
+        mask = flat_mask(turn.mask, self._spaces.action) if turn else None
+        info = self._info.read(events.infos.get(""))
+        self._rows.append((leaves, mask, info, np.array(actions.get("")), events.rewards.get("", 0.0)))

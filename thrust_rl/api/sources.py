@@ -1,0 +1,119 @@
+"""What `eval` and `record` play: saved policies, controllers or random actions, and their environment."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from thrust_rl.api.settings import name_of
+from thrust_rl_core import run_files
+from thrust_rl_core.config import Config
+from thrust_rl_core.environment import EnvironmentSpec
+from thrust_rl_core.errors import ArgumentError, UsageError, printable
+from thrust_rl_core.policy.snapshot import Snapshot
+from thrust_rl_core.user_code.importing import providing, user_code
+from thrust_rl_simulator.envs.factory import Env, EnvironmentFactory, close
+from thrust_rl_simulator.evaluation.controllers import ControllerPlayer
+from thrust_rl_simulator.evaluation.episodes import Player
+
+RANDOM = "random"
+
+
+@dataclass(frozen=True)
+class PolicySource:
+    """A run directory, a checkpoint, a snapshot, a controller as `file.py:name`, or the word `random`."""
+
+    name: str
+    snapshots: dict[str, Snapshot]  # none for a controller, or for random play
+
+    @classmethod
+    def read(cls, source: str | os.PathLike[str]) -> "PolicySource":
+        name = os.fspath(source)
+        path = Path(name).expanduser()
+        is_controller = re.fullmatch(r".+:\w+", name) and not path.exists()
+        return cls(name, {} if source == RANDOM or is_controller else run_files.read_snapshots(path))
+
+    @property
+    def trained_in(self) -> EnvironmentSpec | None:
+        return next((each.environment_spec for each in self.snapshots.values()), None)
+
+    def player(self, seed: int, stochastic: bool) -> Player:
+        if self.snapshots or self.name == RANDOM:
+            return Player(self.snapshots, seed, stochastic)
+        return ControllerPlayer(self.name, seed)
+
+
+@contextmanager
+def named_sources(sources: Sequence[Any]) -> Iterator[list[Any]]:
+    """Give a name to each controller that is a function or a class."""
+    objects: dict[str, Any] = {}
+    names = [name_of(each, objects) if callable(each) else each for each in sources]
+    for each in names:
+        if not isinstance(each, str | os.PathLike | None):
+            raise UsageError(
+                f"{each!r:.60} is no source", "Give a path, or a controller's function or class."
+            )
+    with providing(objects):
+        yield names
+
+
+def build_environment(
+    stack: ExitStack, spec: EnvironmentSpec, first_port: int, rendering: bool = False
+) -> Env:
+    def make(spec: EnvironmentSpec) -> Env:
+        return stack.enter_context(closing(EnvironmentFactory(spec, first_port))).make()
+
+    def close_env() -> None:
+        with user_code(f"closing {spec.name}"):
+            close(env)
+
+    try:
+        rendered = replace(spec, arguments=spec.arguments | {"render_mode": "rgb_array"})
+        env = make(rendered if rendering else spec)
+    except ArgumentError:
+        if not rendering:
+            raise
+        env = make(spec)  # it may render without being told how
+    stack.callback(close_env)
+    return env
+
+
+def environment_for(sources: Sequence[PolicySource], config: Config) -> EnvironmentSpec:
+    """Lay the given environment, arguments and wrappers over those of the first trained policy."""
+    source = next((each for each in sources if each.trained_in), None)
+    if source is None or source.trained_in is None:
+        if config.environment is None:
+            what = "random play" if sources[0].name == RANDOM else "a controller"
+            raise UsageError(f"{what} needs an environment", "Pass --env.")
+        return config.environment
+    trained_in = source.trained_in
+    # The config of a run directory is the user's own. A snapshot only repeats what a simulator said.
+    trusted = _environment_of_run(Path(source.name)) if trained_in.code else None
+    name = config.env or (trusted or trained_in).name
+    spec = EnvironmentSpec(name, config.env_args, config.wrapper_list)
+    if spec.task == trained_in.task:
+        arguments = trained_in.arguments | (trusted.arguments if trusted else {}) | spec.arguments
+        wrappers = (spec if "wrappers" in config.model_fields_set else trusted or trained_in).wrappers
+        spec = EnvironmentSpec(name, arguments, wrappers)
+    named = {config.env, *(each.name for each in config.wrappers), *(trusted.code if trusted else ())}
+    for code in (each for each in spec.code if each not in named):
+        flag = f"--env {printable(code) or 'ENV'}" if code == name else f"--wrapper {printable(code)}"
+        raise UsageError(
+            "the policy's environment is code, which is imported only when you name it", f"Pass {flag}."
+        )
+    return spec
+
+
+def _environment_of_run(source: Path) -> EnvironmentSpec | None:
+    place = source.expanduser().resolve()
+    for directory in (place, *place.parents):
+        if (directory / run_files.RECORD).is_file():
+            config = run_files.read_json(directory / run_files.CONFIG)
+            if not config.get("env"):
+                break
+            arguments, wrappers = config.get("env_args", {}), config.get("wrappers", [])
+            return EnvironmentSpec.checked(config["env"], arguments, wrappers)
+    return None
