@@ -147,7 +147,8 @@ class RunDirectory(Run):
                 self.change(next_version=used + VERSION_MARGIN * self._in_group, next_seed=self._next_seed)
         self._lock_stat = None
         self._lock.release()
-        if failed and self._created and not (self.record.resume_from or self.abandoned):
+        has_saved = self.record.resume_from or (self.path / run_files.STEPS).exists()
+        if failed and self._created and not (has_saved or self.abandoned):
             with suppress(OSError):
                 shutil.rmtree(self.path / run_files.EVENTS, ignore_errors=True)
                 for name in {*run_files.NAMES} - {run_files.CHECKPOINTS, run_files.BEST}:

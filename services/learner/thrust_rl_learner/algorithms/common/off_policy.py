@@ -154,6 +154,8 @@ class OffPolicy(Algorithm):
 
     def update(self) -> Losses | None:
         if self.is_pretraining:
+            if not self._pretrained:
+                logger.info("pretraining for %s updates", f"{self._pretraining_updates:,}")
             self._pretrained += 1
         elif self.steps_wanted() and self.has_optional_update():
             self._optional_updates -= 1
