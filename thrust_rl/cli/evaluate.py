@@ -8,11 +8,12 @@ from thrust_rl.cli import options
 from thrust_rl.cli.output import Output, number
 from thrust_rl_core.errors import printable
 
-_TRIAL = ("source", "episodes", "stochastic", "max_steps", "policy", "opponent", "baseline", "video")
+_TRIAL = ("episodes", "stochastic", "max_steps", "policy", "opponent", "baseline", "video")
 
 
 @click.command("eval")
-@click.argument("source", type=click.Path(), nargs=-1, required=True)
+@click.argument("source", type=click.Path())
+@click.argument("others", type=click.Path(), nargs=-1)
 @options.playing
 @click.option("--baseline", is_flag=True, help="Measure random play on the same episodes too.")
 @click.option("--video", type=click.Path(dir_okay=False), help="Record the episodes, as .mp4, .webm or .gif.")
@@ -20,16 +21,16 @@ _TRIAL = ("source", "episodes", "stochastic", "max_steps", "policy", "opponent",
 @options.policy
 @options.configuration
 @options.reporting
-def evaluate(as_json: bool, **flags: Any) -> None:
-    """Measure policies on the same episodes.
+def evaluate(source: str, others: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+    """Measure a policy, and any others on the same episodes.
 
-    Each SOURCE is a run directory, a checkpoint, a snapshot, a controller as file.py:name, or `random`.
+    Each is a run directory, a checkpoint, a snapshot, a controller as file.py:name, or `random`.
     """
     terms = {key: flags.pop(key) for key in _TRIAL}
     output, config = Output(as_json), options.config_from(**flags)
     from thrust_rl.api.evaluate import EvaluationOptions, run_evaluation
 
-    report = run_evaluation(EvaluationOptions(**terms), config)
+    report = run_evaluation(EvaluationOptions([source, *others], **terms), config)
     output.result(report, "\n".join(_lines(report)))
 
 
@@ -44,7 +45,7 @@ def _lines(report: dict[str, Any]) -> list[str]:
     if len(report["sources"]) > 1:
         lines = [
             *_table(report["sources"]),
-            f"Each played the same {report['episodes']} episodes. The intervals hold 95%.",
+            f"Each played the same {report['episodes']} episodes. The intervals are for 95% confidence.",
         ]
     elif report["success_rate"] is not None:
         lines.append(f"{report['success_rate']:.0%} of them succeeded.")

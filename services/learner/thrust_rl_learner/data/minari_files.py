@@ -15,6 +15,7 @@ from minari.dataset.minari_storage import MinariStorage
 
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, ThrustError, UsageError, printable
+from thrust_rl_core.files import remove_partial_files, replacing
 from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.spaces.from_gymnasium import spaces_from
 from thrust_rl_core.spaces.specs import Spaces
@@ -105,10 +106,17 @@ class MinariWriter:
 
     def add(self, episode: Mapping[str, Any]) -> None:
         """Append an episode, given as the fields of Minari's `EpisodeBuffer`."""
+        # Minari empties its metadata before it writes them anew, and a kill in between would lose them.
+        self._storage.update_metadata = self._replace_metadata
         try:
             self._storage.update_episodes([EpisodeBuffer(**episode)])
         except OSError as error:
             raise ThrustError(f"cannot write {self._out}: {error}", "Check the disk.") from error
+
+    def _replace_metadata(self, changes: Mapping[str, Any]) -> None:
+        folder = self._storage.data_path
+        with replacing(folder / "metadata.json") as file:
+            file.write_text(json.dumps(MinariStorage.read_raw_metadata(folder) | dict(changes)))
 
     def _continued(self, folder: Path, ours: Mapping[str, Any], spaces: Spaces) -> MinariStorage:
         try:
@@ -116,6 +124,7 @@ class MinariWriter:
                 storage = _storage(folder)
         except FormatError as error:
             raise UsageError(f"cannot add to {self._out}: {error}", "Use another --out.") from error
+        remove_partial_files(folder)
         theirs = storage.metadata
         other_spaces = spaces_from(storage.observation_space, storage.action_space).difference(spaces)
         if other_spaces or any(theirs.get(key) != value for key, value in ours.items()):
