@@ -123,6 +123,15 @@ def test_an_interrupted_recording_keeps_its_whole_episodes_and_is_continued(shel
     )
 
 
+def test_an_episode_that_a_kill_left_out_of_the_totals_is_not_played_again(tmp_path):
+    record("random", tmp_path / "out", episodes=1)
+    stale = (metadata := tmp_path / "out/data/metadata.json").read_text()
+    record("random", tmp_path / "out", episodes=2)
+    metadata.write_text(stale)
+    assert record("random", tmp_path / "out", episodes=3)["episodes"] == 3
+    assert open_dataset(str(tmp_path / "out")).steps == 15
+
+
 def test_recording_writes_over_nothing(tmp_path):
     record(prior.right, tmp_path / "data", episodes=1)
     with pytest.raises(UsageError, match="another policy"):

@@ -89,7 +89,7 @@ def run_recording(options: RecordingOptions, config: Config) -> dict[str, Any]:
         "path": str(out),
         "episodes": len(episodes),
         "steps": sum(int(each["total_steps"]) for each in episodes),
-        "mean_return": statistics.fmean(each["rewards_sum"] for each in episodes) if episodes else None,
+        "mean_return": statistics.fmean(each["total_reward"] for each in episodes) if episodes else None,
     }
 
 

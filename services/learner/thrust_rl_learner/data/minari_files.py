@@ -3,12 +3,12 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial, reduce
 from operator import getitem
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import minari
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
@@ -70,67 +70,67 @@ class MinariWriter:
     """Adds episodes to a dataset, which it creates, or continues if its policy and environment are ours."""
 
     def __init__(self, out: Path, env: Any, environment: EnvironmentSpec, policy: str) -> None:
-        self._out, folder = out, out / "data"
-        ours = {"algorithm_name": policy, _ENVIRONMENT: vars(environment)}
-        if (folder / "metadata.json").exists():
-            self._storage = self._continued(
-                folder, ours, spaces_from(env.observation_space, env.action_space)
-            )
-            return
-        if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-            raise UsageError(f"{out} holds something other than a dataset", "Use another --out.")
-        spec = getattr(env, "spec", None)
-        is_stated = isinstance(spec, gym.envs.registration.EnvSpec) and isinstance(spec.entry_point, str)
-        name = re.sub(r"[^\w-]+", "-", out.name, flags=re.ASCII)
-        facts = {
-            "dataset_id": name if re.search(r"-v\d+$", name) else f"{name}-v0",
-            "minari_version": minari.__version__,
-        }
-        try:
-            out.mkdir(parents=True, exist_ok=True)
-            spaces = env.observation_space, env.action_space
-            self._storage = MinariStorage.new(
-                folder, *spaces, spec if is_stated else None, jpeg_encoding=False
-            )
-            self._storage.update_metadata(ours | facts)
-        except OSError as error:
-            raise ThrustError(f"cannot write {out}: {error.strerror}", "Use another --out.") from error
+        self._out, self._folder = out, out / "data"
+        origin = {"algorithm_name": policy, _ENVIRONMENT: vars(environment)}
+        exists = (self._folder / "metadata.json").exists()
+        with self._writing():
+            self._storage = self._open(env, origin) if exists else self._create(env, origin)
+            # Minari empties its metadata before it writes them anew, so a kill could lose them.
+            self._storage.update_metadata = self._replace_metadata
+            self._storage.update_episodes([])  # which counts an episode that a kill left out of the totals
+            self._replace_metadata({"total_steps": sum(int(each["total_steps"]) for each in self.recorded())})
 
     def recorded(self) -> list[dict[str, Any]]:
-        """Return the `seed`, `total_steps` and `rewards_sum` of each episode so far."""
-        count = self._storage.total_episodes
-        episodes = range(count)
-        facts = self._storage.get_episode_metadata(episodes) if count else ()
-        sums = self._storage.apply(lambda episode: float(episode["rewards"].sum()), episodes) if count else ()
-        return [each | {"rewards_sum": total} for each, total in zip(facts, sums, strict=True)]
+        """Return the `seed`, `total_steps` and `total_reward` of each episode so far."""
+        episodes = range(self._storage.total_episodes)
+        totals = self._storage.apply(lambda episode: float(episode["rewards"].sum()), episodes)
+        facts = self._storage.get_episode_metadata(episodes)
+        return [each | {"total_reward": total} for each, total in zip(facts, totals, strict=True)]
 
     def add(self, episode: Mapping[str, Any]) -> None:
         """Append an episode, given as the fields of Minari's `EpisodeBuffer`."""
-        # Minari empties its metadata before it writes them anew, and a kill in between would lose them.
-        self._storage.update_metadata = self._replace_metadata
-        try:
+        with self._writing():
             self._storage.update_episodes([EpisodeBuffer(**episode)])
-        except OSError as error:
-            raise ThrustError(f"cannot write {self._out}: {error}", "Check the disk.") from error
 
-    def _replace_metadata(self, changes: Mapping[str, Any]) -> None:
-        folder = self._storage.data_path
-        with replacing(folder / "metadata.json") as file:
-            file.write_text(json.dumps(MinariStorage.read_raw_metadata(folder) | dict(changes)))
+    def _create(self, env: Any, origin: dict[str, Any]) -> MinariStorage:
+        out, spec = self._out, getattr(env, "spec", None)
+        if out.exists() and (not out.is_dir() or any(out.iterdir())):
+            raise UsageError(f"{out} holds something other than a dataset", "Use another --out.")
+        out.mkdir(parents=True, exist_ok=True)
+        spec = spec if isinstance(getattr(spec, "entry_point", None), str) else None
+        storage = MinariStorage.new(
+            self._folder, env.observation_space, env.action_space, spec, jpeg_encoding=False
+        )
+        name = re.sub(r"[^\w-]+", "-", out.name, flags=re.ASCII)
+        name += "" if re.search(r"-v\d+$", name) else "-v0"
+        storage.update_metadata(origin | {"dataset_id": name, "minari_version": minari.__version__})
+        return storage
 
-    def _continued(self, folder: Path, ours: Mapping[str, Any], spaces: Spaces) -> MinariStorage:
+    def _open(self, env: Any, origin: dict[str, Any]) -> MinariStorage:
         try:
             with reading():
-                storage = _storage(folder)
+                storage = _storage(self._folder)
         except FormatError as error:
             raise UsageError(f"cannot add to {self._out}: {error}", "Use another --out.") from error
-        remove_partial_files(folder)
-        theirs = storage.metadata
-        other_spaces = spaces_from(storage.observation_space, storage.action_space).difference(spaces)
-        if other_spaces or any(theirs.get(key) != value for key, value in ours.items()):
-            policy = printable(str(theirs.get("algorithm_name")), 100)
+        theirs, ours = (spaces_from(each.observation_space, each.action_space) for each in (storage, env))
+        if theirs.difference(ours) or any(storage.metadata.get(key) != each for key, each in origin.items()):
+            policy = printable(str(storage.metadata.get("algorithm_name")), 100)
             raise UsageError(
                 f"{self._out} holds episodes of another policy ({policy}) or environment",
                 "Use another --out.",
             )
+        remove_partial_files(self._folder)
         return storage
+
+    def _replace_metadata(self, changes: Mapping[str, Any]) -> None:
+        with replacing(self._folder / "metadata.json") as file:
+            file.write_text(json.dumps(MinariStorage.read_raw_metadata(self._folder) | dict(changes)))
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise ThrustError(
+                f"cannot write {self._out}: {error}", "Check the disk, or use another --out."
+            ) from error
