@@ -19,7 +19,7 @@ RESULTS = harness.HERE.parent / "build" / "prior-data"
 EXAMPLES = harness.HERE.parent / "examples"
 RULES, TASKS, BITS = EXAMPLES / "controllers.py", harness.HERE / "tasks.py", f"{EXAMPLES}/bit_flip.py:BitFlip"
 LANDERS = {
-    "lander": ("LunarLander-v3", "dqn", f"{TASKS}:land", 50_000),
+    "lander": ("LunarLander-v3", "dqn", f"{TASKS}:land", 20_000),
     "continuous-lander": ("LunarLanderContinuous-v3", "sac", f"{TASKS}:land_continuously", 30_000),
 }
 Result = dict[str, Any]
@@ -68,19 +68,23 @@ def steps_to(
     target: float, every: int, env: str, seed: int, folder: str, stop: bool = True, **settings: Any
 ) -> Result:
     """Score the policy at intervals until it reaches the target. If it never does, the limit counts."""
-    due, reached_at = every, None
+    due, reached_at, address = every, None, harness.free_address()
 
     def watch(running: thrust_rl.Running) -> None:
         nonlocal due, reached_at
-        if reached_at is None and (steps := running.status["env_steps"]) >= due:
+        if reached_at is not None or running.status["env_steps"] < due:
+            return
+        with thrust_rl.Admin(address) as admin:
+            admin.pause()
+            steps = admin.status()["env_steps"]
             due = (steps // every + 1) * every
-            if tasks.reaches(env, running.policy().act, target):
-                reached_at = steps
-                if stop:
-                    running.stop()
+            reached_at = steps if tasks.reaches(env, running.policy().act, target) else None
+            admin.resume()
+        if reached_at and stop:
+            running.stop()
 
     # In the learner's process no step is taken ahead of training, so the count is that of the scored policy.
-    result = train(env, seed, folder, callback=watch, simulators=0, **settings)
+    result = train(env, seed, folder, callback=watch, simulators=0, listen=address, **settings)
     last = {} if stop else {"last score": score(result.run_dir, env)}
     return {"steps": reached_at or result.env_steps, "reached": reached_at is not None, **last}
 
@@ -90,7 +94,7 @@ def lander(name: str, with_data: bool, seed: int, folder: str) -> Result:
     if not with_data:
         return steps_to(200, 2000, env, seed, folder, algo=algo, steps=steps)
     data = record(controller, env, seed, folder)
-    return steps_to(200, 500, env, seed, folder, stop=False, algo=algo, steps=steps // 5, data=data)
+    return steps_to(200, 500, env, seed, folder, stop=False, algo=algo, steps=6000, data=data)
 
 
 def poor_data(seed: int, folder: str) -> Result:

@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from thrust_rl_core.config.loading import flattened
-from thrust_rl_core.config.presets import PRESETS
+from thrust_rl_core.config.presets import HINDSIGHT_DEFAULTS, PRESETS
 from thrust_rl_core.config.schema import Config, Section
 
 PAGE = Path(__file__).parents[1] / "docs" / "configuration.md"
@@ -51,12 +51,12 @@ def presets() -> Iterator[str]:
         "",
         "## Presets",
         "",
-        "`classic` is in the tables above.",
+        "`classic` is in the tables above. The last row is no preset, but that setting acts as one.",
         "",
         "| Preset | Sets |",
         "| --- | --- |",
     )
-    for name, settings in PRESETS.items():
+    for name, settings in (PRESETS | {"hindsight.enabled": HINDSIGHT_DEFAULTS}).items():
         if name != "classic":
             cells = (f"`{key}={json.dumps(value)}`" for key, value in flattened(settings))
             yield f"| `{name}` | {', '.join(cells)} |"

@@ -166,14 +166,7 @@ def test_data_that_does_not_fit_is_refused_before_training(shell, recorded):
 
 
 def test_hindsight_solves_a_task_whose_goal_is_hardly_ever_met_by_chance(train):
-    dqn = {
-        "hidden": [128],
-        "value_bins": 21,
-        "warmup_steps": 100,
-        "policy_tau": 0.05,
-        "batch_size": 64,
-        "lr": 3e-3,
-    }
+    dqn = {"hidden": [128], "warmup_steps": 100, "policy_tau": 0.05, "batch_size": 64}
     result = train(
         BITS, env_args={"bits": 6}, algo="dqn", dqn=dqn, hindsight={"enabled": True}, steps=1500, simulators=0
     )

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from thrust_rl_core.config.files import holds_variables, line_of, read_settings
-from thrust_rl_core.config.presets import PRESETS
+from thrust_rl_core.config.presets import HINDSIGHT_DEFAULTS, PRESETS
 from thrust_rl_core.config.schema import Config, Section
 from thrust_rl_core.errors import UsageError, suggestion
 
@@ -45,7 +45,9 @@ def load_config(
         in_file = path and _depth(from_file, key) > _depth(over, key)
         return f"{path}, line {line_of(path, [str(part) for part in key])}: " if path and in_file else ""
 
-    return validated(merged(PRESETS.get(str(settings.get("preset")), {}), settings), place)
+    settings = merged(PRESETS.get(str(settings.get("preset")), {}), settings)
+    config = validated(settings, place)
+    return validated(merged(HINDSIGHT_DEFAULTS, settings), place) if config.hindsight.enabled else config
 
 
 def parse_assignment(text: str, within: str = "") -> tuple[str, Any]:

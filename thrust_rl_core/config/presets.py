@@ -91,3 +91,10 @@ PRESETS |= {
     },
     "mujoco": {"sac": {"hidden": [256, 256], "warmup_steps": 5000, "tau": 0.01}},
 }
+
+# What `hindsight.enabled` makes the defaults. Episodes with goals are short, and only varied ones give
+# distant goals. Fine bins slow the learning of values that depend on the goal.
+HINDSIGHT_DEFAULTS: dict[str, Any] = {
+    "sac": {"gamma": 0.95},
+    "dqn": {"gamma": 0.95, "lr": 3e-3, "epsilon": 0.3, "n_steps": 1, "value_bins": 9},
+}

@@ -239,6 +239,7 @@ class DQNConfig(OffPolicyConfig):
     lr: Rate = 1e-3
     """The first learning rate. It falls with the square root of the steps, to a tenth."""
     n_steps: Count = 3
+    imitation_half_life: Count = 500
     tau: Fraction = 0.02
     """How far the target network moves toward the Q-network at each update."""
     policy_tau: Positive = Field(default=0.003, le=1)
@@ -327,8 +328,6 @@ class HindsightConfig(Section):
     """Under DQN and SAC, also learn from each step as if a goal that was reached later had been the goal."""
     goals: Count = Field(default=4, le=64)
     """How many such goals each step gets."""
-    gamma: Decay = 0.95
-    """The discount, in place of the algorithm's."""
     reward: str | None = None
     """`compute_reward(achieved_goal, desired_goal, info)` as `file.py:name`. By default the environment's."""
 

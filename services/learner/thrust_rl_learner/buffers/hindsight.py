@@ -36,6 +36,7 @@ class Hindsight:
             raise missing_compute_reward()
         self._achieved, self._desired = space.goal_leaves
         self._goals, self._compute_reward = goals, compute_reward
+        self._ends_at_goal = True  # until an episode is seen to go on from its own
 
     def relabel(self, episode: Fragment, random: np.random.Generator) -> Fragment:
         """Return the copies. Each is a segment of its own, since the next action sought another goal."""
@@ -49,5 +50,11 @@ class Hindsight:
         observations = [leaf[rows] for leaf in episode.observations]
         observations[self._desired][:] = goals.repeat(2, axis=0)
         columns = {name: column[steps] for name, column in episode.columns.items()}
+        columns["reward"] = np.array(rewards, np.float32)
+        if len(np.unique(columns["reward"])) <= 2:  # a sparse reward says whether a goal is met
+            on_success = columns["reward"][-1]  # the last step's goal is the one that it achieved
+            goes_on = (episode.columns["reward"] == on_success) & ~episode.columns["terminated"]
+            self._ends_at_goal &= not goes_on.any()
+            columns["terminated"] |= self._ends_at_goal & (columns["reward"] == on_success)
         columns["truncated"] = ~columns["terminated"]
-        return Fragment([Segment(0, 0, 0, 1)] * len(steps), observations, columns).with_rewards(rewards)
+        return Fragment([Segment(0, 0, 0, 1)] * len(steps), observations, columns)

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from support.data import assert_same_arrays, make_algorithm, make_fragment, make_spaces
+from thrust_rl_core.config import load_config
 from thrust_rl_learner.algorithms.base import PriorEpisode
 from thrust_rl_learner.buffers.hindsight import Hindsight
 
@@ -71,3 +72,19 @@ def test_each_relabelled_step_has_a_later_achieved_goal_and_that_goals_reward():
     assert (goal == next_goal).all()
     assert (copies.columns["reward"] == following - goal).all()
     assert (copies.columns["action"] == episode.columns["action"][step.astype(int)]).all()
+
+
+def test_hindsight_changes_defaults_but_no_given_setting():
+    config = load_config({"hindsight.enabled": "true", "dqn.gamma": 0.9}, environ={})
+    assert (config.dqn.gamma, config.dqn.value_bins, config.sac.gamma) == (0.9, 9, 0.95)
+
+
+def test_a_met_goal_ends_an_episode_until_the_environment_goes_on_from_one():
+    box = gym.spaces.Box(-np.inf, np.inf, (1,), np.float32)
+    spaces = make_spaces("discrete", gym.spaces.Dict(achieved_goal=box, desired_goal=box))
+    hindsight = Hindsight(spaces.observation, 8, lambda achieved, desired, info: (achieved == desired) - 1.0)
+    for rewards, ends in (([-1, -1, -1], True), ([-1, 0, -1], False), ([-1, -1, -1], False)):
+        episode = make_fragment(spaces, [3]).with_rewards(rewards)
+        columns = hindsight.relabel(episode, np.random.default_rng(0)).columns
+        assert (columns["terminated"] == (ends & (columns["reward"] == 0))).all()
+        assert set(columns["reward"]) == {0, -1}

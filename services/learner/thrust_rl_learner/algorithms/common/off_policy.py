@@ -40,7 +40,7 @@ class OffPolicy(Algorithm):
         self._hindsight, self._episodes, copies = None, EpisodeJoiner(LONGEST_EPISODE), 1
         if (hindsight := setup.config.hindsight).enabled:
             self._hindsight = Hindsight(setup.spaces.observation, hindsight.goals, setup.compute_reward)
-            config, copies = config.model_copy(update={"gamma": hindsight.gamma}), 1 + hindsight.goals
+            copies += hindsight.goals
         self.config = config
         self.learning_rate = config.lr
         self._least_ratio, self._most_ratio = config.update_ratios
