@@ -6,6 +6,7 @@ Each result is kept in `build/prior-data`, and is measured again only once that 
 import statistics
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -74,7 +75,10 @@ def steps_to(
         nonlocal due, reached_at
         if reached_at is not None or running.status["env_steps"] < due:
             return
-        with thrust_rl.Admin(address) as admin:
+        with (
+            suppress(thrust_rl.ThrustError),
+            thrust_rl.Admin(address) as admin,
+        ):  # the run may just have ended
             admin.pause()
             steps = admin.status()["env_steps"]
             due = (steps // every + 1) * every
