@@ -124,9 +124,9 @@ def improved_clone(algo: str, steps: int, seed: int, folder: str) -> Result:
     return {"clone": scores["clone"], "worst on the way": worst, "trained": score(result.run_dir, env)}
 
 
-def new_reward(seed: int, folder: str) -> Result:
-    """Keep the steps of a pendulum that learns to spin, and then teach it to stand."""
-    earlier = train(f"{TASKS}:Spinning", seed, f"{folder}/earlier", steps=4000, keep_steps=True)
+def new_reward(earlier_task: str, seed: int, folder: str) -> Result:
+    """Keep the steps of a pendulum that is paid for something else, and then teach it Pendulum-v1."""
+    earlier = train(f"{TASKS}:{earlier_task}", seed, f"{folder}/earlier", steps=4000, keep_steps=True)
     pendulum = partial(steps_to, -200, env="Pendulum-v1", seed=seed, steps=5000)
     fresh = pendulum(every=100, folder=f"{folder}/fresh")
     reused = pendulum(every=50, folder=folder, data=earlier.run_dir, reward=tasks.upright)
@@ -160,7 +160,8 @@ CASES = {
     "poor-data": poor_data,
     "clone-then-dqn": partial(improved_clone, "dqn", 10_000),
     "clone-then-ppo": partial(improved_clone, "ppo", 100_000),
-    "new-reward": new_reward,
+    "new-reward": partial(new_reward, "Spinning"),
+    "mended-reward": partial(new_reward, "Leaning"),
     "fetch-reach": partial(goals, "gymnasium_robotics:FetchReach-v4", "sac", 5000, True),
     "bits": partial(goals, BITS, "dqn", 10_000, True),
     "bits-plain": partial(goals, BITS, "dqn", 10_000, False),

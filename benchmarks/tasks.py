@@ -69,3 +69,11 @@ class Spinning(gym.Wrapper):
     def step(self, action: Any) -> tuple:
         observation, _, *rest = super().step(action)
         return observation, -abs(float(observation[2]) - 4), *rest
+
+
+class Leaning(Spinning):
+    """A pendulum that is paid for standing at the wrong angle, half a radian from upright."""
+
+    def step(self, action: Any) -> tuple:
+        observation, _, *rest = super().step(action)
+        return observation, math.cos(math.atan2(observation[1], observation[0]) - 0.5), *rest
