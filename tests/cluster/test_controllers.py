@@ -144,11 +144,12 @@ def test_recording_writes_over_nothing(tmp_path):
 
 
 def test_a_clone_is_an_ordinary_snapshot_that_knows_its_environment(shell):
-    record(f"{EXAMPLES}/controllers.py:swing", shell.cwd / "data", "MountainCar-v0", episodes=10)
-    report = shell("imitate", "data", "--out", "clone.policy", "--updates", 2000, "--json").json()
+    record(rule := f"{EXAMPLES}/controllers.py:swing", shell.cwd / "data", "MountainCar-v0", episodes=10)
+    report = shell("imitate", "data", "--out", "clone.policy", "--updates", 500, "--json").json()
     assert (report["episodes"], report["held_out_episodes"]) == (9, 1)
     assert report["held_out_error"] < 0.05
-    assert thrust_rl.evaluate(shell.cwd / "clone.policy")["mean_return"] > -135
+    clone, original = thrust_rl.evaluate([shell.cwd / "clone.policy", rule])["sources"]
+    assert clone["mean_return"] == pytest.approx(original["mean_return"], rel=0.1)
 
 
 def test_the_held_out_error_shows_behaviour_that_cannot_be_cloned(tmp_path):
