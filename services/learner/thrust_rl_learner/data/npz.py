@@ -72,7 +72,7 @@ def _episodes(path: Path, spaces: Spaces) -> Iterator[Fragment]:
         if len(values) != count and not key.startswith(("observations", "infos")):
             raise FormatError(f"it has {count} actions, but {len(values)} rows of {key}")
     columns = _columns(arrays, count)
-    ends = (columns["terminated"] != 0) | (columns["truncated"] != 0)
+    ends = columns["terminated"] | columns["truncated"]
     infos = {key.removeprefix("infos/"): each for key, each in arrays.items() if key.startswith("infos/")}
     paths = ["".join(f"/{key}" for key in leaf.path) for leaf in spaces.observation.leaves]
     observations = [_required(arrays, f"observations{path}") for path in paths]

@@ -12,7 +12,7 @@ import numpy as np
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.spaces.masks import mask_in
 from thrust_rl_core.user_code.importing import refused_arguments
-from thrust_rl_simulator.envs.factory import Env
+from thrust_rl_simulator.envs.factory import Env, wrapped_attribute
 from thrust_rl_simulator.envs.spaces import has_agents
 
 ABANDON = "abandon_episode"  # the key of `info` by which an environment force-stops its episode
@@ -96,9 +96,7 @@ class MaskFinder:
     """Looks for an environment's action mask in `info`, in the observation, and at `action_masks()`."""
 
     def __init__(self, env: Env) -> None:
-        while not hasattr(env, "action_masks") and getattr(env, "env", env) is not env:
-            env = env.env
-        self._method = getattr(env, "action_masks", None)
+        self._method = wrapped_attribute(env, "action_masks")
 
     def __call__(self, observation: Any, info: Any) -> Any:
         mask = mask_in(info, observation)

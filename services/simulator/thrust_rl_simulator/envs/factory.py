@@ -71,11 +71,16 @@ class EnvironmentFactory:
         self._placeholders.close()
 
 
-def compute_reward_of(env: Env) -> Callable[..., Any] | None:
-    """Return the `compute_reward` of an environment with goals, or of the outermost wrapper that has one."""
-    while not hasattr(env, "compute_reward") and getattr(env, "env", env) is not env:
+def wrapped_attribute(env: Env, name: str) -> Any:
+    """Return an attribute of the outermost wrapper or environment that has it, or else None."""
+    while not hasattr(env, name) and getattr(env, "env", env) is not env:
         env = env.env
-    return getattr(env, "compute_reward", None)
+    return getattr(env, name, None)
+
+
+def compute_reward_of(env: Env) -> Callable[..., Any] | None:
+    method: Callable[..., Any] | None = wrapped_attribute(env, "compute_reward")
+    return method
 
 
 def close(env: Env) -> None:
