@@ -57,6 +57,7 @@ scores:
 	@$(SET_UP) bench
 	$(PY) benchmarks/few_steps.py
 	$(PY) benchmarks/prior_data.py
+	$(PY) benchmarks/hidden_state.py
 	$(PY) benchmarks/learning.py
 	$(PY) benchmarks/slow.py
 	$(PY) benchmarks/agents.py

@@ -60,6 +60,20 @@ ZOO: dict[tuple[str, str], tuple[int, dict[str, Any]]] = {
     ("DQN", "Acrobot-v1"): _dqn(6.3e-4, 128, 50_000, 0, 0.99, 250, 4, -1, 0.12, 0.1, 100_000),
     ("DQN", "MountainCar-v0"): _dqn(4e-3, 128, 10_000, 1000, 0.98, 600, 16, 8, 0.2, 0.07, 120_000),
 }
+# The Zoo has nothing for POPGym, so these are its settings for CartPole without velocities.
+ZOO["RecurrentPPO", "popgym:popgym-RepeatPreviousEasy-v0"] = (
+    8,
+    ZOO["PPO", "CartPole-v1"][1]
+    | {
+        "policy": "MlpLstmPolicy",
+        "policy_kwargs": {
+            "ortho_init": False,
+            "activation_fn": torch.nn.ReLU,
+            "lstm_hidden_size": 64,
+            "net_arch": [64],
+        },
+    },
+)
 
 
 class Watch(BaseCallback):
@@ -135,7 +149,7 @@ def main() -> None:
     else:
         envs = make_vec_env(given.env, copies, seed=given.seed)
     kind = getattr(importlib.import_module(given.peer), given.algo)
-    model = kind("MlpPolicy", envs, seed=given.seed, device="cpu", **settings)
+    model = kind(settings.pop("policy", "MlpPolicy"), envs, seed=given.seed, device="cpu", **settings)
     if given.warm_up:
         model.learn(given.warm_up)
     watch, start, before = (

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from thrust_rl_core.arrays import Array, little_endian
 from thrust_rl_core.errors import FormatError
 
-FORMAT_VERSION = 2  # the newest that can be read; a file has format 1 unless its header says otherwise
+FORMAT_VERSION = 3  # the newest that can be read; a file has format 1 unless its header says otherwise
 _HEADER = "thrust_rl"
 _CHECKSUM = "sha256"
 _PARSING_ERRORS = (LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError)

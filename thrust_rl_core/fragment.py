@@ -153,9 +153,9 @@ def stitch(pieces: Sequence[Fragment]) -> Fragment:
     return Fragment([segment], [leaf[kept] for leaf in whole.observations], whole.columns, whole.policy_id)
 
 
-def check_steps(fragment: Fragment, spaces: Spaces) -> None:
+def check_steps(fragment: Fragment, spaces: Spaces, memory_width: int = 0) -> None:
     """Refuse steps that do not fit the spaces, or are not finite."""
-    check_observations(fragment.observations, spaces.observation)
-    check_columns(fragment.columns, spaces.action)
+    check_observations(fragment.observations, spaces.leaves)
+    check_columns(fragment.columns, spaces.action, memory_width)
     if ((fragment.columns["terminated"] | fragment.columns["truncated"]) & ~fragment.last).any():
         raise FormatError("an episode ends in the middle of a segment")

@@ -20,6 +20,8 @@ MAX_AXES = 8
 MAX_FEATURES = 1 << 23  # of one observation, after one-hot encoding
 MAX_ACTION_OUTPUTS = 1 << 16
 MAX_VALUE_BINS = 1024
+MAX_MEMORY_STEPS = 1024
+MAX_MEMORY_SIZE = 4096
 MAX_LEARNING_RATE = 100.0
 
 

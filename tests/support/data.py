@@ -41,6 +41,7 @@ def make_algorithm(
     threads=1,
     bfloat16=False,
     compile_after=None,
+    memory=None,
     **settings,
 ):
     """Build an algorithm. `sac` stands for its classic variant here, and `xqc` for the default one."""
@@ -54,6 +55,7 @@ def make_algorithm(
         "threads": threads,
         "bfloat16": bfloat16,
         "compile_after": compile_after,
+        "memory": memory,
     }
     config = load_config({name: settings} | common, environ={})
     return AlgorithmFactory(config, seed, group).build(name, spaces)

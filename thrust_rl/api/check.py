@@ -6,13 +6,16 @@ import statistics
 import time
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
+
+import numpy as np
 
 from thrust_rl.api.policies import Source
 from thrust_rl.api.settings import configured
 from thrust_rl_core.config import Config
 from thrust_rl_core.errors import UsageError
+from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code.importing import user_code
 from thrust_rl_learner.algorithms.specs import (
@@ -21,7 +24,8 @@ from thrust_rl_learner.algorithms.specs import (
     choose_algorithm,
     fitting_algorithms,
 )
-from thrust_rl_simulator.envs.factory import EnvironmentFactory, close, compute_reward_of
+from thrust_rl_simulator.envs.factory import Env, EnvironmentFactory, close, compute_reward_of
+from thrust_rl_simulator.envs.game_state import with_states
 from thrust_rl_simulator.evaluation.env_checker import CheckResult, check_environment
 
 STEPS, SECONDS = 1000, 5.0
@@ -42,11 +46,11 @@ def run_check(config: Config) -> dict[str, Any]:
         try:
             result = check_environment(env, spec.name, config.steps or STEPS, config.max_time or SECONDS)
             compute_reward = compute_reward_of(env)
-            learner = _learner_figures(config, result, compute_reward)
+            learner = _learner_figures(config, env, result, compute_reward)
         finally:
             with user_code(f"closing {spec.name}"):
                 close(env)
-    fitting = [fitting_algorithms(spaces) for spaces in result.agents.values()]
+    fitting = [fitting_algorithms(config, spaces) for spaces in result.agents.values()]
     goals = advice_for_goals(config, result.agents[""]) if compute_reward and "" in result.agents else None
     step_seconds = statistics.fmean(result.step_seconds) if result.step_seconds else None
     return {
@@ -85,12 +89,12 @@ def _describe(agent: str, spaces: Spaces) -> dict[str, Any]:
         "agent": agent,
         "observation": [str(leaf) for leaf in spaces.observation.leaves],
         "has_image": spaces.observation.has_image,
-        "action": str(spaces.action.leaf),
+        "action": str(spaces.action),
     }
 
 
 def _learner_figures(
-    config: Config, result: CheckResult, compute_reward: Callable[..., Any] | None
+    config: Config, env: Env, result: CheckResult, compute_reward: Callable[..., Any] | None
 ) -> dict[str, Any]:
     """Time real updates on the sample steps, and say how many simulators would keep that learner busy."""
     figures = dict.fromkeys(("algo", "device", "learner_steps_per_second", "simulators_that_pay"))
@@ -99,25 +103,40 @@ def _learner_figures(
     from thrust_rl_learner.runtime.process import tuned_process
 
     with tuned_process():
-        return figures | _timed_updates(config, result, compute_reward)
+        return figures | _timed_updates(config, env, result, compute_reward)
+
+
+def _padded(sample: Fragment, spaces: Spaces, config: Config) -> Fragment:
+    """Add zeros for the states of a GRU and of a game, whose values do not change the time of an update."""
+    rows = len(sample.observations[0])
+    given = dict(zip(spaces.observed, sample.observations, strict=True))
+    leaves = [
+        given.get(index, np.zeros((rows, *leaf.shape), leaf.wire_dtype))
+        for index, leaf in enumerate(spaces.leaves)
+    ]
+    width = config.memory.column_width(spaces.action.width)
+    memory = {"memory": np.zeros((len(sample), width), np.float32)} if width else {}
+    return replace(sample, observations=leaves, columns=sample.columns | memory)
 
 
 def _timed_updates(
-    config: Config, result: CheckResult, compute_reward: Callable[..., Any] | None
+    config: Config, env: Env, result: CheckResult, compute_reward: Callable[..., Any] | None
 ) -> dict[str, Any]:
     from thrust_rl_learner.algorithms.registry import AlgorithmFactory
 
     agent, sample = next(iter(result.samples.items()))
     try:
-        name = choose_algorithm(config, result.agents[agent], config.env or "")
+        with user_code(config.env or ""):
+            spaces = with_states(result.agents, config.critic_view, env)[agent]
+        name = choose_algorithm(config, spaces, config.env or "")
         if ":" in name:  # a user's algorithm may do anything with its steps, such as writing them down
             return {"algo": name}
         factory = AlgorithmFactory(config, seed=0, compute_reward=compute_reward)
-        algorithm = factory.build(name, result.agents[agent])
+        algorithm = factory.build(name, spaces)
     except UsageError as error:
         result.note("learner", "error", error.problem, error.remedy)
         return {}
-    times: list[float] = []
+    sample, times = _padded(sample, spaces, config), list[float]()
     while len(times) < 2 or (len(times) < TIMED_UPDATES and sum(times) < 1):
         while algorithm.steps_wanted():
             algorithm.receive(sample, "")

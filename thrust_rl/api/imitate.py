@@ -47,6 +47,10 @@ def imitate(
 def run_imitation(config: Config, out: Source, updates: int, progress: bool) -> dict[str, Any]:
     if updates < 1 or not config.data:
         raise UsageError("updates must be at least 1, and there must be data.")
+    if config.memory.reach:
+        raise UsageError(
+            "imitate makes policies without memory", "Leave it out, or train with --data instead."
+        )
     _check_target(Path(out).expanduser())
     seed, datasets = config.seed or 0, [open_dataset(name, DEFAULT_POLICY) for name in config.data]
     spaces = _spaces(datasets, config)

@@ -97,6 +97,7 @@ def run_cluster(config: Config, progress: bool, callback: Callback | None = None
             from thrust_rl_simulator.rollout.runner import RolloutRunner
 
             runner = RolloutRunner(spec, config.envs, hook=config.hook, first_port=config.first_port)
+            runner.record_states(config.critic_view)
             learner.start(LocalSource(learner.run, runner, Evaluator(settings, spec)))
             return _wait_for_result(learner, progress, callback)
 

@@ -29,7 +29,8 @@ from thrust_rl_core.config.values import (
     wrapper_list,
 )
 from thrust_rl_core.environment import EnvironmentSpec
-from thrust_rl_core.limits import MAX_COPIES, MAX_INFO_KEYS, MAX_VALUE_BINS
+from thrust_rl_core.limits import MAX_COPIES, MAX_INFO_KEYS, MAX_MEMORY_SIZE, MAX_MEMORY_STEPS, MAX_VALUE_BINS
+from thrust_rl_core.spaces.specs import CriticView
 
 
 class Section(BaseModel):
@@ -254,8 +255,8 @@ class DQNConfig(OffPolicyConfig):
     """The least that this chance falls to."""
     epsilon_steps: Count = 2000
     """The steps in which it would fall to 0."""
-    max_repeat: Count = Field(default=200, le=2**20)
-    """The most steps for which a random action is held. Most are held for one or two."""
+    max_repeat: Count | None = Field(default=None, le=2**20)
+    """The most steps for which a random action is held. By default 200, or 8 while rewards are dense."""
 
 
 class WindowConfig(Section):
@@ -287,6 +288,38 @@ class ObservationConfig(Section):
 
     def uses_encoder(self, has_image: bool) -> bool:
         return has_image if self.encoder == "auto" else self.encoder != "none"
+
+
+class MemoryConfig(Section):
+    kind: Literal["none", "gru", "history"] = "none"
+    """`history` shows the policy its last steps. `gru`, for A2C and PPO, learns what to remember."""
+    steps: Count | None = Field(default=None, le=MAX_MEMORY_STEPS)
+    """How far back a history goes (4 by default), or how far back a GRU is trained at least (32)."""
+    size: Count = Field(default=64, le=MAX_MEMORY_SIZE)
+    """The units of the GRU."""
+
+    @model_validator(mode="after")
+    def _steps_have_a_kind(self) -> Self:
+        if self.steps and self.kind == "none":
+            raise ValueError("memory.steps needs a memory.kind. Set it to history or gru")
+        return self
+
+    @property
+    def reach(self) -> int:
+        """How many earlier steps training needs with each step."""
+        return self.steps or {"none": 0, "history": 4, "gru": 32}[self.kind]
+
+    @property
+    def gru_size(self) -> int:
+        return self.size if self.kind == "gru" else 0
+
+    @property
+    def history_steps(self) -> int:
+        return self.reach if self.kind == "history" else 0
+
+    def column_width(self, action_width: int) -> int:
+        """Return the width of the column `memory`, which only the steps of a GRU have."""
+        return self.gru_size and self.gru_size + action_width
 
 
 class EvaluationConfig(Section):
@@ -357,6 +390,10 @@ class Config(Section):
     """Keyword arguments for your own algorithm."""
     policies: Annotated[str | dict[str, str], BeforeValidator(policy_mapping)] = "auto"
     """`shared`, `separate`, or a table from agents or patterns to policies. `auto` shares if it can."""
+    critic: Literal["own", "central"] = "own"
+    """Under A2C and PPO, a `central` critic also sees the game's `state()`, or all agents' observations."""
+    critic_keys: Names = Field(default_factory=list)
+    """Keys of a Dict observation that only the critic sees, in place of that state. They make it central."""
     init_from: str | None = None
     """A run directory, checkpoint or snapshot whose policy a new run starts from."""
     data: Paths = Field(default_factory=list)
@@ -478,11 +515,20 @@ class Config(Section):
     sac: SACConfig = Field(default_factory=SACConfig)
     dqn: DQNConfig = Field(default_factory=DQNConfig)
     observations: ObservationConfig = Field(default_factory=ObservationConfig)
+    memory: MemoryConfig = Field(default_factory=MemoryConfig)
     evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)
     self_play: SelfPlayConfig = Field(default_factory=SelfPlayConfig)
     hindsight: HindsightConfig = Field(default_factory=HindsightConfig)
     window: WindowConfig = Field(default_factory=WindowConfig)
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
+
+    @property
+    def has_central_critic(self) -> bool:
+        return self.critic == "central" or bool(self.critic_keys)
+
+    @property
+    def critic_view(self) -> CriticView:
+        return CriticView(self.has_central_critic, tuple(sorted({*self.critic_keys})))
 
     @property
     def environment(self) -> EnvironmentSpec | None:
@@ -497,7 +543,7 @@ LIMITS = ("steps", "max_time", "target_return", "return_window")
 TRAINING_SETTINGS = (
     *("env", "env_args", "wrappers", "algo", "algo_args", "policies", "init_from", "clip_rewards", "preset"),
     *("lr", "lr_decay_steps", "seed", *ALGORITHMS, "observations", "self_play", "window"),
-    *("data", "reward", "hindsight"),
+    *("data", "reward", "hindsight", "memory", "critic", "critic_keys"),
 )
 # A group takes these from its leader.
 SHARED_SETTINGS = (*TRAINING_SETTINGS, *LIMITS, "evaluation", "info_keys", "hook", "old_steps", "keep_steps")

@@ -8,8 +8,8 @@ import numpy as np
 
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.policy.snapshot import Exploration
+from thrust_rl_core.spaces.actions import ActionSpace, Head
 from thrust_rl_core.spaces.masks import CLOSED
-from thrust_rl_core.spaces.specs import ActionSpace, Head
 
 LOG_STD_RANGE = (-20.0, 2.0)
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
@@ -22,10 +22,17 @@ def draw_actions(
     log_std: Array,
     masks: Array | None,
     random: np.random.Generator | None,
+    noise: Array | None = None,
 ) -> tuple[Array, Array]:
-    """Return actions [N, A] and their log-probabilities [N]. Without `random`, they are the likeliest."""
+    """Return actions [N, A] and their log-probabilities [N]. Without `random`, they are the likeliest.
+
+    `noise` is the standard normal noise of the real elements, if that has been drawn already.
+    """
     if masks is not None:
-        outputs = np.where(masks, outputs, np.float32(CLOSED))
+        outputs = outputs.copy()
+        outputs[:, : space.mask_width][~masks] = CLOSED
+    if noise is None:
+        noise = _noise((len(outputs), space.real_size), random if space.real_size else None)
     actions = np.empty((len(outputs), space.size), space.dtype)
     log_probs = np.zeros(len(outputs), np.float32)
     for head in heads:
@@ -34,25 +41,39 @@ def draw_actions(
             case "categorical":
                 drawn = _categorical(own, random)
             case "gaussian":
-                drawn = _gaussian(
-                    own, log_std[head.elements], _noise(actions[:, head.elements].shape, random)
-                )
+                drawn = _gaussian(own, log_std, noise)
             case "squashed_gaussian":
-                drawn = _squashed_gaussian(own, _noise(actions[:, head.elements].shape, random))
+                drawn = _squashed_gaussian(own, noise)
         actions[:, head.elements] = drawn[0]
         log_probs += drawn[1].sum(axis=1)
     return space.from_unit(actions), log_probs - space.log_scale
 
 
 def random_actions(
-    space: ActionSpace, count: int, masks: Array | None, random: np.random.Generator
+    space: ActionSpace,
+    count: int,
+    masks: Array | None,
+    random: np.random.Generator,
+    noise: Array | None = None,
 ) -> tuple[Array, Array]:
-    """Draw actions [N, A] uniformly, and return them with their log-probabilities [N]."""
-    if not space.continuous:
-        logits = np.zeros((count, space.mask_width), np.float32)
-        return draw_actions(space, space.heads(), logits, np.zeros(0), masks, random)
-    unit = random.uniform(-1, 1, (count, space.size)).astype(np.float32)
-    return space.from_unit(unit), np.full(count, -space.size * math.log(2) - space.log_scale, np.float32)
+    """Draw actions [N, A] uniformly, and return them with their log-probabilities [N].
+
+    With standard normal `noise`, the real elements are its quantiles.
+    """
+    unit = np.empty((count, space.size), space.dtype)
+    log_probs = np.full(count, -space.real_size * math.log(2) - space.log_scale, np.float32)
+    logits = np.zeros((count, space.mask_width), np.float32)
+    if masks is not None:
+        logits[~masks] = CLOSED
+    for head in space.heads():
+        if head.distribution == "categorical":
+            unit[:, head.elements], own = _categorical(logits[:, head.outputs], random)
+            log_probs += own[:, 0]
+        elif noise is None:
+            unit[:, head.elements] = random.uniform(-1, 1, (count, space.real_size))
+        else:
+            unit[:, head.elements] = np.vectorize(math.erf, otypes=[np.float32])(noise / math.sqrt(2))
+    return space.from_unit(unit), log_probs
 
 
 def random_member(space: ActionSpace, mask: Array | None, random: np.random.Generator) -> Any:
@@ -95,16 +116,6 @@ def correlated_noise(previous: Array, correlation: float, random: np.random.Gene
         previous.shape, np.float32
     )
     return noise
-
-
-def actions_from_noise(space: ActionSpace, outputs: Array | None, noise: Array) -> tuple[Array, Array]:
-    """Return a squashed Gaussian's actions and log-probabilities. Without `outputs`, they are uniform."""
-    if outputs is None:
-        unit = np.vectorize(math.erf, otypes=[np.float32])(noise / math.sqrt(2))
-        log_densities = np.full_like(unit, -math.log(2))
-    else:
-        unit, log_densities = _squashed_gaussian(outputs, noise)
-    return space.from_unit(unit), log_densities.sum(axis=1) - space.log_scale
 
 
 def expected_bins(logits: Array, bins: int) -> Array:

@@ -1,24 +1,18 @@
 """Acting on a snapshot, in NumPy."""
 
 import warnings
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from thrust_rl_core.arrays import Array
-from thrust_rl_core.errors import FormatError
-from thrust_rl_core.policy import onnx_encoder
-from thrust_rl_core.policy.distributions import (
-    actions_from_noise,
-    correlated_noise,
-    draw_actions,
-    epsilon_greedy,
-    expected_bins,
-    random_actions,
-)
+from thrust_rl_core.policy.distributions import correlated_noise, draw_actions, epsilon_greedy, random_actions
+from thrust_rl_core.policy.network import PolicyNetwork
 from thrust_rl_core.policy.snapshot import Mode, Snapshot
-from thrust_rl_core.spaces.masks import flat_mask, mask_in
-from thrust_rl_core.spaces.specs import Head, Spaces
+from thrust_rl_core.spaces.masks import flat_mask, mask_in, masks_in
+from thrust_rl_core.spaces.specs import Spaces
 
 
 class Policy:
@@ -30,36 +24,64 @@ class Policy:
         self.snapshot = snapshot
         self.spaces = spaces or Spaces.from_json(snapshot.spaces)
         self._random = np.random.default_rng(seed)
+        self.network = PolicyNetwork(snapshot.actor, self.spaces)
+        self.heads, self.layers = self.network.heads, self.network.layers
+        self._memories: dict[Hashable, Array] = {}  # those of `act`, by agent
 
-        self.heads = self.spaces.action.heads(snapshot.actor.distribution)
-        self._log_std = snapshot.actor.weights.get("log_std", np.zeros(0))
-        # What acting remembers of an episode: the last noise, or a random action and the steps it has left.
-        actor, size = snapshot.actor, self.spaces.action.size
-        self.state_width = (
-            1 + size if actor.exploration else size * (actor.distribution == "squashed_gaussian")
-        )
-        self.layers = _checked_layers(snapshot, self.spaces, self.heads)
+        # Exploration has a state too: the last noise, or a random action and the steps that it has left.
+        actor, space = snapshot.actor, self.spaces.action
+        noise_width = space.real_size * (actor.distribution == "squashed_gaussian")
+        self.state_width = self.network.memory_width + (1 + space.size if actor.exploration else noise_width)
 
     @property
     def version(self) -> int:
         return self.snapshot.version
 
-    def reset(self) -> None:
-        """Mark the start of an episode. A feed-forward policy remembers nothing, so nothing changes."""
+    def reset(self, agent: Hashable = None) -> None:
+        """Mark the start of an episode, so that a policy with memory forgets the last. `agent` picks one."""
+        self._memories = {name: each for name, each in self._memories.items() if agent not in (None, name)}
 
-    def act(self, observation: Any, *, stochastic: bool = False, action_mask: Any = None) -> Any:
+    def act(
+        self, observation: Any, *, stochastic: bool = False, action_mask: Any = None, agent: Hashable = None
+    ) -> Any:
         """Return the greedy action for one observation, or a sampled one.
 
-        A mask that is part of the observation, as its key `action_mask`, need not be given again.
+        A mask that is part of the observation, as its key `action_mask`, need not be given again. Where
+        several agents share a policy with memory, `agent` says whose turn it is.
         """
         space = self.spaces.action
         leaves = [leaf[None] for leaf in self.spaces.observation.split(observation)]
         mask = flat_mask(mask_in(observation) if action_mask is None else action_mask, space)
-        if mask is None and self.snapshot.masked:
-            warnings.warn("this policy was trained with action masks. Pass action_mask.", stacklevel=2)
         masks = None if mask is None else mask[None]
-        actions, _ = self.decide(leaves, "sample" if stochastic else "greedy", masks)
+        actions, self._memories[agent] = self._play(leaves, self._memories.get(agent), masks, stochastic)
         return space.member(space.for_environment(actions), 0)
+
+    def predict(
+        self,
+        observation: Any,
+        state: tuple[Array] | None = None,
+        episode_start: ArrayLike | None = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
+    ) -> tuple[Any, tuple[Array] | None]:
+        """Return the action for an observation or for a batch of them, and the state, as SB3's models do.
+
+        A policy with memory needs its state back at the next call, and forgets where `episode_start` is true.
+        """
+        space, batch = self.spaces.action, self.spaces.observation.batch_shape(observation)
+        leaves = [leaf if batch else leaf[None] for leaf in self.spaces.observation.split(observation, batch)]
+        if action_masks is None or space.continuous:
+            masks = masks_in(leaves, self.spaces)
+        else:
+            masks = np.array([flat_mask(each, space) for each in (action_masks if batch else [action_masks])])
+        memory = None if state is None else state[0]
+        if memory is not None and episode_start is not None:
+            memory = np.where(np.reshape(episode_start, (-1, 1)), np.float32(0), memory)
+        actions, memory = self._play(leaves, memory, masks, not deterministic)
+        members = space.for_environment(actions)
+        if not batch:
+            members = space.member(members, 0) if space.is_nested else members[0]
+        return members, (memory,) if self.network.memory_width else None
 
     def step(
         self, observations: list[Array], state: Array | None, masks: Array | None = None
@@ -68,75 +90,70 @@ class Policy:
 
         The state [N, state_width] outlasts a new snapshot. It is zeros, or None, at the start of an episode.
         """
+        state = self.fitting_state(state, len(observations[0]))
+        return self._step(observations, state, masks, self.snapshot.actor.mode)
+
+    def fitting_state(self, state: Array | None, count: int) -> Array:
+        """Return a state of `step` as it is, or zeros in place of None or of one that does not fit."""
         if state is None or state.shape[1] != self.state_width:
-            state = np.zeros((len(observations[0]), self.state_width), np.float32)
-        actor, space = self.snapshot.actor, self.spaces.action
-        if actor.exploration:
-            greedy, _ = self.decide(observations, "greedy", masks)
-            return epsilon_greedy(space, actor.exploration, greedy, state, masks, self._random)
-        if actor.noise_correlation and actor.mode != "greedy":
-            noise = correlated_noise(state, actor.noise_correlation, self._random)
-            outputs = None if actor.mode == "random" else self.outputs(observations)
-            return *actions_from_noise(space, outputs, noise), noise
-        return *self.decide(observations, masks=masks), state
+            return np.zeros((count, self.state_width), np.float32)
+        return state
+
+    def recorded_memory(self, state: Array) -> Array | None:
+        """Return the part of a state that a step carries to the learner, which is a GRU's."""
+        return state[:, : self.network.memory_width] if self.network.gru else None
 
     def decide(
-        self, observations: list[Array], mode: Mode | None = None, masks: Array | None = None
+        self,
+        observations: list[Array],
+        mode: Mode | None = None,
+        masks: Array | None = None,
+        memory: Array | None = None,
     ) -> tuple[Array, Array]:
         """Return unclipped actions [N, A] and their log-probabilities [N] for a batch of leaves."""
-        mode = mode or self.snapshot.actor.mode
-        space = self.spaces.action
-        if mode == "random":
-            return random_actions(space, len(observations[0]), masks, self._random)
-        if mode != "greedy" and self.snapshot.actor.exploration:
-            return self.step(observations, None, masks)[:2]
-        random = self._random if mode == "sample" else None
-        return draw_actions(space, self.heads, self.outputs(observations), self._log_std, masks, random)
+        state = self._state_with(memory, len(observations[0]))
+        return self._step(observations, state, masks, mode or self.snapshot.actor.mode)[:2]
 
     def outputs(self, observations: list[Array]) -> Array:
-        """Run the network: logits, action values, means, or means and then log standard deviations."""
-        actor = self.snapshot.actor
-        x = self.spaces.observation.features(observations)
-        if actor.scaling:
-            x = actor.scaling(x)
-        if actor.encoder:
-            x = onnx_encoder.encode(actor.encoder, actor.weights, x)
-            if x.shape[1:] != self.layers[0][0].shape[:1]:
-                raise FormatError("the snapshot's encoder does not fit its first layer")
-        for weight, bias in self.layers[:-1]:
-            x = x.dot(weight)
-            x += bias
-            x = np.tanh(x, out=x) if actor.activation == "tanh" else np.maximum(x, 0, out=x)
-        weight, bias = self.layers[-1]
-        outputs: Array = x.dot(weight) + bias
-        return expected_bins(outputs, actor.value_bins) if actor.value_bins else outputs
+        """Run the network, as at the start of an episode."""
+        return self.network(observations, np.zeros((len(observations[0]), self.network.memory_width), "f"))[0]
 
+    def _state_with(self, memory: Array | None, count: int) -> Array:
+        state = self.fitting_state(None, count)
+        if memory is not None:
+            state[:, : self.network.memory_width] = memory
+        return state
 
-def _checked_layers(snapshot: Snapshot, spaces: Spaces, heads: list[Head]) -> list[tuple[Array, Array]]:
-    """Return each layer's weight [in, out] and bias, and refuse a network that does not fit the spaces."""
-    actor, action = snapshot.actor, spaces.action
-    weights = actor.weights
-    layers: list[tuple[Array, Array]] = []
-    width = spaces.observation.width
-    if (scaling := actor.scaling) and not (
-        scaling.mean.shape == scaling.std.shape == (width,) and scaling.std.min() > 0
-    ):
-        raise FormatError("the snapshot's scaling does not fit its observations")
-    if actor.encoder:
-        (width,) = np.shape(weights.get("layers.0.weight", ()))[-1:]
-    while (weight := weights.get(f"layers.{len(layers)}.weight")) is not None:
-        bias = weights.get(f"layers.{len(layers)}.bias")
-        if bias is None or bias.ndim != 1 or weight.shape != (len(bias), width):
-            raise FormatError(f"layer {len(layers)} of the snapshot does not fit its input")
-        layers.append((weight.T, bias))
-        width = len(bias)
-    if (
-        not layers
-        or width != heads[-1].outputs.stop * (actor.value_bins or 1)
-        or (action.continuous and (actor.value_bins or actor.exploration))
-        or (actor.noise_correlation and actor.distribution != "squashed_gaussian")
-        or action.continuous == (actor.distribution == "categorical")
-        or (actor.distribution == "gaussian" and np.shape(weights.get("log_std", ())) != (action.size,))
-    ):
-        raise FormatError(f"the snapshot's network does not fit the action space {action.leaf}")
-    return layers
+    def _play(
+        self, observations: list[Array], memory: Array | None, masks: Array | None, stochastic: bool
+    ) -> tuple[Array, Array]:
+        """Return actions and the next memory. Unlike in training, no exploration lasts beyond the step."""
+        if masks is None and self.snapshot.masked:
+            warnings.warn("this policy was trained with action masks. Pass action_mask.", stacklevel=3)
+        state = self._state_with(memory, len(observations[0]))
+        actions, _, state = self._step(observations, state, masks, "sample" if stochastic else "greedy")
+        return actions, state[:, : self.network.memory_width]
+
+    def _step(
+        self, observations: list[Array], state: Array, masks: Array | None, mode: Mode
+    ) -> tuple[Array, Array, Array]:
+        actor, space, network, random = self.snapshot.actor, self.spaces.action, self.network, self._random
+        memory, exploring = state[:, : network.memory_width], state[:, network.memory_width :]
+        outputs, seen = network(observations, memory)
+        noise = None
+        if actor.noise_correlation and mode != "greedy":
+            noise = exploring = correlated_noise(exploring, actor.noise_correlation, random)
+        if mode == "random":
+            actions, log_probs = random_actions(space, len(state), masks, random, noise)
+        else:
+            sampler = random if mode == "sample" and not actor.exploration else None
+            actions, log_probs = draw_actions(
+                space, self.heads, outputs, network.log_std, masks, sampler, noise
+            )
+            if actor.exploration and mode != "greedy":
+                actions, log_probs, exploring = epsilon_greedy(
+                    space, actor.exploration, actions, exploring, masks, random
+                )
+        if network.memory_width:
+            return actions, log_probs, np.concatenate([network.next_memory(seen, actions), exploring], axis=1)
+        return actions, log_probs, exploring

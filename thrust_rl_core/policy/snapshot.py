@@ -12,10 +12,11 @@ from thrust_rl_core import DEFAULT_POLICY, archive
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError
-from thrust_rl_core.limits import MAX_SNAPSHOT_BYTES, MAX_VALUE_BINS, SNAPSHOT_PIECE_BYTES
+from thrust_rl_core.limits import MAX_MEMORY_SIZE, MAX_SNAPSHOT_BYTES, MAX_VALUE_BINS, SNAPSHOT_PIECE_BYTES
+from thrust_rl_core.policy.memory import Memory
 from thrust_rl_core.policy.normalization import CLIP, Scaling
 from thrust_rl_core.policy_mapping import SHARED, PolicyMapping, checked_mapping
-from thrust_rl_core.spaces.specs import Distribution
+from thrust_rl_core.spaces.actions import Distribution
 from thrust_rl_core.v1.policy_pb2 import PolicySnapshot
 
 Activation = Literal["tanh", "relu"]
@@ -37,7 +38,7 @@ class Actor:
     """A multilayer perceptron, what comes before it, and how its outputs become actions.
 
     `weights` has `layers.<i>.weight` [out, in] and `layers.<i>.bias` [out], for a Gaussian
-    `log_std` [A], and whatever the encoder takes.
+    `log_std` with an entry for each real element, and whatever the encoder and a GRU take.
     """
 
     activation: Activation
@@ -50,11 +51,12 @@ class Actor:
     value_bins: int = 0  # if any, the network gives each choice a histogram of returns, and not a logit
     exploration: Exploration | None = None  # for the mode `epsilon_greedy`
     noise_correlation: float = 0.0  # of a Gaussian's noise between steps; a reader may ignore it
+    memory: Memory | None = None
 
     @property
     def format(self) -> int:
         """The oldest snapshot format that can state it."""
-        return 2 if self.value_bins or self.exploration else 1
+        return 3 if self.memory else 2 if self.value_bins or self.exploration else 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +77,11 @@ class Snapshot:
         given = self.environment
         arguments, wrappers = given.get("arguments", {}), given.get("wrappers", [])
         return EnvironmentSpec.checked(given.get("name", ""), arguments, wrappers)
+
+    @property
+    def format(self) -> int:
+        """The oldest format that can state it."""
+        return 3 if "state" in self.spaces else self.actor.format
 
     @cached_property
     def data(self) -> bytes:
@@ -101,8 +108,10 @@ class Snapshot:
         }
         if actor.noise_correlation:
             header["noise_correlation"] = actor.noise_correlation
-        if actor.format > 1:
-            header["format"] = actor.format
+        if actor.memory:
+            header["memory"] = actor.memory._asdict()
+        if self.format > 1:
+            header["format"] = self.format
             header["network"]["value_bins"] = actor.value_bins
             header["exploration"] = actor.exploration and actor.exploration._asdict()
         return archive.pack("snapshot", header, tensors)
@@ -149,6 +158,7 @@ class Snapshot:
                 int(archive.number(network.get("value_bins", 0), "number of bins", high=MAX_VALUE_BINS)),
                 _exploration(header["exploration"]) if header["mode"] == "epsilon_greedy" else None,
                 archive.number(header.get("noise_correlation", 0.0), "noise correlation", high=1),
+                _memory(header["memory"]) if "memory" in header else None,
             )
             snapshot = cls(
                 int(archive.number(header["version"], "version")),
@@ -166,6 +176,11 @@ class Snapshot:
 def _exploration(fields: Mapping[str, Any]) -> Exploration:
     epsilon = archive.number(fields["epsilon"], "epsilon", high=1)
     return Exploration(epsilon, int(archive.number(fields["max_repeat"], "max_repeat", 1, 2**20)))
+
+
+def _memory(fields: Mapping[str, Any]) -> Memory:
+    size = int(archive.number(fields["size"], "size of memory", 1, MAX_MEMORY_SIZE))
+    return Memory(_known("memory", fields["kind"], ("history", "gru")), size)
 
 
 def _known(what: str, value: Any, known: tuple[str, ...]) -> Any:

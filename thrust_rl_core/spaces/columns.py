@@ -7,8 +7,8 @@ import numpy as np
 
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import FormatError, UsageError, printable
+from thrust_rl_core.spaces.actions import ActionSpace
 from thrust_rl_core.spaces.leaves import Leaf
-from thrust_rl_core.spaces.specs import ActionSpace, ObservationSpace
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -28,6 +28,7 @@ COLUMNS = {
     "policy_version": Column(np.int64),
     "value": Column(np.float32, default=np.nan),
     "action_mask": Column(np.bool_, lambda action: action.mask_width, default=True),
+    "memory": Column(np.float32, default=0.0),  # a GRU's state before the step; its policy sets the width
 }
 REQUIRED_COLUMNS = [name for name, column in COLUMNS.items() if column.default is None]
 INFO = "info/"  # followed by a key, it names an optional column of that value of the environment's `info`
@@ -83,28 +84,31 @@ def checked_reward(value: Any, function: str) -> float:
     return float(array.item())
 
 
-def check_columns(columns: Mapping[str, Array], action: ActionSpace) -> None:
+def check_columns(columns: Mapping[str, Array], action: ActionSpace, memory_width: int = 0) -> None:
     """Refuse columns that do not fit the schema and the action space, or are not finite."""
+    if memory_width and "memory" not in columns:
+        raise FormatError("the steps of a policy with a GRU need the column memory")
     for name, values in columns.items():
-        is_known = name in COLUMNS or name.startswith(INFO)
-        if not is_known or (layout := _layout(name, action))[1] == (0,):
+        layout = (np.float32, (memory_width,)) if name == "memory" else _layout(name, action)
+        if not (name in COLUMNS or name.startswith(INFO)) or layout[1] == (0,):
             raise FormatError(f"this learner does not know the column {printable(name, 64)}")
         _check_layout(printable(name, 64), values, *layout)
-    _check_values("an action", columns["action"], action.leaf)
+    for leaf, part in zip(action.leaves, action.parts, strict=True):
+        _check_values("an action", columns["action"][:, part], leaf)
     if "action_mask" in columns:
-        chosen = action.to_unit(columns["action"]) + action.mask_starts
+        chosen = action.chosen(columns["action"])
         if not np.take_along_axis(columns["action_mask"], chosen, axis=1).all():
             raise FormatError("an action is one that its mask rules out")
-    for name in ("reward", "log_prob"):
-        if not np.isfinite(columns[name]).all():
+    for name in ("reward", "log_prob", "memory"):
+        if name in columns and not np.isfinite(columns[name]).all():
             raise FormatError(f"a {name} is NaN or infinite")
 
 
-def check_observations(observations: Sequence[Array], space: ObservationSpace) -> None:
+def check_observations(observations: Sequence[Array], leaves: Sequence[Leaf]) -> None:
     """Refuse observations that do not fit their space, or are not finite."""
-    if len(observations) != len(space.leaves):
-        raise FormatError(f"its observations have {len(observations)} leaves, not {len(space.leaves)}")
-    for leaf, values in zip(space.leaves, observations, strict=True):
+    if len(observations) != len(leaves):
+        raise FormatError(f"its observations have {len(observations)} leaves, not {len(leaves)}")
+    for leaf, values in zip(leaves, observations, strict=True):
         _check_layout("observation", values, leaf.wire_dtype, leaf.shape)
         _check_values("an observation", values, leaf)
 
@@ -127,7 +131,8 @@ def _check_values(what: str, values: Array, leaf: Leaf) -> None:
     # A box's bounds are not enforced: many environments overstep theirs, and actions travel unclipped.
     if leaf.kind != "Box":
         flat = values.reshape(len(values), leaf.size)
-        if (flat < leaf.low).any() or (flat > leaf.high).any():
+        is_whole = flat.dtype.kind != "f" or (flat == flat.round()).all()
+        if not is_whole or (flat < leaf.low).any() or (flat > leaf.high).any():
             raise FormatError(f"{what} is outside {leaf}")
     elif (
         values.dtype.kind == "f"

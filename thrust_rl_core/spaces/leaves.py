@@ -3,6 +3,9 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
+from itertools import groupby
+from operator import getitem
 from typing import Any, Literal
 
 import numpy as np
@@ -62,6 +65,10 @@ class Leaf:
         smallest = SMALLEST_IMAGE if is_bytes else 2 * SMALLEST_IMAGE
         return (height, height + 1) if min(shape[height : height + 2]) >= smallest else None
 
+    def of(self, value: Any) -> Any:
+        """Return its part of a value that is nested as the space is."""
+        return reduce(getitem, self.path, value)
+
     def matches(self, other: "Leaf") -> bool:
         same_form = all(vars(self)[key] == vars(other)[key] for key in ("path", "kind", "dtype", "shape"))
         return same_form and np.array_equal(self.low, other.low) and np.array_equal(self.high, other.high)
@@ -108,6 +115,16 @@ def leaves_of(space: spaces_pb2.Space, path: KeyPath = ()) -> Iterator[Leaf]:
             yield Leaf(path, "MultiBinary", np.dtype(np.int8), shape, *_integer_bounds([2], [0], shape))
         case _:
             raise FormatError("a space is missing, or of an unknown kind")
+
+
+def nested(leaves: list[tuple[KeyPath, Any]]) -> Any:
+    """Put values, in the order of their paths, into the dicts and tuples that the paths describe."""
+    first_path, first = leaves[0]
+    if not first_path:
+        return first
+    groups = groupby(leaves, lambda leaf: leaf[0][0])
+    parts = {key: nested([(path[1:], value) for path, value in group]) for key, group in groups}
+    return parts if isinstance(first_path[0], str) else tuple(parts.values())
 
 
 def _shape(shape: Any) -> tuple[int, ...]:

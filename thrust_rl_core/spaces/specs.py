@@ -1,28 +1,26 @@
-"""What a policy sees and does, and how both map to a network's inputs and outputs."""
+"""What a policy sees and does, and how observations map to a network's inputs."""
 
 from collections.abc import Sequence
-from itertools import accumulate, groupby, zip_longest
-from typing import Any, Literal, NamedTuple
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf import json_format
 
 from thrust_rl_core.archive import malformed_as_error
 from thrust_rl_core.arrays import Array
-from thrust_rl_core.errors import FormatError, UsageError
-from thrust_rl_core.limits import MAX_ACTION_OUTPUTS, MAX_FEATURES, MAX_LEAVES
-from thrust_rl_core.spaces.leaves import KeyPath, Leaf, leaves_of
+from thrust_rl_core.errors import FormatError, UsageError, printable
+from thrust_rl_core.limits import MAX_FEATURES, MAX_LEAVES
+from thrust_rl_core.spaces.actions import ActionSpace
+from thrust_rl_core.spaces.leaves import Leaf, leaves_of, nested
 from thrust_rl_core.v1 import spaces_pb2
 
-Distribution = Literal["categorical", "gaussian", "squashed_gaussian"]
 
+class CriticView(NamedTuple):
+    """What a critic sees that its actor does not."""
 
-class Head(NamedTuple):
-    """One independent part of an action, and the outputs of the policy network that it is drawn from."""
-
-    distribution: Distribution
-    elements: slice  # of the action
-    outputs: slice  # logits, means, or for a squashed Gaussian the means and then the log deviations
+    is_central: bool = False
+    keys: tuple[str, ...] = ()  # of the observation; without any, a central critic sees the state of the game
 
 
 class ObservationSpace:
@@ -51,10 +49,8 @@ class ObservationSpace:
         """Copy the leaves out of an observation, which its environment may go on to overwrite."""
         arrays = []
         for leaf in self.leaves:
-            value = observation
             try:
-                for key in leaf.path:
-                    value = value[key]
+                value = leaf.of(observation)
                 arrays.append(np.array(value, leaf.wire_dtype).reshape(batch + leaf.shape))
             except (LookupError, TypeError, ValueError) as error:
                 raise UsageError(
@@ -63,10 +59,18 @@ class ObservationSpace:
                 ) from error
         return arrays
 
+    def batch_shape(self, observation: Any) -> tuple[int, ...]:
+        """Return (N,) for a batch of N observations, and () for anything else."""
+        try:
+            shape = np.shape(self.leaves[0].of(observation))
+        except (LookupError, TypeError, ValueError):  # which `split` explains
+            return ()
+        return shape[:1] if len(shape) > len(self.leaves[0].shape) else ()
+
     def join(self, arrays: Sequence[Array]) -> Any:
         """Undo `split`: put leaves back into the dicts and tuples in which the environment gives them."""
         leaves = zip(self.leaves, arrays, strict=True)
-        return _nested([(leaf.path, array.astype(leaf.dtype)[()]) for leaf, array in leaves])
+        return nested([(leaf.path, array.astype(leaf.dtype)[()]) for leaf, array in leaves])
 
     @property
     def goal_leaves(self) -> tuple[int, int] | None:
@@ -80,22 +84,14 @@ class ObservationSpace:
     def features(self, arrays: Sequence[Array], compact: bool = False) -> Array:
         """Flatten a batch of leaves to float32 [N, width], with discrete values one-hot.
 
-        With `compact`, an observation that is all bytes stays so.
+        With `compact`, an observation that is all bytes stays so. Arrays beyond its own leaves, which are a
+        central critic's, are left out.
         """
         parts, dtype = [], self._dtype if compact else np.float32
-        for leaf, array in zip(self.leaves, arrays, strict=True):
+        for leaf, array in zip(self.leaves, arrays[: len(self.leaves)], strict=True):
             flat = array.reshape(len(array), leaf.size)
             parts.append(_one_hot(leaf, flat) if leaf.one_hot else flat.astype(dtype, copy=False))
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
-
-
-def _nested(leaves: list[tuple[KeyPath, Any]]) -> Any:
-    first_path, first = leaves[0]
-    if not first_path:
-        return first
-    groups = groupby(leaves, lambda leaf: leaf[0][0])
-    parts = {key: _nested([(path[1:], value) for path, value in group]) for key, group in groups}
-    return parts if isinstance(first_path[0], str) else tuple(parts.values())
 
 
 def _one_hot(leaf: Leaf, values: Array) -> Array:
@@ -107,82 +103,23 @@ def _one_hot(leaf: Leaf, values: Array) -> Array:
     return encoded
 
 
-class ActionSpace:
-    """Actions as flat rows: int64 if discrete, else float32, in the environment's units."""
-
-    def __init__(self, space: spaces_pb2.Space) -> None:
-        if space.WhichOneof("kind") in ("dict", "tuple"):
-            raise UsageError(
-                "Dict and Tuple action spaces are not supported",
-                "Wrap the environment so that it takes one Box or MultiDiscrete.",
-            )
-        self.leaf = leaf = next(leaves_of(space))
-        self.size = leaf.size
-        self.continuous = leaf.kind == "Box"
-        self.dtype: np.dtype[Any] = np.dtype(np.float32 if self.continuous else np.int64)
-        if self.continuous and leaf.dtype.kind != "f":
-            raise UsageError(f"the action space {leaf} holds no floats", "Declare it as MultiDiscrete.")
-        if (self.size if self.continuous else leaf.choices.sum()) > MAX_ACTION_OUTPUTS:
-            raise UsageError(
-                f"the action space {leaf} has over {MAX_ACTION_OUTPUTS} choices", "Use a smaller one."
-            )
-
-        self.choices: list[int] = [] if self.continuous else leaf.choices.tolist()
-        # A mask has a flag for each choice of each element in turn.
-        *self.mask_starts, self.mask_width = accumulate(self.choices, initial=0)
-
-        if self.continuous:  # where a bound is missing, the dtype's own keeps the action finite
-            largest = float(np.finfo(leaf.dtype).max)
-            self.low, self.high = np.maximum(leaf.low, -largest), np.minimum(leaf.high, largest)
-
-        # Networks work in [-1, 1]. An element that lacks a bound keeps its own units.
-        finite = np.maximum(np.abs(leaf.low), np.abs(leaf.high)) < 1e30
-        low, high = np.where(finite, leaf.low, -1.0), np.where(finite, leaf.high, 1.0)
-        self.bounded = self.continuous and bool(finite.all())
-        self.center: Array = ((low + high) / 2).astype(np.float32)
-        self.scale: Array = np.where(high > low, (high - low) / 2, 1.0).astype(np.float32)
-
-        # What a log-probability gains when its action is converted by `to_unit`.
-        self.log_scale = float(np.log(self.scale).sum()) if self.continuous else 0.0
-
-    def heads(self, continuous: Distribution = "gaussian") -> list[Head]:
-        """Return a categorical head for each discrete element, or one head of this kind for a Box."""
-        if self.continuous:
-            width = self.size * (2 if continuous == "squashed_gaussian" else 1)
-            return [Head(continuous, slice(0, self.size), slice(0, width))]
-        return [
-            Head("categorical", slice(index, index + 1), slice(start, start + count))
-            for index, (start, count) in enumerate(zip(self.mask_starts, self.choices, strict=True))
-        ]
-
-    def to_unit(self, actions: Array) -> Array:
-        """Turn actions [N, size] into a network's terms: indices from 0, or [-1, 1] between the bounds."""
-        unit: Array = (actions - self.center) / self.scale if self.continuous else actions - self.leaf.low
-        return unit
-
-    def from_unit(self, unit: Array) -> Array:
-        """Undo `to_unit`."""
-        actions: Array = self.center + self.scale * unit if self.continuous else unit + self.leaf.low
-        return actions
-
-    def for_environment(self, actions: Array) -> Array:
-        """Clip and cast actions [N, size] to members of the space: [N, *shape]."""
-        if self.continuous:
-            actions = np.minimum(np.maximum(actions, self.low), self.high)
-        return actions.astype(self.leaf.dtype).reshape(len(actions), *self.leaf.shape)
-
-    def member(self, actions: Array, index: int) -> Any:
-        """Pick one action from what `for_environment` gave, as environments expect it."""
-        return int(actions[index]) if self.leaf.kind == "Discrete" else actions[index, ...]
-
-
 class Spaces:
-    """The observation and action spaces of one policy."""
+    """The observation and action spaces of one policy, and the state that only its critic sees."""
 
     def __init__(self, message: spaces_pb2.PolicySpaces) -> None:
         self.message = message
         self.observation = ObservationSpace(message.observation)
         self.action = ActionSpace(message.action)
+        self.state = ObservationSpace(message.state) if message.HasField("state") else None
+        self.critic_keys = sorted(message.state.dict.items)  # those that the state takes from an observation
+        self.leaves = self.observation.leaves + (self.state.leaves if self.state else [])  # of a fragment
+        self.byte_size = self.observation.byte_size + (self.state.byte_size if self.state else 0)
+        # Where the leaves of the environment's own observation are among those.
+        self.observed = list(range(len(self.observation.leaves)))
+        if self.critic_keys:
+            if not message.observation.HasField("dict"):
+                raise FormatError("a state has keys, and the observation has none")
+            self.observed = sorted(range(len(self.leaves)), key=lambda index: self.leaves[index].path[0])
 
     @classmethod
     def from_json(cls, value: Any) -> "Spaces":
@@ -195,11 +132,62 @@ class Spaces:
     def to_json(self) -> dict[str, Any]:
         return json_format.MessageToDict(self.message, preserving_proto_field_name=True)
 
+    @property
+    def critic_view(self) -> CriticView:
+        return CriticView(self.state is not None, tuple(self.critic_keys))
+
+    def split(self, observation: Any, state: Array | None = None, batch: tuple[int, ...] = ()) -> list[Array]:
+        """Return the leaves that a fragment holds. `state` is that of a game with several agents."""
+        leaves = self.observation.split(observation, batch)
+        if self.state:
+            leaves += self.state.split(observation if self.critic_keys else state, batch)
+        return leaves
+
+    def with_state(self, state: spaces_pb2.Space) -> "Spaces":
+        message = self.message
+        return Spaces(
+            spaces_pb2.PolicySpaces(observation=message.observation, action=message.action, state=state)
+        )
+
+    def with_critic_keys(self, keys: Sequence[str]) -> "Spaces":
+        """Return spaces in which these keys have moved from the observation to the state."""
+        items = dict(self.message.observation.dict.items)
+        if not set(keys) < items.keys():
+            raise UsageError(
+                f"critic_keys has {printable(', '.join(keys))}, and the observation has "
+                f"{printable(', '.join(sorted(items))) or 'no keys'}",
+                "Name keys of a Dict observation, and leave at least one to the actor.",
+            )
+        state = _dict_space({key: items.pop(key) for key in set(keys)})
+        message = spaces_pb2.PolicySpaces(
+            observation=_dict_space(items), action=self.message.action, state=state
+        )
+        return Spaces(message)
+
+    def without_state(self) -> "Spaces":
+        """Return the environment's own spaces."""
+        observation = self.message.observation
+        if self.critic_keys:
+            observation = _dict_space({**observation.dict.items, **self.message.state.dict.items})
+        return Spaces(spaces_pb2.PolicySpaces(observation=observation, action=self.message.action))
+
     def difference(self, expected: "Spaces") -> str | None:
-        """Name the first way in which these spaces differ from the expected ones."""
-        leaves = zip_longest(self.observation.leaves, expected.observation.leaves)
-        pairs = [("observation", *pair) for pair in leaves]
-        for what, ours, theirs in [*pairs, ("action", self.action.leaf, expected.action.leaf)]:
-            if ours is None or theirs is None or not ours.matches(theirs):
-                return f"its {what} space has {ours or 'nothing'} in place of {theirs or 'nothing'}"
-        return None
+        """Name the first way in which the environment's own spaces differ from the expected ones."""
+        ours, theirs = ([each.leaves[index] for index in each.observed] for each in (self, expected))
+        actions = self.action.leaves, expected.action.leaves
+        return _difference("observation", ours, theirs) or _difference("action", *actions)
+
+    def state_difference(self, expected: "Spaces") -> str | None:
+        """Do the same for the critic's state."""
+        return _difference("state", *(each.state.leaves if each.state else [] for each in (self, expected)))
+
+
+def _difference(what: str, leaves: list[Leaf], expected: list[Leaf]) -> str | None:
+    for ours, theirs in zip_longest(leaves, expected):
+        if ours is None or theirs is None or not ours.matches(theirs):
+            return f"its {what} space has {ours or 'nothing'} in place of {theirs or 'nothing'}"
+    return None
+
+
+def _dict_space(items: dict[str, spaces_pb2.Space]) -> spaces_pb2.Space:
+    return spaces_pb2.Space(dict=spaces_pb2.DictSpace(items=items))

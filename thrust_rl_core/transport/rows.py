@@ -31,12 +31,15 @@ def from_rows(message: ExperienceRows) -> Fragment:
     ]
     if len({len(row.action_mask) for row in rows} - {0}) > 1:
         raise FormatError("the rows' action masks differ in dtype or shape")
+    if len({len(row.memory) for row in rows}) > 1:
+        raise FormatError("the rows' memories differ in length")
     try:
         columns = make_columns(
             **{name: [getattr(row, name) for row in rows] for name in REQUIRED_COLUMNS if name != "action"},
             action=_stack("actions", [_action_array(row.action) for row in rows]),
             value=stack_optional("value", [row.value if row.HasField("value") else None for row in rows]),
             action_mask=stack_optional("action_mask", [list(row.action_mask) or None for row in rows]),
+            memory=stack_optional("memory", [list(row.memory) or None for row in rows]),
         )
     except OverflowError:
         raise FormatError("a row has an impossible policy version") from None

@@ -35,7 +35,7 @@ class Action(_message.Message):
     def __init__(self, discrete: _Optional[int] = ..., multi_discrete: _Optional[_Union[Integers, _Mapping]] = ..., continuous: _Optional[_Union[Floats, _Mapping]] = ...) -> None: ...
 
 class Experience(_message.Message):
-    __slots__ = ("agent_id", "observation", "action", "reward", "next_observation", "terminated", "truncated", "value", "log_prob", "policy_version", "copy", "episode", "step", "overlap", "action_mask")
+    __slots__ = ("agent_id", "observation", "action", "reward", "next_observation", "terminated", "truncated", "value", "log_prob", "policy_version", "copy", "episode", "step", "overlap", "action_mask", "memory")
     AGENT_ID_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     ACTION_FIELD_NUMBER: _ClassVar[int]
@@ -51,6 +51,7 @@ class Experience(_message.Message):
     STEP_FIELD_NUMBER: _ClassVar[int]
     OVERLAP_FIELD_NUMBER: _ClassVar[int]
     ACTION_MASK_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_FIELD_NUMBER: _ClassVar[int]
     agent_id: str
     observation: Observation
     action: Action
@@ -66,7 +67,8 @@ class Experience(_message.Message):
     step: int
     overlap: bool
     action_mask: _containers.RepeatedScalarFieldContainer[bool]
-    def __init__(self, agent_id: _Optional[str] = ..., observation: _Optional[_Union[Observation, _Mapping]] = ..., action: _Optional[_Union[Action, _Mapping]] = ..., reward: _Optional[float] = ..., next_observation: _Optional[_Union[Observation, _Mapping]] = ..., terminated: bool = ..., truncated: bool = ..., value: _Optional[float] = ..., log_prob: _Optional[float] = ..., policy_version: _Optional[int] = ..., copy: _Optional[int] = ..., episode: _Optional[int] = ..., step: _Optional[int] = ..., overlap: bool = ..., action_mask: _Optional[_Iterable[bool]] = ...) -> None: ...
+    memory: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, agent_id: _Optional[str] = ..., observation: _Optional[_Union[Observation, _Mapping]] = ..., action: _Optional[_Union[Action, _Mapping]] = ..., reward: _Optional[float] = ..., next_observation: _Optional[_Union[Observation, _Mapping]] = ..., terminated: bool = ..., truncated: bool = ..., value: _Optional[float] = ..., log_prob: _Optional[float] = ..., policy_version: _Optional[int] = ..., copy: _Optional[int] = ..., episode: _Optional[int] = ..., step: _Optional[int] = ..., overlap: bool = ..., action_mask: _Optional[_Iterable[bool]] = ..., memory: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class ExperienceRows(_message.Message):
     __slots__ = ("rows", "policy_id")

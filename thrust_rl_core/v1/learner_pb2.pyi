@@ -44,20 +44,24 @@ class DescribeRequest(_message.Message):
     def __init__(self, wants_turn: bool = ...) -> None: ...
 
 class RunDescription(_message.Message):
-    __slots__ = ("protocol_version", "run_id", "environment", "finished", "generation", "turn")
+    __slots__ = ("protocol_version", "run_id", "environment", "finished", "generation", "turn", "wants_state", "critic_keys")
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     TURN_FIELD_NUMBER: _ClassVar[int]
+    WANTS_STATE_FIELD_NUMBER: _ClassVar[int]
+    CRITIC_KEYS_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     run_id: str
     environment: Environment
     finished: Finished
     generation: int
     turn: int
-    def __init__(self, protocol_version: _Optional[int] = ..., run_id: _Optional[str] = ..., environment: _Optional[_Union[Environment, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., generation: _Optional[int] = ..., turn: _Optional[int] = ...) -> None: ...
+    wants_state: bool
+    critic_keys: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, protocol_version: _Optional[int] = ..., run_id: _Optional[str] = ..., environment: _Optional[_Union[Environment, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., generation: _Optional[int] = ..., turn: _Optional[int] = ..., wants_state: bool = ..., critic_keys: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class KeepAliveRequest(_message.Message):
     __slots__ = ("simulator_id", "sending_seconds")

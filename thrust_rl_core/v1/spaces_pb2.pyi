@@ -119,9 +119,11 @@ class TupleSpace(_message.Message):
     def __init__(self, items: _Optional[_Iterable[_Union[Space, _Mapping]]] = ...) -> None: ...
 
 class PolicySpaces(_message.Message):
-    __slots__ = ("observation", "action")
+    __slots__ = ("observation", "action", "state")
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     ACTION_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
     observation: Space
     action: Space
-    def __init__(self, observation: _Optional[_Union[Space, _Mapping]] = ..., action: _Optional[_Union[Space, _Mapping]] = ...) -> None: ...
+    state: Space
+    def __init__(self, observation: _Optional[_Union[Space, _Mapping]] = ..., action: _Optional[_Union[Space, _Mapping]] = ..., state: _Optional[_Union[Space, _Mapping]] = ...) -> None: ...

@@ -16,11 +16,13 @@ from thrust_rl_core.policy.distributions import random_member
 from thrust_rl_core.policy.inference import Policy
 from thrust_rl_core.spaces.from_gymnasium import spaces_from
 from thrust_rl_core.spaces.masks import flat_mask, mask_in
+from thrust_rl_core.spaces.specs import CriticView
 from thrust_rl_core.v1.learner_pb2 import WINDOW_MODE_EPISODES, Welcome
 from thrust_rl_simulator.client.reconnect import Connector
 from thrust_rl_simulator.client.session import Session
 from thrust_rl_simulator.client.stream import LearnerStream, RunChanged
 from thrust_rl_simulator.envs.adapters import as_reward
+from thrust_rl_simulator.envs.game_state import with_states
 from thrust_rl_simulator.rollout.agent_recorder import AgentRecorder, Choice
 from thrust_rl_simulator.rollout.hooks import Hook
 from thrust_rl_simulator.rollout.runner import make_join
@@ -75,6 +77,8 @@ class ExternalLoop:
         self._info: Mapping[str, float] = {}
         connector = Connector(settings)
         channel, description = connector.connect()
+        critic = CriticView(description.wants_state, tuple(description.critic_keys))
+        self._spaces = with_states({"": self._spaces}, critic)[""]
         environment = EnvironmentSpec(settings.env or "", settings.env_args)
         join = make_join(secrets.token_hex(6), {"": self._spaces}, environment, copies=1)
         self._stream = LearnerStream(connector, channel, description.run_id, join)
@@ -105,11 +109,11 @@ class ExternalLoop:
         """Return an action. This waits while the learner is behind, paused or away."""
         self._check_playing("act")
         session, space = self._session, self._spaces.action
-        leaves = self._spaces.observation.split(observation)
+        leaves = self._spaces.split(observation)
         mask = flat_mask(mask_in(observation) if action_mask is None else action_mask, space)
         # The step before leaves before the wait, since in lock-step the next credit depends on it.
         self._steps.recorder.observe(_KEY, leaves)
-        is_full = session.unsent_steps * self._spaces.observation.byte_size >= FULL_FRAGMENT_BYTES
+        is_full = session.unsent_steps * self._spaces.byte_size >= FULL_FRAGMENT_BYTES
         if session.unsent_steps and (is_full or session.delivery_is_due):
             session.send()
         try:
@@ -122,11 +126,11 @@ class ExternalLoop:
         if self._policy is None or self._policy.snapshot is not snapshot:
             self._policy = Policy(snapshot, self._spaces, self._steps.random)
         masks = None if mask is None else mask[None]
-        actions, log_probs, self._state = self._policy.step(
-            [leaf[None] for leaf in leaves], self._state, masks
-        )
+        before = self._policy.fitting_state(self._state, 1)
+        actions, log_probs, self._state = self._policy.step([leaf[None] for leaf in leaves], before, masks)
         if has_credit and self._steps.records_episode:
-            choice = Choice(leaves, mask, actions[0], log_probs[0], snapshot.version)
+            memory = self._policy.recorded_memory(before)
+            choice = Choice(leaves, mask, actions[0], log_probs[0], snapshot.version, memory)
             self._steps.recorder.act(_KEY, DEFAULT_POLICY, choice)
             session.spend(1)
         return space.member(space.for_environment(actions), 0)
@@ -143,7 +147,7 @@ class ExternalLoop:
         self._check_playing("end_episode")
         if truncated and observation is None:
             raise UsageError("a truncated episode needs its last observation", "Pass it to end_episode.")
-        leaves = None if observation is None else self._spaces.observation.split(observation)
+        leaves = None if observation is None else self._spaces.split(observation)
         self._steps.recorder.end(_KEY, leaves, not truncated, self._info)
         self._session.send()  # now, since the next episode may be long in coming
         self._playing = False

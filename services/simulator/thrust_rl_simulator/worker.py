@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import EnvironmentFailure, UsageError, printable
+from thrust_rl_core.spaces.specs import CriticView
 from thrust_rl_core.v1.learner_pb2 import RunDescription
 from thrust_rl_simulator.client.reconnect import Connector
 from thrust_rl_simulator.client.session import Session
@@ -53,6 +54,7 @@ def _serve_run(
         if description.HasField("finished"):
             return description.finished.reason
         runner = own or build(_offered_environment(settings, description))
+        runner.record_states(CriticView(description.wants_state, tuple(description.critic_keys)))
         predecessor_error = f"rebuilt, because {predecessor}" if predecessor else ""
         evaluations = stack.enter_context(closing(BackgroundEvaluator(Evaluator(settings, runner.spec))))
         join = runner.join(simulator_id)

@@ -48,12 +48,23 @@ def read_join(join: Join) -> tuple[Agents, EnvironmentSpec]:
 
 def check_can_run(join: Join, snapshots: Iterable[Snapshot]) -> None:
     """Refuse a simulator that could not run these snapshots."""
-    needed, known = max(each.actor.format for each in snapshots), join.snapshot_format or 1
+    needed, known = max(each.format for each in snapshots), join.snapshot_format or 1
     if join.wants_snapshots and known < needed:
         raise UsageError(
             f"this run's policy has snapshot format {needed}, and the simulator can run only format {known}",
-            "Install the learner's thrust-rl on it, or train with --algo a2c or ppo.",
+            "Install the learner's thrust-rl on it, or train with --algo a2c or ppo and no memory.",
         )
+
+
+def check_states(config: Config, agents: Agents) -> None:
+    """Refuse a simulator whose spaces lack the state that the run's critic sees, or have one unasked."""
+    for spaces in agents.values():
+        if spaces.critic_view != config.critic_view:
+            kind = "a central critic" if config.has_central_critic else "no central critic"
+            raise UsageError(
+                f"this run has {kind}, and the simulator's spaces do not fit that",
+                "Install the learner's thrust-rl on it, and start it anew.",
+            )
 
 
 def make_welcome(config: Config, roles: PolicyMapping, **fields: Any) -> Welcome:

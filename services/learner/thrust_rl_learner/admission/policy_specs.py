@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from thrust_rl_core import DEFAULT_POLICY
 from thrust_rl_core.config import Config
+from thrust_rl_core.config.schema import MemoryConfig
 from thrust_rl_core.errors import NotFoundError, UsageError, printable
 from thrust_rl_core.limits import MAX_POLICIES
 from thrust_rl_core.policy.snapshot import Snapshot
@@ -21,6 +22,7 @@ class PolicySpecs:
 
     spaces: Mapping[str, Spaces]  # by policy, in order of name
     roles: PolicyMapping
+    memory: MemoryConfig = field(default_factory=MemoryConfig)
 
     @classmethod
     def of_agents(cls, config: Config, agents: Agents) -> "PolicySpecs":
@@ -39,17 +41,18 @@ class PolicySpecs:
             )
         if len(first) > MAX_POLICIES:
             raise UsageError(f"a run may have {MAX_POLICIES} policies", "Let agents share them.")
-        return cls({policy: agents[first[policy]] for policy in sorted(first)}, roles)
+        return cls({policy: agents[first[policy]] for policy in sorted(first)}, roles, config.memory)
 
     @classmethod
-    def of_snapshots(cls, snapshots: Mapping[str, Snapshot]) -> "PolicySpecs":
+    def of_snapshots(cls, config: Config, snapshots: Mapping[str, Snapshot]) -> "PolicySpecs":
         spaces = {policy: Spaces.from_json(snapshots[policy].spaces) for policy in sorted(snapshots)}
-        return cls(spaces, next(iter(snapshots.values())).roles)
+        return cls(spaces, next(iter(snapshots.values())).roles, config.memory)
 
     def mismatch(self, agents: Agents) -> str | None:
         """Say why these agents cannot follow the policies."""
         for agent, spaces in sorted(agents.items()):
-            if difference := spaces.difference(self.spaces[policy_of(agent, self.roles)]):
+            expected = self.spaces[policy_of(agent, self.roles)]
+            if difference := spaces.difference(expected) or spaces.state_difference(expected):
                 return f"for {printable(agent, 64)}, {difference}" if agent else difference
         return None
 

@@ -78,7 +78,7 @@ def check_fragment(fragment: Fragment, policy_specs: PolicySpecs, versions: Mapp
     """Refuse anything that should not reach a model."""
     if (spaces := policy_specs.spaces.get(fragment.policy_id)) is None:
         raise FormatError(f"there is no policy {printable(fragment.policy_id, 64)}")
-    check_steps(fragment, spaces)
+    check_steps(fragment, spaces, policy_specs.memory.column_width(spaces.action.width))
     acted = fragment.columns["policy_version"]
     for version in (int(acted.min()), int(acted.max())):
         if version not in versions[fragment.policy_id]:

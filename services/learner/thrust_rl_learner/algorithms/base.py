@@ -16,6 +16,7 @@ from thrust_rl_core.config import Config
 from thrust_rl_core.errors import FormatError, UsageError
 from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.limits import MAX_LEARNING_RATE
+from thrust_rl_core.policy.memory import History, Memory
 from thrust_rl_core.policy.snapshot import Actor
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_learner.algorithms.specs import AlgorithmSpec
@@ -87,11 +88,21 @@ class Setup:
     def has_encoder(self) -> bool:
         return self.config.observations.uses_encoder(self.spaces.observation.has_image)
 
+    @property
+    def history(self) -> History:
+        """The layout of a network's input. Without a history, that is an observation's features."""
+        return History(self.spaces, self.config.memory.history_steps)
+
+    @property
+    def policy_memory(self) -> Memory | None:
+        memory = self.config.memory
+        return None if memory.kind == "none" else Memory(memory.kind, memory.gru_size or memory.history_steps)
+
     def reserve_memory(self, section: str, networks: Sequence[Sequence[int]], batch: int, queue: int) -> None:
         """Refuse MLPs of these hidden widths, a batch and a queue of steps, if they do not fit."""
-        space = self.spaces.observation
-        widths = [hidden if self.has_encoder else [space.width, *hidden] for hidden in networks]
-        self.memory.add_training(section, space, widths, batch, queue)
+        width = self.history.width
+        widths = [hidden if self.has_encoder else [width, *hidden] for hidden in networks]
+        self.memory.add_training(section, width, widths, batch, queue * self.spaces.byte_size)
 
 
 @dataclass(frozen=True)

@@ -36,14 +36,20 @@ class Cloning:
         self._steps, self._spaces, self._device = steps, spaces, setup.device
         self._random = np.random.default_rng(child_seed(setup.seed, 3))
         self._first_rate = setup.config.lr or (FIRST_RATE_WITH_ENCODER if setup.has_encoder else FIRST_RATE)
-        encoder, width = build_encoder(setup.config.observations, spaces, child_seed(setup.seed, 4))
+        encoder, width = build_encoder(
+            setup.config.observations, spaces, child_seed(setup.seed, 4), setup.history
+        )
         self._heads = spaces.action.heads("gaussian")
-        self._networks = ActorCriticNetworks(config, encoder, width, self._heads, setup.seed).to(setup.device)
+        self._networks = ActorCriticNetworks(config, setup.config.memory, encoder, width, spaces, setup.seed)
+        self._networks.to(setup.device)
         self._log_std = getattr(self._networks.actor, "log_std", torch.zeros(0))
         self._log_std.requires_grad_(False).fill_(math.log(DEVIATION))
         self._networks.critic.requires_grad_(False)
         self._adam = Adam(self._networks.named_parameters())
-        export, kind = partial(export_encoder, encoder, spaces.observation.width), self._heads[0].distribution
+        export, kind = (
+            partial(export_encoder, encoder, spaces.observation.width),
+            self._heads[-1].distribution,
+        )
         self._model_state = ModelState(setup, weights_of(self._networks), [], config.activation, kind, export)
         if self._model_state.scaler.learns:
             for rows in np.array_split(np.arange(len(steps)), math.ceil(len(steps) / BATCH_SIZE)):
@@ -55,16 +61,17 @@ class Cloning:
         rows = self._random.integers(len(self._steps), size=BATCH_SIZE)
         masks = columns["action_mask"][rows] if "action_mask" in columns else None
         features = upload(self._model_state.scaler(self._features(rows)), self._device)
-        outputs = networks.actor(networks.encoder(features) if networks.encoder else features)
+        outputs = networks.actor(networks.encode(features))
         allowed = None if masks is None else upload(masks, self._device)
 
         def cross_entropy(actions: Array) -> torch.Tensor:
             labels = upload(space.to_unit(actions), self._device)
             return -log_prob_and_entropy(self._heads, outputs, self._log_std, labels, allowed)[0].mean()
 
-        loss = cross_entropy(columns["action"][rows])
+        loss = cross_entropy(shown := columns["action"][rows])
         if not space.continuous:
             uniform, _ = random_actions(space, BATCH_SIZE, masks, self._random)
+            uniform[:, space.reals] = shown[:, space.reals]
             loss = (1 - LABEL_SMOOTHING) * loss + LABEL_SMOOTHING * cross_entropy(uniform)
         step_all([self._adam], flat_gradients(loss, [self._adam]), self._first_rate * (1 - progress))
 

@@ -9,6 +9,7 @@ import math
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -32,6 +33,8 @@ from thrust_rl_learner.networks.state_dict import weights_of
 from thrust_rl_learner.networks.value_histogram import ValueHistogram
 
 SLOWING_STEPS = 2000
+SPARSE_HOLD, DENSE_HOLD = 200, 8
+RECENT_STEPS = 1000
 IMITATION_TEMPERATURE = 0.05  # about the lead, in scaled returns, that a demonstrated action is given
 
 
@@ -87,13 +90,15 @@ class DQN(TorchOffPolicy):
     config: DQNConfig
 
     def __init__(self, setup: Setup) -> None:
-        config, features = setup.config.dqn, setup.spaces.observation.width
+        config, features = setup.config.dqn, setup.history.width
         outputs = (1 + setup.spaces.action.mask_width) * config.value_bins
         super().__init__(setup, config, [[*config.hidden, outputs]] * 2)
         self._heads = setup.spaces.action.heads()
         self._first_choices = torch.tensor(setup.spaces.action.mask_starts, device=self.device)
         self._histogram = ValueHistogram(config.value_bins, LARGEST_RETURN).to(self.device)
-        encoder, width = build_encoder(setup.config.observations, setup.spaces, child_seed(setup.seed, 4))
+        encoder, width = build_encoder(
+            setup.config.observations, setup.spaces, child_seed(setup.seed, 4), setup.history
+        )
         self.networks = DQNNetworks(setup, encoder, width).to(self.device)
         self._optimisers = [Adam(self.networks.online.named_parameters("online"))]
         weights = weights_of(self.networks)
@@ -109,7 +114,7 @@ class DQN(TorchOffPolicy):
         return Losses(value_loss, 0.0, value_loss, 0.0, extras=extras) if stepped else None
 
     def actor(self) -> Actor:
-        exploration = Exploration(self._epsilon(), self.config.max_repeat)
+        exploration = Exploration(self._epsilon(), self.config.max_repeat or self._longest_hold())
         if self.is_pretraining and self.imitation.teacher:
             return replace(
                 self.imitation.teacher.snapshot.actor, mode="epsilon_greedy", exploration=exploration
@@ -156,6 +161,16 @@ class DQN(TorchOffPolicy):
     def _epsilon(self) -> float:
         falling = self.config.first_epsilon * (1 - max(0, self.steps_trained) / self.config.epsilon_steps)
         return 1.0 if self.is_warming_up else max(falling, self.config.epsilon)
+
+    def _longest_hold(self) -> int:
+        """Return the default of `max_repeat`. Rewards count as dense if most of the recent ones differ.
+
+        Long holds find a sparse reward. Where every step gives guidance, they only spoil episodes.
+        """
+        store = self.replay.store
+        rows = np.arange(max(store.start, store.end - RECENT_STEPS), store.end)
+        is_dense = len(rows) and len(np.unique(store.column("reward", rows))) > len(rows) / 2
+        return DENSE_HOLD if is_dense else SPARSE_HOLD
 
     def _chosen(self, logits: Tensor, actions: Tensor) -> Tensor:
         """Return the histogram of each element of the actions [B, A], as logits [B, A, bins]."""

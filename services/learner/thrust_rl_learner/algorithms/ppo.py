@@ -30,7 +30,7 @@ class PPO(ActorCritic):
         old = self._estimate(steps, log_probs, values)
         all_finite = old.metrics.isfinite().all()
         history = []
-        for minibatch in self._minibatches(config):
+        for minibatch in self._minibatches(config, batch.sequences):
             size = len(minibatch)
             rows = upload(minibatch[self._group.share(size)], self.device)
             log_probs, entropies, values = self._forward(steps, rows)

@@ -84,7 +84,7 @@ class AlgorithmFactory:
         else:
             algorithm = _build_users(name, setup)
         if self._config.hindsight.enabled and not algorithm.relabels_goals:
-            remedy = f"Use --algo {'sac' if spaces.action.continuous else 'dqn'}."
+            remedy = f"Use --algo {'dqn' if spaces.action.discrete else 'sac'}."
             raise UsageError("only DQN and SAC can learn from relabelled goals", remedy)
         algorithm.learning_rate = self._config.lr or algorithm.learning_rate
         return algorithm
@@ -102,7 +102,7 @@ def _build_users(name: str, setup: Setup) -> Algorithm:
         )
     if missing := sorted(kind.__abstractmethods__):
         raise UsageError(f"{name} lacks {', '.join(missing)}", "Define them.")
-    kind.spec.check(setup.spaces, "the environment")
+    kind.spec.check(setup.spaces, "the environment", setup.config)
     if not any(base.__module__ == f"{__package__}.xqc" for base in kind.__mro__):
         # Any other class that reads SAC's settings expects the classic ones, each of them a number.
         sac = setup.config.sac.resolved("classic", setup.spaces.action.size)

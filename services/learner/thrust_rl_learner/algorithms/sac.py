@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.config.schema import SACConfig
+from thrust_rl_core.errors import UsageError
 from thrust_rl_core.policy.snapshot import Actor
 from thrust_rl_learner.algorithms.base import Losses, Setup, State
 from thrust_rl_learner.algorithms.common.model_state import ModelState
@@ -54,14 +55,18 @@ class SAC(TorchOffPolicy):
     config: SACConfig
 
     def __init__(self, setup: Setup) -> None:
+        if setup.spaces.action.choices:
+            raise UsageError("classic SAC takes no action with a discrete part", "Use --set sac.variant=xqc.")
         config, device = setup.config.sac.resolved("classic", setup.spaces.action.size), setup.device
-        features, size = setup.spaces.observation.width, setup.spaces.action.size
+        features, size = setup.history.width, setup.spaces.action.size
         hidden = config.widths(features + size)
         super().__init__(setup, config, [hidden] * 3)
         self.rewards = RewardScaler(config.scale_rewards)
         assert config.temperature and config.target_entropy is not None and config.tau is not None
         self._target_entropy, self._tau = config.target_entropy, config.tau
-        encoder, width = build_encoder(setup.config.observations, setup.spaces, child_seed(setup.seed, 4))
+        encoder, width = build_encoder(
+            setup.config.observations, setup.spaces, child_seed(setup.seed, 4), setup.history
+        )
         self.networks = networks = SACNetworks(setup, hidden, encoder, width, config.temperature).to(device)
         critics = [
             *networks.critics.named_parameters("critics"),

@@ -4,11 +4,13 @@ import json
 import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from thrust_rl_core.config import Config
 from thrust_rl_core.errors import UsageError
-from thrust_rl_core.spaces.specs import ActionSpace, Spaces
+from thrust_rl_core.spaces.actions import ActionSpace
+from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.v1.learner_pb2 import Join
 
 TOTAL_COPIES_FOR_EPISODES = 4  # all of their episodes may end at once, and no lag limit applies
@@ -33,6 +35,8 @@ class AlgorithmSpec:
     needs: str = ""  # what `supports` asks for, in words
     copies: Copies | None = None  # without it, a simulator steps one copy
     budget_setting: str = "the budget"  # what to raise so that simulators may run further ahead
+    memories: tuple[str, ...] = ("none",)  # the values of `memory.kind` that it can train
+    has_central_critic: bool = False
 
     @property
     def section(self) -> str:
@@ -42,14 +46,20 @@ class AlgorithmSpec:
     def settings(self, config: Config) -> Any:
         return getattr(config, self.section)
 
-    def check(self, spaces: Spaces, env: str) -> None:
-        """Refuse an environment in which the algorithm cannot act."""
+    def obstacle(self, config: Config, spaces: Spaces, env: str = "") -> str | None:
+        """Say why the algorithm cannot act in an environment, or cannot train under these settings."""
         if not self.supports(spaces.action):
-            name = self.name.upper() or "this algorithm"
-            raise UsageError(
-                f"{name} needs {self.needs}, but {env} has {spaces.action.leaf}",
-                f"Use --algo {' or '.join(fitting_algorithms(spaces))}.",
-            )
+            return f"needs {self.needs}, but {env} has {spaces.action}"
+        if config.memory.kind not in self.memories:
+            return f"cannot train with memory.kind={config.memory.kind}"
+        return "has no central critic" if config.has_central_critic and not self.has_central_critic else None
+
+    def check(self, spaces: Spaces, env: str, config: Config | None = None) -> None:
+        """Refuse a run that has an obstacle."""
+        config = config or Config()
+        if obstacle := self.obstacle(config, spaces, env):
+            remedy = f"Use --algo {' or '.join(fitting_algorithms(config, spaces))}."
+            raise UsageError(f"{self.name.upper() or 'this algorithm'} {obstacle}", remedy)
 
     def choose_copies(self, config: Config, join: Join, fleet_size: int | None) -> int:
         """Decide how many copies a simulator steps. `fleet_size` is known only to `train`."""
@@ -65,35 +75,42 @@ class AlgorithmSpec:
         return min(most, max(fewest, total // fleet_size)) if fleet_size else fewest
 
 
-A2C_SPEC = AlgorithmSpec("a2c", copies=Copies(64, 8, 32), budget_setting="a2c.batch_size")
-PPO_SPEC = AlgorithmSpec("ppo", copies=Copies(8, 4, 8), budget_setting="ppo.batch_size")
-SAC_SPEC = AlgorithmSpec(
-    "sac", lambda action: action.bounded, "bounded continuous actions", budget_setting="sac.slack_steps"
+_on_policy = partial(AlgorithmSpec, memories=("none", "history", "gru"), has_central_critic=True)
+_off_policy = partial(AlgorithmSpec, memories=("none", "history"))
+A2C_SPEC = _on_policy("a2c", copies=Copies(64, 8, 32), budget_setting="a2c.batch_size")
+PPO_SPEC = _on_policy("ppo", copies=Copies(8, 4, 8), budget_setting="ppo.batch_size")
+SAC_SPEC = _off_policy(
+    "sac",
+    lambda action: action.has_bounded_reals,
+    "bounded continuous actions",
+    budget_setting="sac.slack_steps",
 )
-DQN_SPEC = AlgorithmSpec(
-    "dqn", lambda action: not action.continuous, "discrete actions", budget_setting="dqn.slack_steps"
+DQN_SPEC = _off_policy(
+    "dqn", lambda action: action.discrete, "discrete actions", budget_setting="dqn.slack_steps"
 )
 # The first that fits is the default.
 SPECS = {spec.name: spec for spec in (SAC_SPEC, A2C_SPEC, PPO_SPEC, DQN_SPEC)}
 
 
-def fitting_algorithms(spaces: Spaces) -> list[str]:
-    """Return the built-in algorithms that can act in these spaces, the default first."""
-    return [name for name, spec in SPECS.items() if spec.supports(spaces.action)]
+def fitting_algorithms(config: Config, spaces: Spaces) -> list[str]:
+    """Return the built-in algorithms that can train in these spaces and settings, the default first."""
+    return [name for name, spec in SPECS.items() if not spec.obstacle(config, spaces)]
 
 
 def choose_algorithm(config: Config, spaces: Spaces, env: str) -> str:
     """Return the name of the algorithm to run, and refuse a built-in one that cannot act in these spaces."""
     if config.algo in SPECS:
-        SPECS[config.algo].check(spaces, env)
-    return config.algo or fitting_algorithms(spaces)[0]
+        SPECS[config.algo].check(spaces, env, config)
+    return config.algo or fitting_algorithms(config, spaces)[0]
 
 
 def advice_for_slow_steps(
     config: Config, algo: str, spaces: Iterable[Spaces], step_seconds: float
 ) -> str | None:
     """Recommend a replay algorithm with its command, if steps are slow and `algo` uses each of them once."""
-    fitting = {SAC_SPEC.name, DQN_SPEC.name}.intersection(*map(fitting_algorithms, spaces))
+    fitting = {SAC_SPEC.name, DQN_SPEC.name}.intersection(
+        *(fitting_algorithms(config, each) for each in spaces)
+    )
     if step_seconds < SLOW_STEP_SECONDS or algo not in (A2C_SPEC.name, PPO_SPEC.name) or len(fitting) != 1:
         return None
     (name,) = fitting
@@ -102,8 +119,8 @@ def advice_for_slow_steps(
 
 def advice_for_goals(config: Config, spaces: Spaces) -> str | None:
     """Recommend hindsight with its command, if the observations have goals and a replay algorithm fits."""
-    fitting = [name for name in fitting_algorithms(spaces) if name in (SAC_SPEC.name, DQN_SPEC.name)]
-    if config.hindsight.enabled or not (spaces.observation.goal_leaves and fitting):
+    fitting = [name for name in fitting_algorithms(config, spaces) if name in (SAC_SPEC.name, DQN_SPEC.name)]
+    if config.hindsight.enabled or config.memory.reach or not (spaces.observation.goal_leaves and fitting):
         return None
     command = _command(config, fitting[0])
     return f"It has goals, which hindsight learns in far fewer steps: {command} --set hindsight.enabled=true"
@@ -115,4 +132,6 @@ def _command(config: Config, algo: str) -> str:
     for key, value in config.env_args.items():
         command += ["--env-arg", f"{key}={json.dumps(value, ensure_ascii=False)}"]
     command += ["--set", f"wrappers={json.dumps(config.wrapper_list)}"] if config.wrappers else []
+    for key, value in config.memory.model_dump(exclude_defaults=True).items():
+        command += ["--set", f"memory.{key}={value}"]
     return shlex.join(command)

@@ -2,6 +2,9 @@
 
 The critics have batch normalisation, weights of unit norm and histograms of values. Returns span several
 steps, and the noise with which the policy explores is correlated in time.
+
+An action may have discrete elements too, as in Hybrid SAC (Delalleau et al., 2019). The critics then take the
+real elements, and give a value for each choice of each discrete one.
 """
 
 import copy
@@ -24,7 +27,7 @@ from thrust_rl_learner.algorithms.specs import SAC_SPEC
 from thrust_rl_learner.buffers.normalization import LARGEST_RETURN
 from thrust_rl_learner.buffers.replay import Transitions
 from thrust_rl_learner.networks.adam import Adam
-from thrust_rl_learner.networks.distributions import squashed_gaussian
+from thrust_rl_learner.networks.distributions import choice_log_probs, squashed_gaussian
 from thrust_rl_learner.networks.encoders import build_encoder
 from thrust_rl_learner.networks.initializers import child_seed
 from thrust_rl_learner.networks.mlp import MLP
@@ -40,6 +43,8 @@ FIRST_RATE_RATIO = 3
 CRITIC_RATE_RATIO = 2
 ENCODER_RATE_RATIO = 0.1  # it has no normalisation, and cannot bear the critics' rate
 SLOWING_STEPS = 250
+FIRST_CHOICE_TEMPERATURE = 0.1
+CHOICE_ENTROPY_SHARE = 0.3  # the entropy that discrete elements are held to, as a share of the most possible
 
 
 class XQCNetworks(nn.Module):
@@ -49,12 +54,18 @@ class XQCNetworks(nn.Module):
         self, setup: Setup, hidden: list[int], encoder: nn.Module | None, width: int, temperature: float
     ) -> None:
         super().__init__()
-        config, size, seed = setup.config.sac, setup.spaces.action.size, setup.seed
-        self.online = MLP([width, *hidden, 2 * size], config.activation, config.init, child_seed(seed, 0))
+        config, action, seed = setup.config.sac, setup.spaces.action, setup.seed
+        size, choices = action.real_size, action.mask_width
+        self.online = MLP(
+            [width, *hidden, choices + 2 * size], config.activation, config.init, child_seed(seed, 0)
+        )
         self.actor = copy.deepcopy(self.online).requires_grad_(False)
-        self.critics = TwinCritics([width + size, *hidden, config.value_bins], config.activation, seed)
+        histograms = max(1, choices) * config.value_bins
+        self.critics = TwinCritics([width + size, *hidden, histograms], config.activation, seed)
         self.targets = copy.deepcopy(self.critics).requires_grad_(False)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(temperature)))
+        if choices:
+            self.log_choice_temperature = nn.Parameter(torch.tensor(math.log(FIRST_CHOICE_TEMPERATURE)))
         self.encoder = encoder or nn.Identity()
 
 
@@ -65,15 +76,19 @@ class XQC(TorchOffPolicy):
     config: SACConfig
 
     def __init__(self, setup: Setup) -> None:
-        features, size = setup.spaces.observation.width, setup.spaces.action.size
+        features, size = setup.history.width, setup.spaces.action.real_size
         config = setup.config.sac.resolved("xqc", size)
         hidden = config.widths(features + size)
         super().__init__(setup, config, [hidden] * 3)
         assert config.temperature and config.target_entropy is not None and config.tau is not None
         self._target_entropy, self._tau = config.target_entropy, config.tau
         self._histogram = ValueHistogram(config.value_bins, LARGEST_RETURN).to(self.device)
+        *self._choice_heads, self._real_head = setup.spaces.action.heads("squashed_gaussian")
+        self._first_choices = torch.tensor(setup.spaces.action.mask_starts, device=self.device)
         self._noise = torch.zeros(2, self._share.stop - self._share.start, size, device=self.device)
-        encoder, width = build_encoder(setup.config.observations, setup.spaces, child_seed(setup.seed, 4))
+        encoder, width = build_encoder(
+            setup.config.observations, setup.spaces, child_seed(setup.seed, 4), setup.history
+        )
         self.networks = networks = XQCNetworks(setup, hidden, encoder, width, config.temperature).to(
             self.device
         )
@@ -83,6 +98,12 @@ class XQC(TorchOffPolicy):
             Adam(networks.critics.named_parameters("critics"), CRITIC_RATE_RATIO * config.critic_lr_ratio),
             Adam([("log_temperature", networks.log_temperature)], temperature_ratio),
         ]
+        if self._choice_heads:
+            self._optimisers.append(
+                Adam(
+                    [("log_choice_temperature", networks.log_choice_temperature)], config.temperature_lr_ratio
+                )
+            )
         if any(each.requires_grad for each in networks.encoder.parameters()):
             encoder_ratio = ENCODER_RATE_RATIO * config.critic_lr_ratio
             self._optimisers.append(Adam(networks.encoder.named_parameters("encoder"), encoder_ratio))
@@ -98,7 +119,7 @@ class XQC(TorchOffPolicy):
         )
 
     def train_on(self, rows: Array) -> Losses | None:
-        noise = self.random.standard_normal((2, len(rows), self._spaces.action.size), np.float32)
+        noise = self.random.standard_normal((2, len(rows), self._spaces.action.real_size), np.float32)
         upload_into(self._noise, noise[:, self._share])
         rate = FIRST_RATE_RATIO * self.falling_rate(SLOWING_STEPS)
         share = self.policy_share(self.config.policy_tau)
@@ -124,8 +145,8 @@ class XQC(TorchOffPolicy):
             self.follow_teacher(actor)
 
     def _update(self, batch: Transitions[Tensor]) -> Tensor:
-        networks, histogram, size = self.networks, self._histogram, self.config.batch_size
-        noise, next_noise = self._noise
+        networks, size = self.networks, self.config.batch_size
+        (noise, next_noise), real = self._noise, self._real_head
         now, following = slice(len(batch.actions)), slice(len(batch.actions), None)
         temperature = networks.log_temperature.detach().exp()
         if not self.config.learn_temperature:  # a fixed one is in the units of the environment's rewards
@@ -134,27 +155,32 @@ class XQC(TorchOffPolicy):
         # Steps and their successors share one batch, so that both are normalised alike.
         with torch.no_grad():
             next_features = networks.encoder(batch.next_features)
-            next_actions, next_log_probs = squashed_gaussian(networks.online(next_features), next_noise)
+            next_outputs = networks.online(next_features)
+            next_actions, next_log_probs = squashed_gaussian(next_outputs[:, real.outputs], next_noise)
         features = networks.encoder(batch.features)
-        taken = torch.cat([features, batch.actions.clamp(-1, 1)], 1)
+        taken = torch.cat([features, batch.actions[:, real.elements].clamp(-1, 1)], 1)
         pairs = torch.cat([taken, torch.cat([next_features, next_actions], 1)])
 
         # The critics learn the histogram of the soft Bellman target. Only they train the encoder.
         with torch.no_grad():
-            next_q = histogram.mean(networks.targets(pairs, following)[0]).amin(0)
+            next_q = self._value(networks.targets(pairs, following)[0], next_outputs, batch.next_masks)
             targets = batch.rewards + batch.discounts * (next_q - temperature * next_log_probs)
         logits, statistics = networks.critics(pairs, now)
-        value_loss = histogram.loss(logits, targets).sum() / (2 * size)
+        value_loss = self._cross_entropy(logits, batch.actions, targets).sum() / (2 * size)
 
         # The actor maximises the critics' value plus the weighted entropy.
         features = features.detach()
         outputs = networks.online(features)
-        actions, log_probs = squashed_gaussian(outputs, noise)
-        q = histogram.mean(networks.critics.frozen(torch.cat([features, actions], 1), statistics)).amin(0)
+        actions, log_probs = squashed_gaussian(outputs[:, real.outputs], noise)
+        logits = networks.critics.frozen(torch.cat([features, actions], 1), statistics)
+        q = self._value(logits, outputs, batch.masks)
         policy_loss = (temperature * log_probs - q).sum() / size
         if self._imitates:  # it also stays near demonstrated actions, as in TD3+BC (Fujimoto and Gu, 2021)
-            errors = outputs.chunk(2, dim=1)[0].tanh() - self._labels.clamp(-1, 1)
+            means, _ = outputs[:, real.outputs].chunk(2, dim=1)
+            errors = means.tanh() - self._labels[:, real.elements].clamp(-1, 1)
             policy_loss = policy_loss + (self._label_weights * errors.square().mean(1)).sum() / size
+        if self._choice_heads:
+            policy_loss = policy_loss + self._choice_losses(outputs, batch.masks).sum() / size
 
         # The temperature rises while the entropy is below its target.
         entropies = -log_probs.detach()
@@ -167,3 +193,38 @@ class XQC(TorchOffPolicy):
         soft_update(networks.targets, networks.critics, self._tau, all_finite)
         soft_update(networks.actor, networks.online, 1.0, all_finite * self._policy_share)
         return torch.cat([all_finite[None], sums, temperature[None]])
+
+    def _value(self, logits: Tensor, outputs: Tensor, masks: Tensor) -> Tensor:
+        """Return the twins' lower value [B], in expectation over the choices that the actor would make."""
+        if not self._choice_heads:
+            return self._histogram.mean(logits).amin(0)
+        q = self._histogram.mean(torch.unflatten(logits, 2, (-1, self.config.value_bins))).amin(0)
+        chances = choice_log_probs(self._choice_heads, outputs, masks).exp()
+        return (chances * q).sum(1) / len(self._choice_heads)
+
+    def _cross_entropy(self, logits: Tensor, actions: Tensor, targets: Tensor) -> Tensor:
+        """Return each twin's loss [2, B]. Every discrete element is trained toward the same target."""
+        if not self._choice_heads:
+            return self._histogram.loss(logits, targets)
+        histograms = torch.unflatten(logits, 2, (-1, self.config.value_bins))
+        chosen = histograms.take_along_dim(self._chosen(actions)[None, :, :, None], 2)
+        return self._histogram.loss(chosen, targets[:, None]).mean(2)
+
+    def _choice_losses(self, outputs: Tensor, masks: Tensor) -> Tensor:
+        """Return the losses [B] of the discrete elements' entropy, of its temperature, and of imitation.
+
+        This entropy only keeps the actor exploring. In the critics' targets it would pay for staying alive.
+        """
+        log_probs = choice_log_probs(self._choice_heads, outputs, masks)
+        uniform = choice_log_probs(self._choice_heads, torch.zeros_like(outputs), masks)
+        entropy, most = (-(each.exp() * each).sum(1) for each in (log_probs, uniform))
+        log_temperature = self.networks.log_choice_temperature
+        excess = entropy.detach() - CHOICE_ENTROPY_SHARE * most
+        losses = log_temperature * excess - log_temperature.detach().exp() * entropy
+        if self._imitates:
+            losses = losses - self._label_weights * log_probs.gather(1, self._chosen(self._labels)).sum(1)
+        return losses
+
+    def _chosen(self, actions: Tensor) -> Tensor:
+        """Return where each discrete element's choice is among all choices: [B, elements]."""
+        return actions[:, : len(self._choice_heads)].long() + self._first_choices

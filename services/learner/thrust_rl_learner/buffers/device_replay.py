@@ -25,6 +25,7 @@ class DeviceReplay:
         self._row_bytes = sum(column.nbytes for column in self._allocate(1, "cpu"))
         # Later steps add to a transition of several steps, or bring its next mask, after it has come.
         is_final = replay.n_steps == 1 and not self._allocate(1, "cpu")[-1].numel()
+        may_reside &= not replay.has_history  # which would repeat each step
         self.resident = may_reside and is_final and _has_room(device, replay.capacity * self._row_bytes)
         self._columns = self._allocate(replay.capacity if self.resident else batch_size, device)
         self._indices = torch.zeros(batch_size, dtype=torch.int64, device=device)

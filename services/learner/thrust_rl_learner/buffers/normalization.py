@@ -10,6 +10,7 @@ from thrust_rl_core.archive import check_tensor, with_prefix
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import FormatError
 from thrust_rl_core.fragment import Fragment
+from thrust_rl_core.policy.memory import History
 from thrust_rl_core.policy.normalization import Scaling
 from thrust_rl_core.spaces.specs import ObservationSpace
 
@@ -57,10 +58,17 @@ class Moments:
 class ObservationScaler:
     """Normalises observations: images by their bounds, and other real values by running moments."""
 
-    _NAME = "scaling/observations"
-
-    def __init__(self, space: ObservationSpace, running: bool, images: bool, unit: bool = False) -> None:
-        """With `unit`, every real value gets a deviation of 1."""
+    def __init__(
+        self,
+        space: ObservationSpace,
+        running: bool,
+        images: bool,
+        unit: bool = False,
+        history: History | None = None,
+        name: str = "observations",
+    ) -> None:
+        """With `unit`, every real value gets a deviation of 1. A `history` widens the rows."""
+        self._name = f"scaling/{name}"
         self._smallest = 1.0 if unit else SMALLEST_DEVIATION
         self._mean, self._std = np.zeros(space.width, np.float32), np.ones(space.width, np.float32)
         is_running, any_image = np.zeros(space.width, bool), False
@@ -71,6 +79,9 @@ class ObservationScaler:
                 self._std[part] = np.where(leaf.high > leaf.low, leaf.high - leaf.low, 1)
             else:
                 is_running[part] = running and leaf.kind == "Box"
+        if history:
+            self._mean, self._std = history.widened(self._mean, 0), history.widened(self._std, 1)
+            is_running = history.widened(is_running, False)
         self._columns = slice(None) if is_running.all() else np.flatnonzero(is_running)
         self._moments = Moments(int(is_running.sum())) if is_running.any() else None
         self.scaling = Scaling(self._mean, self._std) if self._moments or any_image else None
@@ -88,13 +99,13 @@ class ObservationScaler:
             self._refresh()
 
     def tensors(self) -> dict[str, Array]:
-        return self._moments.tensors(self._NAME) if self._moments else {}
+        return self._moments.tensors(self._name) if self._moments else {}
 
     def load(self, tensors: Mapping[str, Array]) -> None:
         if self._moments:
-            self._moments.load(self._NAME, tensors)
+            self._moments.load(self._name, tensors)
             self._refresh()
-        elif f"{self._NAME}/count" in tensors:
+        elif f"{self._name}/count" in tensors:
             raise FormatError("it was trained with observations.scale")
 
     def start_from(self, scaling: Scaling | None) -> None:

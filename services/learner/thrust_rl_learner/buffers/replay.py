@@ -7,6 +7,7 @@ import numpy as np
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_learner.buffers.memories import StoredHistory
 from thrust_rl_learner.buffers.step_store import StepStore
 
 A = TypeVar("A")  # a NumPy array or a torch tensor
@@ -21,14 +22,22 @@ class Transitions(NamedTuple, Generic[A]):
     rewards: A  # [B]: the discounted sum over the steps up to `next_features`
     discounts: A  # [B]: the weight of the value of `next_features`, which is 0 after a termination
     next_masks: A  # [B, choices]: which of them are allowed
+    masks: A  # [B, choices]: the same for `features`
 
 
 class Replay:
     """Keeps the newest `capacity` steps in a store, and makes batches of them."""
 
-    def __init__(self, spaces: Spaces, capacity: int, gamma: float, n_steps: int = 1) -> None:
-        """A transition spans `n_steps` steps, or fewer where its episode has no more."""
-        self.store = StepStore(spaces, capacity, share_frames=True)
+    def __init__(
+        self, spaces: Spaces, capacity: int, gamma: float, n_steps: int = 1, history: int = 0
+    ) -> None:
+        """A transition spans `n_steps` steps, or fewer where its episode has no more.
+
+        Its features include the `history` steps before.
+        """
+        self.store = StepStore(spaces, capacity, share_frames=True, links_back=history > 0)
+        self.inputs = StoredHistory(self.store, spaces, history)
+        self.has_history = history > 0
         self.capacity = capacity
         self._spaces = spaces
         self.n_steps = n_steps
@@ -61,7 +70,7 @@ class Replay:
         return Transitions(*map(np.concatenate, zip(own, prior, strict=True)))
 
     def _own_transitions(self, rows: Array) -> Transitions[Array]:
-        store, space = self.store, self._spaces.observation
+        store = self.store
         first = last = store.columns(rows)
         last_rows = rows
         rewards = first["reward"]
@@ -72,10 +81,10 @@ class Replay:
             last = store.columns(last_rows)
             rewards = rewards + goes_on * discounts * last["reward"]
             discounts = np.where(goes_on, discounts * self._gamma * ~last["terminated"], discounts)
-        masks = np.ones((len(rows), self._spaces.action.mask_width), bool)
+        next_masks = masks = np.ones((len(rows), self._spaces.action.mask_width), bool)
         if "action_mask" in last:  # a final observation has no mask, so the one before it stands in
-            masks = store.columns(np.where(last["next"] >= 0, last["next"], last_rows))["action_mask"]
-        features = space.features(store.observations(rows), compact=True)
-        next_features = space.features(store.next_observations(last_rows), compact=True)
+            next_masks = store.column("action_mask", np.where(last["next"] >= 0, last["next"], last_rows))
+            masks = first["action_mask"]
+        features, next_features = self.inputs.features(rows), self.inputs.features(last_rows, following=True)
         actions = self._spaces.action.to_unit(first["action"])
-        return Transitions(features, next_features, actions, rewards, discounts, masks)
+        return Transitions(features, next_features, actions, rewards, discounts, next_masks, masks)

@@ -1,21 +1,25 @@
 """On-policy steps that wait to be trained on, and the rule that forms batches of long traces from them."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import chain, compress
+from itertools import compress
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from thrust_rl_core.archive import under_prefix, with_prefix
 from thrust_rl_core.arrays import Array
+from thrust_rl_core.config.schema import MemoryConfig
 from thrust_rl_core.errors import FormatError
 from thrust_rl_core.fragment import Fragment, Segment, check_steps
 from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_learner.buffers.memories import Sequences, StoredHistory, cut_into_sequences
 from thrust_rl_learner.buffers.step_store import StepStore
 
 _PREFIX = "queue/"
+_TRAINED_ON = 1 << 40  # the lag that marks a saved step which only a memory still needs
+SILENT_BATCHES = 32  # an episode's last steps are kept for a memory until this many batches have come after
 A = TypeVar("A")  # a NumPy array or a torch tensor
 
 
@@ -31,6 +35,8 @@ class RolloutBatch(NamedTuple, Generic[A]):
     ends: A  # [S]: the indices of the steps that are `last`
     log_probs: A  # [B]: under the policies that acted
     masks: A | None  # [B, choices]
+    states: A | None = None  # [B + S, width]: what only the critic sees, at each step and then at each end
+    sequences: Sequences[A] | None = None  # for a GRU
 
 
 @dataclass(eq=False, slots=True)
@@ -49,11 +55,20 @@ class RolloutQueue:
     of an episode in progress is held until it is full, or until it nears the lag limit.
     """
 
-    def __init__(self, spaces: Spaces, batch_size: int, trace_length: int, max_lag: int | None) -> None:
+    def __init__(
+        self,
+        spaces: Spaces,
+        batch_size: int,
+        trace_length: int,
+        max_lag: int | None,
+        memory: MemoryConfig | None = None,
+    ) -> None:
         """Make an empty queue. With no `max_lag`, no step is held or dropped."""
         self._spaces, self._batch_size, self._trace_length = spaces, batch_size, trace_length
         self.max_lag = max_lag
-        self._store = StepStore(spaces)
+        self._memory = memory = memory or MemoryConfig()
+        self._store = StepStore(spaces, links_back=memory.reach > 0)
+        self._inputs = StoredHistory(self._store, spaces, memory.history_steps)
         self._traces: list[_Trace] = []
         self._open: dict[int, _Trace] = {}  # those that may yet be continued, by their last row
         self._size = self._version = 0
@@ -123,12 +138,23 @@ class RolloutQueue:
                 versions += sum(trace.versions[:count])
                 del trace.rows[:count], trace.versions[:count]
         self.mean_lag = self._version - versions / len(chosen)
-        (observations, end_observations), columns, last = self._gather(chosen)
+        batch = self._batch(np.array(chosen, np.int64))
         self._forget(len(chosen))
-        observation, action = self._spaces.observation, self._spaces.action
+        return batch
+
+    def _batch(self, rows: Array) -> RolloutBatch[Array]:
+        store, spaces, action = self._store, self._spaces, self._spaces.action
+        columns, last = self._columns(rows)
+        states = sequences = None
+        if spaces.state:
+            first = len(spaces.observation.leaves)
+            both = store.observations(rows), store.next_observations(rows[last])
+            states = np.concatenate([spaces.state.features(leaves[first:]) for leaves in both])
+        if self._memory.gru_size:
+            sequences = cut_into_sequences(store, spaces, rows, last, self._memory.reach)
         return RolloutBatch(
-            observation.features(observations, compact=True),
-            observation.features(end_observations, compact=True),
+            self._inputs.features(rows),
+            self._inputs.features(rows[last], following=True),
             action.to_unit(columns["action"]),
             columns["reward"],
             columns["terminated"],
@@ -136,17 +162,28 @@ class RolloutQueue:
             np.flatnonzero(last),
             columns["log_prob"] + action.log_scale,
             columns.get("action_mask"),
+            states,
+            sequences,
         )
 
     def tensors(self) -> dict[str, Array]:
         """Return the waiting steps as the arrays of one fragment, with each step's lag for its version."""
         if not self._size:
             return {}
-        rows = chain.from_iterable(trace.rows for trace in self._traces)
-        (observations, end_observations), columns, last = self._gather(rows)
+        lags: dict[int, int] = {}  # by row
+        for trace in self._traces:
+            earlier, exists = self._store.earlier(np.array(trace.rows[:1]), self._memory.reach)
+            lags |= dict.fromkeys(earlier[exists][::-1].tolist(), _TRAINED_ON)
+            lags |= {row: self._version - each for row, each in zip(trace.rows, trace.versions, strict=True)}
+        rows = np.array(list(lags), np.int64)
+        columns, last = self._columns(rows)
+        observations, end_observations = (
+            self._store.observations(rows),
+            self._store.next_observations(rows[last]),
+        )
         ends = np.flatnonzero(last) + 1
         del columns["next"], columns["policy_version"]
-        columns["lag"] = self._version - np.concatenate([trace.versions for trace in self._traces])
+        columns["lag"] = np.array(list(lags.values()), np.int64)
         columns["lengths"] = np.diff(ends, prepend=0)
         for index, (leaf, following) in enumerate(zip(observations, end_observations, strict=True)):
             columns[f"observation/{index}"] = np.insert(leaf, ends, following, axis=0)
@@ -156,7 +193,7 @@ class RolloutQueue:
         """Take the steps that `tensors` gave, if there were any."""
         if not (saved := under_prefix(_PREFIX, tensors)):
             return
-        lengths, leaves = saved.pop("lengths"), range(len(self._spaces.observation.leaves))
+        lengths, leaves = saved.pop("lengths"), range(len(self._spaces.leaves))
         observations = [saved.pop(f"observation/{index}") for index in leaves]
         saved["policy_version"] = self._version - saved.pop("lag")
         if (
@@ -168,8 +205,9 @@ class RolloutQueue:
             raise FormatError("the arrays of its queued steps differ in length")
         segments = [Segment(copy, 0, 0, length) for copy, length in enumerate(lengths.tolist())]
         fragment = Fragment(segments, observations, saved)
-        check_steps(fragment, self._spaces)
+        check_steps(fragment, self._spaces, self._memory.column_width(self._spaces.action.width))
         self.add(fragment, "")
+        self._drop_before(self._version - _TRAINED_ON + 1)
         self.close_traces()
         self._was_loaded = True
 
@@ -203,12 +241,11 @@ class RolloutQueue:
                 break
         return counts
 
-    def _gather(self, chosen: Iterable[int]) -> tuple[list[list[Array]], dict[str, Array], Array]:
-        """Return the steps' observations with those that follow each trace, their columns, and `last`."""
-        rows = np.fromiter(chosen, np.int64)
+    def _columns(self, rows: Array) -> tuple[dict[str, Array], Array]:
+        """Return the steps' columns, and whether each is the last of a trace."""
         columns, last = self._store.columns(rows), np.ones(len(rows), bool)
         last[:-1] = columns["next"][:-1] != rows[1:]
-        return [self._store.observations(rows), self._store.next_observations(rows[last])], columns, last
+        return columns, last
 
     def _drop_before(self, version: int) -> Counter[str]:
         dropped: Counter[str] = Counter()
@@ -226,5 +263,11 @@ class RolloutQueue:
         self._size -= count
         self._traces = [trace for trace in self._traces if trace.rows]
         self._open = {row: trace for row, trace in self._open.items() if trace.rows}
-        self._store.release(min((trace.rows[0] for trace in self._traces), default=self._store.end))
+        store, needed = self._store, [trace.rows[0] for trace in self._traces]
+        if self._memory.reach:  # it also needs the steps before those that wait, and before those to come
+            needed += [
+                row for row in store.unfinished() if store.end - row < SILENT_BATCHES * self._batch_size
+            ]
+            needed = store.earlier(np.array(needed, np.int64), self._memory.reach)[0][:, -1].tolist()
+        store.release(min(needed, default=store.end))
         self._held = None

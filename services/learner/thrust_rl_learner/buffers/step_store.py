@@ -34,12 +34,14 @@ class StepStore:
     it holds `~slot`, for the place of the step's next observation in a table of final observations.
     """
 
-    def __init__(self, spaces: Spaces, capacity: int = 1, share_frames: bool = False) -> None:
-        """With `share_frames`, a frame that several stacks have is stored once."""
+    def __init__(
+        self, spaces: Spaces, capacity: int = 1, share_frames: bool = False, links_back: bool = False
+    ) -> None:
+        """With `share_frames`, a frame of several stacks is stored once. `earlier` needs `links_back`."""
         self.start = self.end = 0
         self._spaces = spaces
         self._capacity = capacity
-        leaves = spaces.observation.leaves
+        leaves = spaces.leaves
         stacked = (index for index, leaf in enumerate(leaves) if share_frames and is_frame_stack(leaf))
         self._stacks = {index: FrameStacks(leaves[index]) for index in stacked}
         self._finals = self._stored([np.zeros((0, *leaf.shape), leaf.wire_dtype) for leaf in leaves])
@@ -47,6 +49,8 @@ class StepStore:
         self._leaf_names = [f"observation/{index}" for index in range(len(self._finals))]
         self._columns = {name: default_column(name, spaces.action, capacity) for name in REQUIRED_COLUMNS}
         self._columns["next"] = np.zeros(capacity, np.int64)
+        if links_back:
+            self._columns["previous"] = np.zeros(capacity, np.int64)
         for name, leaf in zip(self._leaf_names, self._finals, strict=True):
             self._columns[name] = _zeros_like(leaf, capacity)
         self._latest: dict[tuple[str, int, str], _Latest] = {}
@@ -100,8 +104,27 @@ class StepStore:
     def columns(self, rows: Array) -> dict[str, Array]:
         """Return everything about these steps but their observations."""
         indices = rows % self._capacity
-        names = self._columns.keys() - self._leaf_names
+        names = self._columns.keys() - self._leaf_names - {"previous"}
         return {name: self._columns[name].take(indices, 0) for name in names}
+
+    def column(self, name: str, rows: Array) -> Array:
+        return self._columns[name].take(rows % self._capacity, 0)
+
+    def earlier(self, rows: Array, count: int) -> tuple[Array, Array]:
+        """Return the rows of the steps before each of these, newest first, and which of them exist.
+
+        Both are [N, count]. Where an episode has no more stored steps, its oldest row repeats.
+        """
+        found = np.empty((len(rows), count + 1), np.int64)
+        found[:, 0] = rows
+        for back in range(count):
+            previous = self.column("previous", found[:, back])
+            found[:, back + 1] = np.where(previous >= self.start, previous, found[:, back])
+        return found[:, 1:], found[:, 1:] != found[:, :-1]
+
+    def unfinished(self) -> list[int]:
+        """Return the latest row of each episode that may yet be continued."""
+        return [row for row, _, _ in self._latest.values() if row >= self.start]
 
     def release(self, first_needed: int) -> None:
         """Let the rows before this one be overwritten."""
@@ -156,16 +179,13 @@ class StepStore:
         self, observations: list[Array], finals: list[Array], frames: Mapping[int, Array]
     ) -> tuple[list[Array], list[Array]]:
         """Return saved leaves as they are stored. Those that have `frames` are indices into them."""
-        space = self._spaces.observation
-        none = {
-            index: np.zeros((0, *space.leaves[index].shape), space.leaves[index].wire_dtype)
-            for index in frames
-        }
+        wanted = self._spaces.leaves
+        none = {index: np.zeros((0, *wanted[index].shape), wanted[index].wire_dtype) for index in frames}
         plain = [
             [none.get(index, leaf) for index, leaf in enumerate(each)] for each in (observations, finals)
         ]
         for leaves in plain:
-            check_observations(leaves, space)
+            check_observations(leaves, wanted)
         stored, stored_finals = map(self._stored, plain)
         for index, table in frames.items():
             both = self._stacks[index].from_arrays(
@@ -192,6 +212,8 @@ class StepStore:
                 linked &= (finals[slots] == first).reshape(len(rows), -1).all(axis=1)
             self._free_slots += slots[linked].tolist()
             links[previous[linked] % self._capacity] = rows[linked]
+            if "previous" in self._columns:
+                self._columns["previous"][rows[linked] % self._capacity] = previous[linked]
         return np.where(linked, previous, NO_ROW)
 
     def _append(
@@ -202,9 +224,13 @@ class StepStore:
         if len(self) + count > self._capacity:
             self._grow((len(self) + count) * 3 // 2)
         for name in columns.keys() - self._columns.keys():  # an optional column takes room once it is used
-            self._columns[name] = default_column(name, self._spaces.action, self._capacity)
+            shape, dtype = (self._capacity, *columns[name].shape[1:]), columns[name].dtype
+            self._columns[name] = np.full(shape, COLUMNS[name].default, dtype)
         values = dict(zip(self._leaf_names, observations, strict=True), **columns, next=links + self.end)
         values["next"][links == NO_ROW] = ~self._store_finals(finals)
+        if "previous" in self._columns:
+            values["previous"] = np.full(count, NO_ROW)
+            values["previous"][links[links != NO_ROW]] = self.end + np.flatnonzero(links != NO_ROW)
         first = self.end % self._capacity
         indices: slice | Array = slice(first, first + count)  # which is several times faster than an array
         if first + count > self._capacity:
@@ -247,7 +273,7 @@ class FrozenSteps:
         end: int,
     ) -> None:
         self._stacks = stacks
-        self._columns = {name: column for name, column in columns.items() if name != "next"}
+        self._columns = {name: column for name, column in columns.items() if name not in ("next", "previous")}
         self._start = start
         self._end = end
         self._released: list[tuple[int, dict[str, Array]]] = []

@@ -14,8 +14,9 @@ from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, UsageError, printable
 from thrust_rl_core.fragment import Fragment, Segment, check_steps
 from thrust_rl_core.spaces.columns import INFO, default_column
-from thrust_rl_core.spaces.masks import KEY, flat_mask, mask_in
-from thrust_rl_core.spaces.specs import ActionSpace, Spaces
+from thrust_rl_core.spaces.leaves import Leaf
+from thrust_rl_core.spaces.masks import KEY, flat_mask, masks_in
+from thrust_rl_core.spaces.specs import Spaces
 
 ROUNDING = 1e-5  # how far an action, scaled to [-1, 1], may lie beyond its bounds
 
@@ -68,7 +69,8 @@ def make_episode(
     """Convert the arrays of T steps, which another program may have written in any dtype.
 
     `observations` has T + 1 rows for each leaf. `columns` has `action`, `reward`, `terminated` and
-    `truncated`. Each of `infos` has a row for each step, or one for each observation.
+    `truncated`, and its actions are nested as their space is. Each of `infos` has a row for each step, or
+    one for each observation.
     """
     action, length = spaces.action, len(columns["reward"])
     leaves = [
@@ -78,14 +80,12 @@ def make_episode(
     steps = {name: default_column(name, action, length) for name in ("log_prob", "policy_version")}
     for name, dtype in {"reward": np.float32, "terminated": bool, "truncated": bool}.items():
         steps[name] = _converted(name, columns[name], length, dtype, ())
-    actions = _converted("action", columns["action"], length, action.dtype, action.leaf.shape)
-    steps["action"] = _within_bounds(actions.reshape(length, action.size), action)
-    if len(np.atleast_1d(infos.get(KEY, ()))) == length + 1:
-        masks = infos[KEY]
-    else:
-        masks = mask_in(spaces.observation.join(leaves))
-    if isinstance(masks, np.ndarray) and not action.continuous:
-        steps[KEY] = np.array([flat_mask(mask, action) for mask in masks[:length]])
+    parts = [_action_part(leaf, leaf.of(columns["action"]), length) for leaf in action.leaves]
+    steps["action"] = action.rows(parts).astype(action.dtype)
+    if len(np.atleast_1d(infos.get(KEY, ()))) == length + 1 and not action.continuous:
+        steps[KEY] = np.array([flat_mask(mask, action) for mask in infos[KEY][:length]])
+    elif (masks := masks_in([leaf[:length] for leaf in leaves], spaces)) is not None:
+        steps[KEY] = masks
     for key, values in infos.items():
         if np.shape(values) in ((length,), (length + 1,)) and np.asarray(values).dtype.kind in "biuf":
             steps[INFO + key] = np.asarray(values[-length:], np.float64)
@@ -118,10 +118,11 @@ def _converted(name: str, given: Any, rows: int, dtype: DTypeLike, shape: tuple[
     return converted.reshape(rows, *shape)
 
 
-def _within_bounds(actions: Array, space: ActionSpace) -> Array:
-    slack = ROUNDING * space.scale * space.continuous
-    outside = (actions < space.leaf.low - slack) | (actions > space.leaf.high + slack)
-    _refuse(outside, "the action", f"is outside {space.leaf}")
+def _action_part(leaf: Leaf, given: Any, rows: int) -> Array:
+    is_real, span = leaf.kind == "Box", leaf.high - leaf.low
+    actions = _converted("action", given, rows, np.float32 if is_real else np.int64, leaf.shape)
+    flat, slack = actions.reshape(rows, leaf.size), is_real * ROUNDING * np.where(span < 1e30, span / 2, 1)
+    _refuse((flat < leaf.low - slack) | (flat > leaf.high + slack), "the action", f"is outside {leaf}")
     return actions
 
 

@@ -38,18 +38,16 @@ def split_episodes(
 
 
 def action_error(policy: Policy, episodes: Sequence[Fragment]) -> float | None:
-    """Return the share of wrong actions, or for a Box the root mean square error, scaled to [-1, 1]."""
+    """Return the share of wrong choices, or for a Box the root mean square error, scaled to [-1, 1]."""
     space, errors = policy.spaces.action, []
     for episode in episodes:
         for start in range(0, len(episode), STEPS_AT_ONCE):
             part = episode.steps(start, min(start + STEPS_AT_ONCE, len(episode)))
             observations = [leaf[:-1] for leaf in part.observations]
             chosen, _ = policy.decide(observations, "greedy", part.columns.get("action_mask"))
-            ours, theirs = (
-                space.to_unit(space.for_environment(each).reshape(len(part), -1))
-                for each in (chosen, part.columns["action"])
-            )
-            errors.append(np.square(ours - theirs).mean(1) if space.continuous else (ours != theirs).any(1))
+            ours, theirs = (space.to_unit(space.clipped(each)) for each in (chosen, part.columns["action"]))
+            is_wrong = (ours != theirs)[:, : space.reals.start].any(1)
+            errors.append(np.square(ours - theirs).mean(1) if space.continuous else is_wrong)
     if not errors:
         return None
     mean = float(np.concatenate(errors).mean())

@@ -4,8 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial, reduce
-from operator import getitem
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -51,9 +50,7 @@ def _storage(folder: Path) -> MinariStorage:
 def _episodes(storage: MinariStorage, spaces: Spaces) -> Iterator[Fragment]:
     with reading():
         for episode in storage.get_episodes(range(storage.total_episodes)):
-            leaves = [
-                reduce(getitem, leaf.path, episode["observations"]) for leaf in spaces.observation.leaves
-            ]
+            leaves = [leaf.of(episode["observations"]) for leaf in spaces.observation.leaves]
             columns = {ours: episode[theirs] for ours, theirs in _COLUMNS.items()}
             if len(columns["reward"]):
                 yield make_episode(spaces, leaves, columns, dict(_flattened(episode["infos"] or {})))

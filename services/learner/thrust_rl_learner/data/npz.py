@@ -9,6 +9,7 @@ import numpy as np
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import FormatError, UsageError
 from thrust_rl_core.fragment import Fragment
+from thrust_rl_core.spaces.leaves import Leaf, nested
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_learner.data.dataset import Dataset, consecutive, make_episode, reading
 from thrust_rl_learner.runtime.memory import memory_limit
@@ -36,7 +37,7 @@ def open_npz(name: str, path: Path) -> Dataset:
             "Split it into several files, and give each.",
         )
     arrays = _load(path, "action", "reward")
-    steps = len(_required(arrays, "action"))
+    steps = _count_actions(arrays)
     return Dataset(name, steps, lambda spaces: _episodes(path, spaces), has_rewards="reward" in arrays)
 
 
@@ -65,26 +66,35 @@ def _required(arrays: Mapping[str, Array], key: str) -> Array:
     return arrays[key]
 
 
+def _count_actions(arrays: Mapping[str, Array]) -> int:
+    return len(_required(arrays, next((key for key in arrays if key.startswith("action/")), "action")))
+
+
+def _suffix(leaf: Leaf) -> str:
+    return "".join(f"/{key}" for key in leaf.path)
+
+
 def _episodes(path: Path, spaces: Spaces) -> Iterator[Fragment]:
     arrays = _load(path, *KEYS)
-    count = len(arrays["action"])
+    count = _count_actions(arrays)
     for key, values in arrays.items():
         if len(values) != count and not key.startswith(("observations", "infos")):
             raise FormatError(f"it has {count} actions, but {len(values)} rows of {key}")
     columns = _columns(arrays, count)
     ends = columns["terminated"] | columns["truncated"]
     infos = {key.removeprefix("infos/"): each for key, each in arrays.items() if key.startswith("infos/")}
-    paths = ["".join(f"/{key}" for key in leaf.path) for leaf in spaces.observation.leaves]
+    actions = [(leaf.path, _required(arrays, f"action{_suffix(leaf)}")) for leaf in spaces.action.leaves]
+    paths = [_suffix(leaf) for leaf in spaces.observation.leaves]
     observations = [_required(arrays, f"observations{path}") for path in paths]
     for rows, leaves in _with_final_observations(arrays, paths, observations, ends):
-        own = {name: column[rows] for name, column in columns.items()}
-        if len(leaves[0]) == len(own["action"]):  # the last step's outcome was not saved
-            if own["terminated"][-1]:  # but it does not matter
+        if len(leaves[0]) == rows.stop - rows.start:  # the last step's outcome was not saved
+            if columns["terminated"][rows][-1]:  # but it does not matter
                 leaves = [np.concatenate([leaf, leaf[-1:]]) for leaf in leaves]
             else:
                 rows = slice(rows.start, rows.stop - 1)
-                own = {name: column[rows] for name, column in columns.items()}
         if rows.stop > rows.start:
+            own = {name: column[rows] for name, column in columns.items()}
+            own["action"] = nested([(path, values[rows]) for path, values in actions])
             yield make_episode(spaces, leaves, own, {key: each[rows] for key, each in infos.items()})
 
 
@@ -98,12 +108,7 @@ def _columns(arrays: Mapping[str, Array], count: int) -> dict[str, Array]:
     terminated = flags("terminated") if "terminated" in arrays else flags("done") & ~flags("truncated")
     ends = flags("truncated") | flags("done") | np.append(flags("start")[1:], False)
     rewards = arrays.get("reward", np.zeros(count))
-    return {
-        "action": arrays["action"],
-        "reward": rewards,
-        "terminated": terminated,
-        "truncated": ends & ~terminated,
-    }
+    return {"reward": rewards, "terminated": terminated, "truncated": ends & ~terminated}
 
 
 def _with_final_observations(

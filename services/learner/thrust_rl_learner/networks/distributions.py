@@ -7,24 +7,29 @@ import torch
 from torch import Tensor
 
 from thrust_rl_core.policy.distributions import HALF_LOG_TAU, LOG_STD_RANGE
+from thrust_rl_core.spaces.actions import Head
 from thrust_rl_core.spaces.masks import CLOSED
-from thrust_rl_core.spaces.specs import Head
 
 
 def log_prob_and_entropy(
     heads: Sequence[Head], outputs: Tensor, log_std: Tensor, actions: Tensor, masks: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """Return the log-probability [B] of actions [B, A], and the entropy [B], each summed over the heads."""
-    if masks is not None:
-        outputs = outputs.masked_fill(~masks, CLOSED)
+    logits = outputs if masks is None else outputs[:, : masks.shape[1]].masked_fill(~masks, CLOSED)
     parts = [
-        categorical(outputs[:, head.outputs], actions[:, head.elements])
+        categorical(logits[:, head.outputs], actions[:, head.elements].long())
         if head.distribution == "categorical"
-        else gaussian(outputs[:, head.outputs], log_std[head.elements], actions[:, head.elements])
+        else gaussian(outputs[:, head.outputs], log_std, actions[:, head.elements])
         for head in heads
     ]
     log_probs, entropies = zip(*parts, strict=True)
     return torch.stack(log_probs).sum(0), torch.stack(entropies).sum(0)
+
+
+def choice_log_probs(heads: Sequence[Head], outputs: Tensor, masks: Tensor) -> Tensor:
+    """Return the log-probability [B, choices] of each choice of each categorical head."""
+    logits = outputs[:, : masks.shape[1]].masked_fill(~masks, CLOSED)
+    return torch.cat([logits[:, head.outputs].log_softmax(1) for head in heads], 1)
 
 
 def categorical(logits: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from thrust_rl_core.config.schema import ObservationConfig
 from thrust_rl_core.errors import UsageError
+from thrust_rl_core.policy.memory import History
 from thrust_rl_core.spaces.leaves import Leaf
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code import importing
@@ -97,6 +98,20 @@ class UsersEncoder(nn.Module):
         return encoded
 
 
+class HistoryEncoder(nn.Module):
+    """Encodes each observation of a history with the same encoder, and passes the actions through."""
+
+    def __init__(self, encoder: nn.Module, history: History) -> None:
+        super().__init__()
+        self.each, self._history = encoder, history
+
+    def forward(self, wide: Tensor) -> Tensor:
+        history = self._history
+        encoded = self.each(wide[:, : history.first_action].reshape(-1, history.observation_width))
+        side_by_side = encoded.reshape(-1, (history.steps + 1) * encoded.shape[1])
+        return torch.cat([side_by_side, wide[:, history.first_action :]], dim=1)
+
+
 def _nested(leaves: dict[tuple[str | int, ...], Any], as_dict: Any, as_tuple: Any) -> Any:
     if () in leaves:
         return leaves[()]
@@ -119,12 +134,12 @@ def _gym_space(leaf: Leaf) -> gym_spaces.Space[Any]:
 
 
 def build_encoder(
-    config: ObservationConfig, spaces: Spaces, seed: np.random.SeedSequence
+    config: ObservationConfig, spaces: Spaces, seed: np.random.SeedSequence, history: History
 ) -> tuple[nn.Module | None, int]:
     """Return the encoder, if there is to be one, and the width of what the MLPs take."""
     name, arguments, space = config.encoder, config.encoder_args, spaces.observation
     if not config.uses_encoder(space.has_image):
-        return None, space.width
+        return None, history.width
     with seeded_torch(seed):
         if name == "auto":
             encoder = importing.build("the CNN", ImageEncoder, spaces, arguments=arguments, setting=_ARGS)
@@ -140,4 +155,7 @@ def build_encoder(
     is_matrix = isinstance(encoded, Tensor) and encoded.ndim == 2
     if not (is_matrix and len(encoded) == 2 and encoded.dtype == torch.float32):
         raise UsageError(f"{name} must return one float32 tensor, [batch, features]", "Flatten its output.")
+    if history.steps:
+        width = (history.steps + 1) * encoded.shape[1] + history.steps * history.action_width
+        return HistoryEncoder(encoder, history), width
     return encoder, encoded.shape[1]

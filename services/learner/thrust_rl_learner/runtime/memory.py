@@ -10,7 +10,6 @@ import psutil
 
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.limits import MAX_SNAPSHOT_BYTES
-from thrust_rl_core.spaces.specs import ObservationSpace
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _GIB = 1 << 30
@@ -35,16 +34,16 @@ class MemoryNeeds:
     replays: list[tuple[str, int, int]] = field(default_factory=list)  # a section, a step's bytes, a capacity
 
     def add_training(
-        self, section: str, space: ObservationSpace, networks: Sequence[Sequence[int]], batch: int, queue: int
+        self, section: str, width: int, networks: Sequence[Sequence[int]], batch: int, queue_bytes: int
     ) -> None:
-        """Count MLPs of these widths, a batch and a queue of steps, and refuse them if they do not fit."""
+        """Count MLPs, a batch of inputs of this width and a queue, and refuse them if they do not fit."""
         sizes = [4 * sum(inputs * outputs for inputs, outputs in pairwise(widths)) for widths in networks]
-        steps_bytes = 16 * batch * space.width + queue * space.byte_size
+        steps_bytes = 16 * batch * width + queue_bytes
         self.training_bytes += _COPIES_OF_A_WEIGHT * sum(sizes) + steps_bytes
         needed, snapshot = self.training_bytes, max(sizes, default=0)
         if snapshot > MAX_SNAPSHOT_BYTES * 0.9 or needed > memory_limit():
             raise UsageError(
-                f"with {space.width:,} features in an observation, training needs about {needed / _GIB:,.1f} "
+                f"with {width:,} features in an observation, training needs about {needed / _GIB:,.1f} "
                 f"GiB of {memory_limit() / _GIB:,.1f}, and a snapshot {snapshot / _GIB:,.1f} GiB of "
                 f"{MAX_SNAPSHOT_BYTES // _GIB}",
                 f"Lower {section}.hidden and {section}.batch_size, or observe less.",

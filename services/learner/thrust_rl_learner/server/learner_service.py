@@ -44,6 +44,8 @@ class LearnerService(LearnerServicer):
             finished=self._fleet.finished,
             generation=self._run.record.generation,
             turn=next(self._turns) if request.wants_turn else 0,
+            wants_state=self._run.config.has_central_critic,
+            critic_keys=self._run.config.critic_view.keys,
         )
 
     async def Stream(self, request_iterator: AsyncIterator[pb.SimulatorMessage], context: Context) -> None:

@@ -7,6 +7,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from google.protobuf import proto
@@ -66,6 +67,12 @@ class StepKeeper:
         self._has_removed = self._has_failed = False
 
     def add(self, fragment: Fragment, sender: str, spaces: Mapping[str, Spaces]) -> None:
+        """Keep the environment's own steps, without a GRU's state or a central critic's."""
+        own = spaces[fragment.policy_id]
+        columns = {name: column for name, column in fragment.columns.items() if name != "memory"}
+        fragment = replace(
+            fragment, observations=[fragment.observations[each] for each in own.observed], columns=columns
+        )
         if self._waiting_bytes + fragment.byte_size > min(FULL_FRAGMENT_BYTES, self._limit // 16):
             self.write()
         self._spaces.update(spaces)
@@ -107,7 +114,9 @@ class StepKeeper:
         if policy not in self._open:
             self._last_number += 1
             self._open[policy] = Path(run_files.STEPS, policy, f"{self._last_number:08d}{OPEN}")
-            proto.serialize_length_prefixed(KeptSteps(spaces=self._spaces[policy].message), data)
+            proto.serialize_length_prefixed(
+                KeptSteps(spaces=self._spaces[policy].without_state().message), data
+            )
         proto.serialize_length_prefixed(record, data)
         self._make_room(data.tell())
         path = self._run.path / self._open[policy]

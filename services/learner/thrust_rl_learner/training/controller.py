@@ -15,7 +15,7 @@ from thrust_rl_core.v1.admin_pb2 import ControlMessage, Status
 from thrust_rl_core.v1.group_pb2 import Evaluated, Order
 from thrust_rl_core.v1.learner_pb2 import Join
 from thrust_rl_core.v1.policy_pb2 import EvaluationResult
-from thrust_rl_learner.admission.join import check_can_run, read_join
+from thrust_rl_learner.admission.join import check_can_run, check_states, read_join
 from thrust_rl_learner.admission.policy_specs import PolicySpecs, named_policies
 from thrust_rl_learner.algorithms.registry import AlgorithmFactory
 from thrust_rl_learner.data.prior import PriorData
@@ -94,6 +94,7 @@ class Controller:
     def admit(self, join: Join) -> None:
         """Build the networks from the first simulator's spaces, or refuse spaces that differ from them."""
         agents, environment = read_join(join)
+        check_states(self._config, agents)
         if self.state:
             generation = self.state.generation
             if mismatch := generation.policy_specs.mismatch(agents):
@@ -280,7 +281,7 @@ class Controller:
         path, checkpoint = self._writer.to_load(name)
         old, number = self.state, self._run.record.generation + 1
         try:
-            specs = PolicySpecs.of_snapshots(checkpoint.snapshots)
+            specs = PolicySpecs.of_snapshots(self._config, checkpoint.snapshots)
             if old and (difference := specs.difference(old.generation.policy_specs)):
                 raise FormatError(difference)
             with self._group.alike():

@@ -83,6 +83,8 @@ class TrainingState:
                 saved = start.policies[name]
                 if saved.algo.rpartition(":")[2] != algo.rpartition(":")[2]:  # a file may have moved
                     raise FormatError(f"it is of {printable(saved.algo)}, and this run is of {algo}")
+                if spaces.critic_view != config.critic_view:
+                    raise FormatError("it was trained with other values of critic or critic_keys")
                 algorithm.load_state(saved.state)
             elif start:
                 start.apply_to(name, algorithm, spaces)
@@ -115,7 +117,14 @@ class TrainingState:
         environment = run.config.environment or next(iter(snapshots.values())).environment_spec
         try:
             with malformed_as_error():
-                return cls(run, factory, number, PolicySpecs.of_snapshots(snapshots), environment, checkpoint)
+                return cls(
+                    run,
+                    factory,
+                    number,
+                    PolicySpecs.of_snapshots(run.config, snapshots),
+                    environment,
+                    checkpoint,
+                )
         except UsageError as error:
             raise FormatError(str(error).rstrip(".")) from error
         except RuntimeError as error:

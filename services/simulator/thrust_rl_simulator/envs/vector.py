@@ -101,7 +101,7 @@ class NativeVector(Vector):
         self._envs.close()
 
     def _store(self, observation: Any, info: dict[str, Any]) -> None:
-        self._observations = self._spaces.observation.split(observation, (self.copies,))
+        self._observations = self._spaces.split(observation, batch=(self.copies,))
         if (masks := mask_in(info, observation)) is not None:
             for index, given in enumerate(info.get(f"_{KEY}", [True] * self.copies)):
                 self._set_mask(index, masks[index] if given else None)
@@ -174,9 +174,8 @@ class SerialVector(Vector):
             close(env)
 
     def _empty(self) -> list[Array]:
-        leaves = self._spaces.observation.leaves
-        return [np.empty((self.copies, *leaf.shape), leaf.wire_dtype) for leaf in leaves]
+        return [np.empty((self.copies, *leaf.shape), leaf.wire_dtype) for leaf in self._spaces.leaves]
 
     def _store(self, index: int, observation: Any) -> None:
-        for leaf, value in zip(self._observations, self._spaces.observation.split(observation), strict=True):
+        for leaf, value in zip(self._observations, self._spaces.split(observation), strict=True):
             leaf[index] = value

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from thrust_rl_core.errors import UsageError
-from thrust_rl_core.spaces.specs import ActionSpace, Spaces
+from thrust_rl_core.spaces.actions import ActionSpace
+from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code import importing
 from thrust_rl_simulator.envs.adapters import Turn
 from thrust_rl_simulator.evaluation.episodes import Player
@@ -28,8 +29,8 @@ class ControllerPlayer(Player):
         self._controllers: dict[str, Any] = {}
         self._started: set[str] = set()  # the agents whose controllers know of this episode
 
-    def reset(self) -> None:
-        self._started = set()
+    def reset(self, agent: str | None = None) -> None:
+        self._started = set() if agent is None else self._started - {agent}
 
     def act(self, agent: str, spaces: Spaces, turn: Turn) -> Any:
         if self._at_random:
@@ -55,12 +56,12 @@ class ControllerPlayer(Player):
     def _checked(self, action: Any, space: ActionSpace) -> Any:
         """Return an action as the environment takes it. A continuous one is clipped, as a policy's is."""
         try:
-            row = np.array(action, np.float64).reshape(1, space.size)
-        except (TypeError, ValueError):
+            row = space.rows([np.array([leaf.of(action)], np.float64) for leaf in space.leaves])
+        except (LookupError, TypeError, ValueError):
             row = np.full((1, space.size), np.nan)
-        is_choice = (row == row.round()) & (row >= space.leaf.low) & (row <= space.leaf.high)
-        if not (np.isfinite(row) if space.continuous else is_choice).all():
+        is_choice = (row == row.round()) & (row >= space.low) & (row <= space.high)
+        if not (np.isfinite(row).all() and is_choice[:, : space.reals.start].all()):
             raise UsageError(
-                f"the controller {self._name} returned {action!r:.60}", f"Return one action of {space.leaf}."
+                f"the controller {self._name} returned {action!r:.60}", f"Return one action of {space}."
             )
         return space.member(space.for_environment(row), 0)

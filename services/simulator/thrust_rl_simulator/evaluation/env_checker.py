@@ -69,8 +69,8 @@ def check_environment(env: Env, name: str, steps: int, seconds: float) -> CheckR
         result.note("raises", "error", str(error), "See the traceback. It must take any action of its space.")
         result.trace = error.trace
     for spaces in result.agents.values():
-        if spaces.action.continuous and not spaces.action.bounded:
-            problem = f"the actions are unbounded, {spaces.action.leaf}, so SAC cannot be used"
+        if spaces.action.real_size and not spaces.action.has_bounded_reals:
+            problem = f"the actions are unbounded, {spaces.action}, so SAC cannot be used"
             remedy = "Give the Box finite bounds that cover the useful actions."
             result.note("unbounded", "warning", problem, remedy)
     return result

@@ -77,8 +77,10 @@ class Player:
     def seed_actions(self, seed: int) -> None:
         self._random.bit_generator.state = np.random.default_rng([seed, 1]).bit_generator.state
 
-    def reset(self) -> None:
-        """Mark the start of an episode."""
+    def reset(self, agent: str | None = None) -> None:
+        """Mark the start of an episode, for all agents or for one that may come back."""
+        for policy in self._policies.values():
+            policy.reset(agent)
 
     def act(self, agent: str, spaces: Spaces, turn: Turn) -> Any:
         if not self._at_random and (name := self.policy_id(agent)) is not None:
@@ -86,7 +88,7 @@ class Player:
             mask = turn.mask
             if mask is None and policy.snapshot.masked:  # an environment may give masks only at times
                 mask = default_column("action_mask", spaces.action, 1)[0]
-            return policy.act(turn.observation, stochastic=self._stochastic, action_mask=mask)
+            return policy.act(turn.observation, stochastic=self._stochastic, action_mask=mask, agent=agent)
         return random_member(spaces.action, flat_mask(turn.mask, spaces.action), self._random)
 
 
@@ -184,6 +186,8 @@ class EpisodeRunner:
                 self._watch(actions, events)
                 for agent, reward in events.rewards.items():
                     returns[agent] += reward
+                for agent in events.endings:
+                    player_of(agent).reset(agent)
                 if not events.turns or events.abandoned or length == self._max_steps:
                     capped = bool(events.turns) and length == self._max_steps
                     return _Episode(returns, length, capped, _success(events))

@@ -8,6 +8,7 @@ import numpy as np
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.spaces.columns import INFO, info_columns, stack_optional
+from thrust_rl_core.spaces.leaves import nested
 from thrust_rl_core.spaces.masks import KEY, flat_mask
 from thrust_rl_simulator.envs.adapters import Events
 from thrust_rl_simulator.envs.factory import Env
@@ -41,12 +42,13 @@ class EpisodeRecorder:
         columns = {name.removeprefix(INFO): each for name, each in info_columns(infos).items()}
         if (stacked := stack_optional(KEY, masks)) is not None:
             columns[KEY] = stacked
+        by_leaf = zip(self._spaces.action.leaves, zip(*actions[1:], strict=True), strict=True)
         return {
             "seed": seed,
             "observations": self._spaces.observation.join(
                 [np.array(each) for each in zip(*observations, strict=True)]
             ),
-            "actions": np.array(actions[1:]),
+            "actions": nested([(leaf.path, np.array(values)) for leaf, values in by_leaf]),
             "rewards": np.array(rewards[1:]),
             "terminations": is_last & self._terminated,
             "truncations": is_last & (not self._terminated),
@@ -62,4 +64,5 @@ class EpisodeRecorder:
         leaves = self._spaces.observation.split((turn or events.endings[""]).observation)
         mask = flat_mask(turn.mask, self._spaces.action) if turn else None
         info = self._info.read(events.infos.get(""))
-        self._rows.append((leaves, mask, info, np.array(actions.get("")), events.rewards.get("", 0.0)))
+        action = [np.array(leaf.of(actions[""])) for leaf in self._spaces.action.leaves if actions]
+        self._rows.append((leaves, mask, info, action, events.rewards.get("", 0.0)))

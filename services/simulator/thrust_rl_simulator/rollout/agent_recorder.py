@@ -21,6 +21,7 @@ class Choice(NamedTuple):
     action: Array
     log_prob: float
     version: int
+    memory: Array | None = None  # [1, width]
 
 
 @dataclass
@@ -116,7 +117,9 @@ class AgentRecorder:
 
 
 def _fragment(key: Key, trajectory: _Trajectory, steps: int, following: list[Array]) -> Fragment:
-    observations, masks, actions, log_probs, versions = zip(*trajectory.choices[:steps], strict=True)
+    observations, masks, actions, log_probs, versions, memories = zip(
+        *trajectory.choices[:steps], strict=True
+    )
     columns = make_columns(
         action=actions,
         reward=trajectory.rewards[:steps],
@@ -125,6 +128,7 @@ def _fragment(key: Key, trajectory: _Trajectory, steps: int, following: list[Arr
         log_prob=log_probs,
         policy_version=versions,
         action_mask=stack_optional("action_mask", masks),
+        memory=None if memories[0] is None else np.concatenate(memories),
     )
     columns |= info_columns(trajectory.infos[:steps])
     leaves = [np.array(leaf) for leaf in zip(*observations, following, strict=True)]

@@ -17,6 +17,7 @@ from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.v1.learner_pb2 import Welcome
 from thrust_rl_simulator.envs.adapters import EnvAdapter, Events, Turn, copy_seeds, make_adapter
 from thrust_rl_simulator.envs.factory import Env, close
+from thrust_rl_simulator.envs.game_state import GameState
 from thrust_rl_simulator.rollout.agent_recorder import AgentRecorder, Choice
 from thrust_rl_simulator.rollout.single_agent import Collector, Pools, Snapshots
 from thrust_rl_simulator.rollout.windows import FragmentOutput
@@ -30,10 +31,14 @@ class _Copy:
     copy: int
     adapter: EnvAdapter
     seed: int | None
+    game: GameState | None
     episodes: int = 0
     turns: dict[str, Turn] = field(default_factory=dict)  # empty when it needs a reset
     past_opponents: dict[str, Snapshot] = field(default_factory=dict)  # past snapshots, by agent
     states: dict[str, Array] = field(default_factory=dict)  # of the policies, by agent
+
+    def leaves(self, spaces: Spaces, observation: Any) -> list[Array]:
+        return spaces.split(observation, self.game.row if self.game else None)
 
 
 class MultiAgentCollector(Collector):
@@ -53,7 +58,11 @@ class MultiAgentCollector(Collector):
         self._spaces = {self._policy_of(agent): spaces for agent, spaces in agents.items()}
         self._policies: dict[Snapshot, Policy] = {}
         seeds = copy_seeds(welcome.seed, len(envs))
-        self._slots = [_Copy(copy, make_adapter(env), seeds[copy]) for copy, env in enumerate(envs)]
+        has_state = any(spaces.state and not spaces.critic_keys for spaces in agents.values())
+        self._slots = [
+            _Copy(copy, make_adapter(env), seeds[copy], GameState(env, agents) if has_state else None)
+            for copy, env in enumerate(envs)
+        ]
         self._recorder = AgentRecorder()
 
     def reset_ended(self, opponents: Pools) -> None:
@@ -61,6 +70,8 @@ class MultiAgentCollector(Collector):
             if not slot.turns:
                 self._watchdog.enter(Phase.RESET)
                 slot.past_opponents = self._draw_past_opponents(opponents)
+                if slot.game:
+                    slot.game.forget()
                 self._apply(slot, slot.adapter.reset(slot.seed))
                 slot.seed = None
                 slot.states = {}
@@ -117,16 +128,20 @@ class MultiAgentCollector(Collector):
         """Decide for all who follow one snapshot at once, and record the choices of those who learn."""
         policy = self._policies[snapshot]
         space, turns = policy.spaces.action, [slot.turns[agent] for slot, agent in seats]
-        observations = [policy.spaces.observation.split(turn.observation) for turn in turns]
+        observations = [slot.leaves(policy.spaces, slot.turns[agent].observation) for slot, agent in seats]
         masks = [flat_mask(turn.mask, space) for turn in turns]
         leaves = [np.array(leaf) for leaf in zip(*observations, strict=True)]
-        initial = np.zeros(policy.state_width, np.float32)
-        states = np.array([slot.states.get(agent, initial) for slot, agent in seats])
-        actions, log_probs, states = policy.step(leaves, states, stack_optional("action_mask", masks))
+        before = [policy.fitting_state(slot.states.get(agent), 1) for slot, agent in seats]
+        actions, log_probs, states = policy.step(
+            leaves, np.concatenate(before), stack_optional("action_mask", masks)
+        )
         for row, (slot, agent) in enumerate(seats):
-            slot.states[agent] = states[row]
+            slot.states[agent] = states[row : row + 1]
             if agent not in slot.past_opponents:
-                choice = Choice(observations[row], masks[row], actions[row], log_probs[row], snapshot.version)
+                memory = policy.recorded_memory(before[row])
+                choice = Choice(
+                    observations[row], masks[row], actions[row], log_probs[row], snapshot.version, memory
+                )
                 self._recorder.act((slot.copy, agent), snapshot.policy_id, choice)
         members = space.for_environment(actions)
         return [space.member(members, index) for index in range(len(seats))]
@@ -134,6 +149,8 @@ class MultiAgentCollector(Collector):
     def _apply(self, slot: _Copy, events: Events) -> None:
         slot.turns = {} if events.abandoned else events.turns
         if not events.abandoned:
+            if slot.game:
+                slot.game.follow(events)
             learning = (agent for agent in events.infos if agent not in slot.past_opponents)
             infos = {agent: self._output.info_metrics.read(events.infos[agent]) for agent in learning}
             for agent, amount in events.rewards.items():
@@ -142,8 +159,9 @@ class MultiAgentCollector(Collector):
                         (slot.copy, agent), self._policy_of(agent), amount, infos.get(agent)
                     )
             for agent, (observation, terminated) in events.endings.items():
-                space = self._spaces[self._policy_of(agent)].observation
-                leaves = None if observation is None else space.split(observation)
+                spaces = self._spaces[self._policy_of(agent)]
+                leaves = None if observation is None else slot.leaves(spaces, observation)
+                slot.states.pop(agent, None)
                 self._recorder.end((slot.copy, agent), leaves, terminated, infos.get(agent, {}))
         if slot.turns:
             return

@@ -14,12 +14,13 @@ from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import EnvironmentFailure, UsageError
 from thrust_rl_core.fragment import Chunk, InfoSums
 from thrust_rl_core.limits import FULL_FRAGMENT_BYTES
-from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_core.spaces.specs import CriticView, Spaces
 from thrust_rl_core.user_code.digest import files_digest
 from thrust_rl_core.user_code.importing import user_code
 from thrust_rl_core.v1.learner_pb2 import WINDOW_MODE_EPISODES, Join, Welcome
 from thrust_rl_simulator.envs.adapters import seeded_globals
 from thrust_rl_simulator.envs.factory import Env, EnvironmentFactory, close
+from thrust_rl_simulator.envs.game_state import with_states
 from thrust_rl_simulator.envs.placeholders import DEFAULT_FIRST_PORT
 from thrust_rl_simulator.envs.spaces import agents_of
 from thrust_rl_simulator.envs.vector import NativeVector, SerialVector, Vector
@@ -76,6 +77,14 @@ class RolloutRunner:
         self._global_seeds = ExitStack()
         self.opponents: Pools = {}
         self.recorded = 0  # the credit spent since the last cut
+        self._watchdog.enter(Phase.OURS)
+
+    def record_states(self, critic: CriticView) -> None:
+        """Record what a central critic sees too. Call this before `join`."""
+        self._watchdog.enter(Phase.RESET)
+        with user_code(self.spec.name):
+            self.agents = with_states(self.agents, critic, self._first)
+        self._step_bytes = max(spaces.byte_size for spaces in self.agents.values())
         self._watchdog.enter(Phase.OURS)
 
     def join(self, simulator_id: str) -> Join:

@@ -70,7 +70,8 @@ class SingleAgentCollector(Collector):
         if self._policy is None or self._policy.snapshot is not snapshot:
             self._policy = Policy(snapshot, self._spaces, self._random)
         observations, masks = vector.observe(), vector.masks()
-        actions, log_probs, self._state = self._policy.step(observations, self._state, masks)
+        before = self._policy.fitting_state(self._state, vector.copies)
+        actions, log_probs, self._state = self._policy.step(observations, before, masks)
         outcome = vector.step(self._spaces.action.for_environment(actions))
         self.resets_next = bool(outcome.abandoned)
         if np.count_nonzero(ended := outcome.terminated | outcome.truncated):  # faster than `any`
@@ -78,7 +79,10 @@ class SingleAgentCollector(Collector):
             self._episodes += ended
             self._state[ended] = 0
             self.most_episodes = int(self._episodes.max())
-        self._recorder.record(Step(observations, masks, actions, log_probs, snapshot.version, outcome))
+        memories = self._policy.recorded_memory(before)
+        self._recorder.record(
+            Step(observations, masks, actions, log_probs, snapshot.version, outcome, memories)
+        )
         if outcome.abandoned:
             self._output.push(self._recorder.abandon(outcome.abandoned))
             for copy in outcome.abandoned:

@@ -20,6 +20,7 @@ class Step(NamedTuple):
     log_probs: Array
     version: int
     outcome: Outcome
+    memories: Array | None = None
 
 
 class VectorRecorder:
@@ -51,7 +52,7 @@ class VectorRecorder:
         """Return the recorded steps, copy by copy, and the episodes that ended in them, in order of time."""
         if not self._steps:
             return None
-        observations, masks, actions, log_probs, versions, outcomes = zip(*self._steps, strict=True)
+        observations, masks, actions, log_probs, versions, outcomes, memories = zip(*self._steps, strict=True)
         following, rewards, terminated, truncated, real, infos, _ = zip(*outcomes, strict=True)
         self._steps = []
         copies, times = np.nonzero(np.array(real).T)
@@ -73,6 +74,7 @@ class VectorRecorder:
             log_prob=gather(log_probs),
             policy_version=np.array(versions)[times],
             action_mask=None if stacked_masks is None else gather(stacked_masks),
+            memory=None if memories[0] is None else gather(memories),
         )
         if any(infos):
             steps = zip(times.tolist(), copies.tolist(), strict=True)

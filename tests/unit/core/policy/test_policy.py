@@ -114,10 +114,10 @@ def test_a_difference_in_spaces_is_named():
 
 @pytest.mark.parametrize(
     "space",
-    [gym_spaces.Text(3), gym_spaces.Tuple([gym_spaces.Discrete(2)]), gym_spaces.Box(0, 3, (1,), np.int64)],
+    [gym_spaces.Text(3), gym_spaces.Tuple([gym_spaces.Text(3)]), gym_spaces.Box(0, 2**40, (1,), np.int64)],
 )
 def test_an_unsupported_action_space_is_refused(space):
-    with pytest.raises(UsageError, match=r"not supported|no floats"):
+    with pytest.raises(UsageError, match=r"not supported|has over .* choices"):
         make_spaces(space)
 
 

@@ -178,3 +178,16 @@ def test_the_histogram_has_room_for_the_value_beyond_a_time_limit(flag, largest)
     dqn.receive(fragment, "one")
     assert dqn.rewards.tensors()["scaling/returns/largest"] == pytest.approx(largest)
     assert largest / dqn.rewards.scale <= 5.0001
+
+
+@pytest.mark.parametrize(("setting", "holds"), [(None, [200, 8, 200]), (30, [30, 30, 30])])
+def test_random_actions_are_held_long_only_while_rewards_give_no_guidance(setting, holds):
+    spaces = make_spaces()
+    dqn = make_algorithm("dqn", spaces, replay_size=5000, max_repeat=setting)
+    dense, sparse = make_fragment(spaces, [1000]), make_fragment(spaces, [1000])
+    sparse.columns["reward"][10:] = -1
+    seen = [dqn.actor().exploration.max_repeat]
+    for sender, fragment in enumerate((dense, sparse)):
+        dqn.receive(fragment, str(sender))
+        seen.append(dqn.actor().exploration.max_repeat)
+    assert seen == holds

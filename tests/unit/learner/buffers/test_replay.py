@@ -62,6 +62,7 @@ def test_a_replay_has_the_newest_steps_with_their_true_next_observations(lengths
         "rewards": whole.columns["reward"],
         "discounts": np.float32(np.where(whole.columns["terminated"], 0, 0.5)),
         "next_masks": np.zeros((len(whole), 0), bool),
+        "masks": np.zeros((len(whole), 0), bool),
     }
     for each in (loaded, smaller):
         each.store.load(replay.store.freeze().copy())

@@ -38,7 +38,10 @@ class Imitation:
         is_label = np.zeros(len(rows), bool)
         if self.teacher and (own := rows >= 0).any():
             masks = replay.store.columns(rows[own]).get("action_mask")
-            actions[own], _ = self.teacher.decide(replay.store.observations(rows[own]), "greedy", masks)
+            memory = replay.inputs.states(rows[own]) if self.teacher.snapshot.actor.memory else None
+            actions[own], _ = self.teacher.decide(
+                replay.store.observations(rows[own]), "greedy", masks, memory
+            )
             is_label[own] = True
         if replay.prior:
             prior = rows < 0

@@ -8,7 +8,7 @@ from thrust_rl_core.archive import under_prefix, with_prefix
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import FormatError
 from thrust_rl_core.policy.snapshot import Activation, Actor, Mode
-from thrust_rl_core.spaces.specs import Distribution
+from thrust_rl_core.spaces.actions import Distribution
 from thrust_rl_learner.algorithms.base import Setup, State
 from thrust_rl_learner.buffers.normalization import ObservationScaler
 from thrust_rl_learner.networks.state_dict import (
@@ -26,7 +26,7 @@ from thrust_rl_learner.networks.state_dict import (
 class ModelState:
     """Copies named weights, torch's or NumPy's, out to snapshots and checkpoints, and back in.
 
-    The policy is the weights named `actor.*`, which are an `MLP`, and those named `encoder.*`.
+    The policy is the weights named `actor.*`, which are an `MLP`, and those named `encoder.*` or `memory.*`.
     """
 
     def __init__(
@@ -41,20 +41,29 @@ class ModelState:
     ) -> None:
         self.weights = weights
         self.optimisers = optimisers
-        space = setup.spaces.observation
+        spaces, scale = setup.spaces, setup.config.observations.scale
         self.scaler = ObservationScaler(
-            space, setup.config.observations.scale, setup.has_encoder, unit_scaling
+            spaces.observation, scale, setup.has_encoder, unit_scaling, setup.history
         )
+        self.state_scaler = spaces.state and ObservationScaler(spaces.state, scale, False, name="state")
+        self.memory = setup.policy_memory
         self._activation = activation
         self._distribution = distribution
         self._encoder_graph = cache(export_encoder)
-        names = (name for name in weights if name.startswith(("actor.", "encoder.")))
+        names = (name for name in weights if name.startswith(("actor.", "encoder.", "memory.")))
         self._policy = {name.removeprefix("actor."): weights[name] for name in names}
 
     def actor(self, mode: Mode, reward_scale: float) -> Actor:
         weights, graph = copy_out(self._policy), self._encoder_graph()
         return Actor(
-            self._activation, self._distribution, mode, weights, self.scaler.scaling, graph, reward_scale
+            self._activation,
+            self._distribution,
+            mode,
+            weights,
+            self.scaler.scaling,
+            graph,
+            reward_scale,
+            memory=self.memory,
         )
 
     @contextmanager
@@ -65,14 +74,18 @@ class ModelState:
         assign(self._policy, before)
 
     def tensors(self) -> dict[str, Array]:
-        return copy_out(named_tensors(self.weights, self.optimisers)) | self.scaler.tensors()
+        scaling = self.scaler.tensors() | (self.state_scaler.tensors() if self.state_scaler else {})
+        return copy_out(named_tensors(self.weights, self.optimisers)) | scaling
 
     def load(self, arrays: Mapping[str, Array]) -> None:
         copy_in(named_tensors(self.weights, self.optimisers), arrays)
         self.scaler.load(arrays)
+        if self.state_scaler:
+            self.state_scaler.load(arrays)
 
     def start_from(self, actor: Actor, state: State | None) -> bool:
         """Take an earlier policy, and its other networks if they fit. Return whether they did."""
+        self.check_memory(actor)
         ours = {"distribution": self._distribution, "activation": self._activation, **shapes_of(self._policy)}
         theirs = {"distribution": actor.distribution, "activation": actor.activation}
         if mismatch := difference(theirs | shapes_of(actor.weights), ours):
@@ -84,4 +97,12 @@ class ModelState:
             copy_in(named_tensors(self.weights), with_prefix("weights/", saved))
         except FormatError:
             return False
+        if self.state_scaler and state:
+            self.state_scaler.load(state.tensors)
         return True
+
+    def check_memory(self, actor: Actor) -> None:
+        """Refuse an earlier policy whose memory is not this run's."""
+        if actor.memory != self.memory:
+            theirs, ours = (str(each or "no memory") for each in (actor.memory, self.memory))
+            raise FormatError(f"it has {theirs}, and this run has {ours}")

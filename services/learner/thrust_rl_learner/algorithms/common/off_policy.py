@@ -10,6 +10,7 @@ import numpy as np
 from thrust_rl_core.archive import under_prefix, with_prefix
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.config.schema import OffPolicyConfig
+from thrust_rl_core.errors import UsageError
 from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.policy.snapshot import Actor
 from thrust_rl_learner.algorithms.base import Algorithm, Flow, Losses, PriorEpisode, Setup, State
@@ -39,6 +40,8 @@ class OffPolicy(Algorithm):
         """Build the replay. `networks` are the hidden widths of each trained MLP, for the check of memory."""
         self._hindsight, self._episodes, copies = None, EpisodeJoiner(LONGEST_EPISODE), 1
         if (hindsight := setup.config.hindsight).enabled:
+            if setup.config.memory.reach:
+                raise UsageError("hindsight cannot relabel the steps of a history", "Leave one of them out.")
             self._hindsight = Hindsight(setup.spaces.observation, hindsight.goals, setup.compute_reward)
             copies += hindsight.goals
         self.config = config
@@ -48,6 +51,7 @@ class OffPolicy(Algorithm):
         setup.reserve_memory(self.spec.section, networks, config.batch_size, self.flow.budget)
         most_steps = copies * (setup.config.steps or config.replay_size)
         self._spaces, self._memory, self._copies = setup.spaces, setup.memory, copies
+        self._history_steps = setup.history.steps
         self.replay = self._make_replay(config.replay_size, most_steps)
         self.imitation = Imitation(setup.spaces, self.replay)
         self.rewards: ReturnScaler | RewardScaler = ReturnScaler(config.gamma)
@@ -201,6 +205,8 @@ class OffPolicy(Algorithm):
 
     def follow_teacher(self, actor: Actor) -> None:
         """Let an earlier policy act through the warm-up, and imitate it from then on."""
+        if actor.memory:
+            self.model_state.check_memory(actor)
         self.imitation.follow(actor)
         self._warms_up_at_random = False
         self._schedule_pretraining(self._warmup_steps)
@@ -215,14 +221,14 @@ class OffPolicy(Algorithm):
         """Build a replay, unless the most steps that it will hold do not fit in memory."""
         step_bytes = StepStore(self._spaces, share_frames=True).step_bytes
         self._memory.add_replay(self.spec.section, step_bytes, min(capacity, most_steps))
-        return Replay(self._spaces, capacity, self.config.gamma, self.config.n_steps)
+        return Replay(self._spaces, capacity, self.config.gamma, self.config.n_steps, self._history_steps)
 
     def _store(self, replay: Replay, fragment: Fragment, sender: str) -> None:
         replay.add(fragment, sender)
         self.rewards.observe(fragment, sender)
         if self.model_state.scaler.learns:
-            leaves = [leaf[fragment.rows] for leaf in fragment.observations]
-            self.model_state.scaler.observe(self._spaces.observation.features(leaves))
+            rows = np.arange(max(replay.store.start, replay.store.end - len(fragment)), replay.store.end)
+            self.model_state.scaler.observe(replay.inputs.features(rows))
 
     def _store_relabelled(self, replay: Replay, episode: Fragment) -> None:
         if self._hindsight:

@@ -18,6 +18,7 @@ from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.policy.snapshot import Actor
 from thrust_rl_learner.algorithms.base import Algorithm, Flow, Losses, Setup, State
 from thrust_rl_learner.algorithms.common.model_state import ModelState
+from thrust_rl_learner.buffers.memories import Sequences
 from thrust_rl_learner.buffers.rollout_queue import RolloutBatch, RolloutQueue
 from thrust_rl_learner.networks.initializers import child_seed
 from thrust_rl_learner.networks.state_dict import Weight
@@ -77,10 +78,12 @@ class OnPolicy(Algorithm):
         setup.reserve_memory(self.spec.section, networks, config.batch_size, self.flow.budget)
         # Steps that a window holds back are as old as it is long, so no lag limit can apply.
         max_lag = None if setup.config.window.holds_steps else config.max_policy_lag
-        self._queue = RolloutQueue(setup.spaces, config.batch_size, config.trace_length, max_lag)
+        self._queue = RolloutQueue(
+            setup.spaces, config.batch_size, config.trace_length, max_lag, setup.config.memory
+        )
         self._shuffler = np.random.default_rng(child_seed(setup.seed, 3))
         guard = EntropyGuard(config.entropy_guard, self.spec.name)
-        self._guard = None if setup.spaces.action.continuous else guard
+        self._guard = guard if setup.spaces.action.discrete else None
         self._alarm: Exception | None = None
         self._critic_only_steps = 0  # those that are left of the critic's warm-up
         self.return_scale = 1.0
@@ -123,6 +126,8 @@ class OnPolicy(Algorithm):
             return None
         # Only now, so that the steps were scaled as the policy that took them had it.
         self.model_state.scaler.observe(batch.features)
+        if self.model_state.state_scaler and batch.states is not None:
+            self.model_state.state_scaler.observe(batch.states)
         length = len(batch.rewards) / len(batch.ends)
         result.losses.extras.update(
             policy_lag=self._queue.mean_lag, mean_trace_length=length, trace_limit=min(self._reaches)
@@ -173,19 +178,22 @@ class OnPolicy(Algorithm):
     def _train(self, batch: RolloutBatch[Array]) -> UpdateResult | None:
         """Take the gradient steps of one update. Stop and return None if something is not finite."""
 
-    def _minibatches(self, config: PPOConfig) -> Iterator[Array]:
-        """Yield the rows of each minibatch of each epoch, in a new order each time."""
+    def _minibatches(self, config: PPOConfig, sequences: Sequences[Array] | None = None) -> Iterator[Array]:
+        """Yield the rows of each minibatch of each epoch, shuffled so that a sequence stays together."""
         count = math.ceil(config.batch_size / config.minibatch_size)
         for _ in range(config.epochs):
-            yield from np.array_split(self._shuffler.permutation(config.batch_size), count)
+            order = self._shuffler.permutation(config.batch_size)
+            if sequences:
+                order = order[sequences.sequence[: config.batch_size]].argsort(kind="stable")
+            yield from np.array_split(order, count)
 
     def _parameter_groups(self, names: Collection[str]) -> list[tuple[list[str], float]]:
         """Sort parameters into those that are clipped together, each group with its multiple of the rate."""
-        parts = ("actor.", "critic.", "encoder.")
-        actor, critic, encoder = ([name for name in names if name.startswith(part)] for part in parts)
+        parts = ("actor.", "critic.", "encoder.", "memory.")
+        actor, critic, encoder, memory = ([name for name in names if name.startswith(part)] for part in parts)
         if self.config.shared_trunk:
-            return [(actor + critic + encoder, 1.0)]
-        groups = [(actor, 1.0), (critic, self.config.critic_lr_ratio), (encoder, 1.0)]
+            return [(actor + critic + encoder + memory, 1.0)]
+        groups = [(actor, 1.0), (critic, self.config.critic_lr_ratio), (encoder, 1.0), (memory, 1.0)]
         return [group for group in groups if group[0]]
 
     def _load_scale(self, state: State) -> None:

@@ -38,7 +38,7 @@ class TorchOffPolicy(OffPolicy):
         self._labels = torch.from_numpy(labels).to(self.device)
         self._label_weights = torch.zeros(rows, device=self.device)
         self._imitates = False
-        self._scaled = DeviceScaling(setup.spaces.observation.width, self.device)
+        self._scaled = DeviceScaling(setup.history.width, self.device)
         self._numbers = torch.zeros(3, device=self.device)
         self._reward_scale, self._rate, self._policy_share = self._numbers
         self._run: Callable[[], Tensor] = self._scale_and_update
@@ -70,6 +70,6 @@ class TorchOffPolicy(OffPolicy):
         return minimize(loss, metrics, self._optimisers, self._rate, self._rate.isfinite(), self._group)
 
     def _scale_and_update(self) -> Tensor:
-        features, next_features, actions, rewards, discounts, next_masks = self._batches.batch()
+        features, next_features, actions, rewards, discounts, *masks = self._batches.batch()
         scaled = self._scaled(features), self._scaled(next_features), actions, rewards / self._reward_scale
-        return self._update(Transitions(*scaled, discounts, next_masks))
+        return self._update(Transitions(*scaled, discounts, *masks))

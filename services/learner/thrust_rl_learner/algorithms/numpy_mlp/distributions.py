@@ -7,8 +7,8 @@ import numpy as np
 
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.policy.distributions import HALF_LOG_TAU, LOG_STD_RANGE
+from thrust_rl_core.spaces.actions import Head
 from thrust_rl_core.spaces.masks import CLOSED
-from thrust_rl_core.spaces.specs import Head
 
 
 class Categorical:

@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from thrust_rl_core.config import OnPolicyConfig
-from thrust_rl_core.config.schema import TRAINING_SETTINGS
+from thrust_rl_core.config.schema import TRAINING_SETTINGS, MemoryConfig
 from thrust_rl_core.config.values import ALGORITHMS
 from thrust_rl_learner.algorithms.base import Setup
 from thrust_rl_learner.algorithms.specs import AlgorithmSpec
@@ -46,7 +46,14 @@ _ANY_VALUE = {
         "target_entropy",
     ),
 }
-_SOME_VALUES = {"activation": ("tanh", "relu"), "init": ("kaiming", "orthogonal"), "variant": ("classic",)}
+_SOME_VALUES: dict[str, tuple[object, ...]] = {
+    "activation": ("tanh", "relu"),
+    "init": ("kaiming", "orthogonal"),
+    "variant": ("classic",),
+    "memory": (MemoryConfig(),),
+    "critic": ("own",),
+    "critic_keys": ([],),
+}
 
 
 def supports(setup: Setup, spec: AlgorithmSpec) -> bool:
@@ -57,6 +64,7 @@ def supports(setup: Setup, spec: AlgorithmSpec) -> bool:
         name in _ANY_VALUE or value in _SOME_VALUES.get(name, ())
         for name, value in (*general.items(), *config.observations, *own)
     )
+    implemented &= setup.spaces.action.discrete or setup.spaces.action.continuous
     if not (implemented and config.fast_paths and setup.group.size == 1) or setup.has_encoder:
         return False
     if isinstance(own, OnPolicyConfig) and config.device == "auto" and setup.device != "cpu":
