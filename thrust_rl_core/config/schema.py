@@ -175,10 +175,10 @@ class SACConfig(OffPolicyConfig):
     variant: Literal["xqc", "classic"] = "xqc"
     """`xqc` needs fewer steps. `classic` is the SAC of 2018, whose updates are cheaper."""
     lr: Rate = 1e-3
-    """The actor's learning rate. `xqc` starts at three times this, and falls to 0.3 times."""
+    """The actor's learning rate. `xqc` starts at three times this, and falls to 0.75 times."""
     warmup_steps: Whole | None = None  # type: ignore[assignment]
     """Random steps before the first update. By default 500, in `xqc` for each element of the action."""
-    n_steps: Count = 3
+    n_steps: Count = 1
     """Steps of real rewards in a target, before it bootstraps. `classic` always has 1."""
     value_bins: Count = Field(default=51, ge=2, le=MAX_VALUE_BINS)
     """The bins of the histogram that stands for a value, in `xqc`."""
@@ -197,7 +197,7 @@ class SACConfig(OffPolicyConfig):
     learn_temperature: bool = True
     """Tune the temperature toward `target_entropy`."""
     target_entropy: Real | None = None
-    """Of actions scaled to [-1, 1]. By default minus half their dimension, or all of it in `classic`."""
+    """Of actions scaled to [-1, 1]. By default 0, or minus their dimension in `classic`."""
     scale_rewards: bool = True
     """Shrink rewards whose root mean square is over 10. Setting this chooses `classic`, which has it."""
     hidden: Annotated[Widths, Field(min_length=2, max_length=3)] | None = None
@@ -225,7 +225,7 @@ class SACConfig(OffPolicyConfig):
             }
         else:
             defaults = {"warmup_steps": 500 * action_size, "tau": 0.05, "temperature": 0.01}
-            defaults |= {"target_entropy": -action_size / 2, "noise_correlation": 0.9 / action_size}
+            defaults |= {"target_entropy": 0.0, "noise_correlation": 0.9 / action_size}
         defaults["warmup_steps"] = min(defaults["warmup_steps"], self.replay_size)
         unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
         n_steps = 1 if variant == "classic" else self.n_steps

@@ -1,7 +1,7 @@
 """SAC with well-conditioned critics: Palenicek et al., "XQC" (2025).
 
-The critics have batch normalisation, weights of unit norm and histograms of values. Returns span several
-steps, and the noise with which the policy explores is correlated in time.
+The critics have batch normalisation, weights of unit norm and histograms of values. The noise with which
+the policy explores is correlated in time.
 
 An action may have discrete elements too, as in Hybrid SAC (Delalleau et al., 2019). The critics then take the
 real elements, and give a value for each choice of each discrete one.
@@ -42,7 +42,7 @@ from thrust_rl_learner.runtime.cuda import upload_into
 FIRST_RATE_RATIO = 3
 CRITIC_RATE_RATIO = 2
 ENCODER_RATE_RATIO = 0.1  # it has no normalisation, and cannot bear the critics' rate
-SLOWING_STEPS = 250
+SLOWING_STEPS, SLOWEST_RATE = 250, 0.25
 FIRST_CHOICE_TEMPERATURE = 0.1
 CHOICE_ENTROPY_SHARE = 0.3  # the entropy that discrete elements are held to, as a share of the most possible
 
@@ -121,7 +121,7 @@ class XQC(TorchOffPolicy):
     def train_on(self, rows: Array) -> Losses | None:
         noise = self.random.standard_normal((2, len(rows), self._spaces.action.real_size), np.float32)
         upload_into(self._noise, noise[:, self._share])
-        rate = FIRST_RATE_RATIO * self.falling_rate(SLOWING_STEPS)
+        rate = FIRST_RATE_RATIO * self.falling_rate(SLOWING_STEPS, SLOWEST_RATE)
         share = self.policy_share(self.config.policy_tau)
         stepped, _, value, policy, entropy, q_value, temperature = self._run_update(rows, rate, share)
         extras = {"temperature": temperature, "q_value": q_value}

@@ -2,11 +2,13 @@
 
 import shutil
 
+import numpy as np
 import pytest
 import torch
 
 from support.data import assert_same_arrays, make_algorithm, make_fragment, make_spaces, weights_of
 from thrust_rl_core.errors import UsageError
+from thrust_rl_learner.networks import twin_critics
 
 SPACES = make_spaces()
 
@@ -52,7 +54,8 @@ def test_without_a_compiler_the_updates_go_on_as_they_were(caplog):
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
 @pytest.mark.timeout(600)
-def test_a_compiled_update_equals_the_plain_one(caplog):
+def test_a_compiled_update_equals_the_plain_one(caplog, monkeypatch):
+    monkeypatch.setattr(twin_critics, "has_bfloat16", lambda: False)
     spaces, small = (
         make_spaces("box"),
         {"hidden": [8, 8], "batch_size": 16, "warmup_steps": 8, "value_bins": 8},
@@ -66,6 +69,17 @@ def test_a_compiled_update_equals_the_plain_one(caplog):
     assert "cannot compile" not in caplog.text
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"]
     torch.testing.assert_close(weights_of(compiled), weights_of(plain), atol=2e-4, rtol=0)
+
+
+def test_in_bfloat16_the_critics_outputs_are_within_three_percent(monkeypatch):
+    monkeypatch.setattr(twin_critics, "has_bfloat16", lambda: True)  # torch imitates it where there is none
+    critics = twin_critics.TwinCritics([5, 32, 32, 9], "relu", np.random.SeedSequence(0))
+    inputs = torch.from_numpy(np.random.default_rng(0).standard_normal((64, 5), np.float32))
+    exact, _ = critics(inputs, slice(None))
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+    rounded, statistics = critics(inputs, slice(None))
+    for outputs in (rounded, critics.frozen(inputs, statistics)):
+        assert 0 < (outputs - exact).norm() < 0.03 * exact.norm()
 
 
 def test_after_old_steps_are_dropped_idle_time_waits_for_the_new_warm_up():

@@ -95,10 +95,10 @@ class OffPolicy(Algorithm):
         halvings = max(0, self.steps_trained) / self.config.imitation_half_life
         return self.config.imitation_weight * math.pow(0.5, halvings)
 
-    def falling_rate(self, slowing_steps: int) -> float:
+    def falling_rate(self, slowing_steps: int, slowest: float = SLOWEST_RATE) -> float:
         """Return the learning rate over √(1 + steps / `slowing_steps`), a decay that needs no known end."""
         slowing = math.sqrt(1 + (self._pretrained + max(0, self.steps_trained)) / slowing_steps)
-        return self.learning_rate * max(1 / slowing, SLOWEST_RATE)
+        return self.learning_rate * max(1 / slowing, slowest)
 
     def policy_share(self, tau: float) -> float:
         """Return how far a running mean of the weights moves. At first it is the plain mean of them all."""

@@ -2,26 +2,17 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
 from thrust_rl_core.arrays import Array
-from thrust_rl_learner.runtime.process import set_torch_threads
+from thrust_rl_learner.runtime.process import has_bfloat16, set_torch_threads
 
 logger = logging.getLogger(__name__)
 
 Product = Callable[..., Array]  # as `np.dot`, with its `out`
 
 SMALLEST = 256 * 256 * 128  # multiplications; with fewer, rounding the factors takes longer than it saves
-
-
-def has_bfloat16() -> bool:
-    """Return whether the CPU has bfloat16 instructions. Without them it is slower than float32."""
-    with suppress(OSError):
-        return bool({"avx512_bf16", "amx_bf16"} & set(Path("/proc/cpuinfo").read_text().split()))
-    return False
 
 
 def choose_product(bfloat16: bool, threads: int) -> Product:
