@@ -5,7 +5,7 @@ ENV_DIR := $(or $(ACTIVE),.venv)
 PY := "$(ENV_DIR)/bin/python"
 SET_UP := PYTHON="$(PYTHON)" scripts/set_up.sh "$(ENV_DIR)"
 
-.PHONY: run test test-containers test-languages test-release lint stubs docs bench scores
+.PHONY: run test test-containers test-ecosystem test-languages test-release lint stubs docs bench scores
 
 run:
 	@$(SET_UP)
@@ -19,6 +19,11 @@ test:
 test-containers:
 	@$(SET_UP) test,containers
 	$(PY) -m pytest tests/containers --timeout 2400
+
+# Trains other people's environments, which it installs.
+test-ecosystem:
+	@$(SET_UP) ecosystem
+	$(PY) -m pytest tests/ecosystem --timeout 900
 
 # Needs cargo and grpcurl.
 test-languages:

@@ -91,6 +91,7 @@ services:
     environment:
       <<: *client
       THRUST_RL_ADMIN_TOKEN: ${THRUST_RL_ADMIN_TOKEN:-}
+      XDG_STATE_HOME: /runs/.state # where the learner keeps the key that signs its runs
     volumes:
       - runs:/runs
       - ${THRUST_RL_FOLDER:-./envs}:/envs:ro

@@ -79,7 +79,8 @@ def malformed_as_error() -> Iterator[None]:
     try:
         yield
     except (safetensors.SafetensorError, *_PARSING_ERRORS) as error:
-        raise FormatError(f"it is damaged, or was not written by thrust-rl ({error!r:.120})") from error
+        detail = "" if isinstance(error, UnicodeError | json.JSONDecodeError) else f" ({error!r:.120})"
+        raise FormatError(f"it is damaged, or was not written by thrust-rl{detail}") from error
 
 
 def _sealed(kind: str, header: Header, tensors: Mapping[str, Array]) -> tuple[Tensors, dict[str, str]]:

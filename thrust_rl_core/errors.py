@@ -1,6 +1,7 @@
 """Failures that are shown to the user as a line or two, with the cause and the remedy."""
 
 from collections.abc import Iterable
+from typing import Any
 
 
 class ThrustError(Exception):
@@ -22,6 +23,14 @@ class UsageError(ThrustError):
 
 class ArgumentError(UsageError):
     """Arguments that the user's class or function does not take."""
+
+
+class NeedsWrapper(UsageError):
+    """An environment that would train with one more wrapper, which goes outside or inside the others."""
+
+    def __init__(self, problem: str, remedy: str, wrapper: dict[str, Any], innermost: bool = False) -> None:
+        super().__init__(problem, remedy)
+        self.wrapper, self.innermost = wrapper, innermost
 
 
 class Unreachable(ThrustError):
@@ -64,3 +73,8 @@ def printable(text: str, limit: int = 400) -> str:
     """Shorten text from a peer, and escape whatever could steer a terminal or forge a log line."""
     escaped = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:limit])
     return escaped + "..." if len(text) > limit else escaped
+
+
+def printable_lines(text: str) -> str:
+    """Escape as `printable` does, but keep the whole text and its lines."""
+    return "\n".join(printable(line, len(line)) for line in text.expandtabs(4).split("\n"))

@@ -7,6 +7,8 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from thrust_rl_core.errors import printable_lines
+
 _PACKAGES = ("thrust_rl", "thrust_rl_core", "thrust_rl_learner", "thrust_rl_simulator")
 
 
@@ -15,7 +17,7 @@ class _Handler(logging.Handler):
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         try:
             # Looked up each time, since a progress bar stands in for it while it is shown.
-            sys.stderr.write(f"{prefix}{self.format(record)}\n")
+            sys.stderr.write(f"{prefix}{printable_lines(self.format(record))}\n")
             sys.stderr.flush()
         except OSError:
             self.handleError(record)

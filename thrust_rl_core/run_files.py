@@ -25,7 +25,9 @@ BEST = "best.policy"
 LOCK = "lock"
 CHECKPOINTS = "checkpoints"
 STEPS = "steps"
-NAMES = (RECORD, CONFIG, METRICS, ROLLED_BACK, EVENTS, VERSIONS, BEST, LOCK, CHECKPOINTS)
+LOGS = "logs"
+SIGNATURE = "signature"
+NAMES = (RECORD, CONFIG, METRICS, ROLLED_BACK, EVENTS, VERSIONS, BEST, LOCK, CHECKPOINTS, LOGS, SIGNATURE)
 SNAPSHOT_ENDING = "/snapshot"  # of the tensor that holds a policy's snapshot, after its id
 
 

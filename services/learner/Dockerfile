@@ -34,7 +34,7 @@ RUN useradd --uid 10001 --create-home thrust && install -d -o thrust /runs /envs
 COPY --from=dependencies /opt/venv /opt/venv
 COPY --from=package /opt/thrust-rl /opt/thrust-rl
 ENV PATH=/opt/venv/bin:${PATH} PYTHONPATH=/opt/thrust-rl PYTHONUNBUFFERED=1 THRUST_RL_ALIVE_FILE=/tmp/alive
-ENV THRUST_RL_LISTEN=0.0.0.0:50051 THRUST_RL_RUN_ROOT=/runs
+ENV THRUST_RL_LISTEN=0.0.0.0:50051 THRUST_RL_RUN_ROOT=/runs XDG_STATE_HOME=/runs/.state
 EXPOSE 50051
 USER 10001
 WORKDIR /envs

@@ -13,8 +13,12 @@ import numpy as np
 
 from thrust_rl.api.policies import Source
 from thrust_rl.api.settings import configured
+from thrust_rl_core import findings
 from thrust_rl_core.config import Config
-from thrust_rl_core.errors import UsageError
+from thrust_rl_core.config.command import train_command
+from thrust_rl_core.config.loading import merged, validated
+from thrust_rl_core.environment import NORMALIZERS
+from thrust_rl_core.errors import ThrustError, UsageError
 from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code.importing import user_code
@@ -24,12 +28,16 @@ from thrust_rl_learner.algorithms.specs import (
     choose_algorithm,
     fitting_algorithms,
 )
+from thrust_rl_simulator.envs.adapters import MASK_IN_INFO, MOVE_MASK
 from thrust_rl_simulator.envs.factory import Env, EnvironmentFactory, close, compute_reward_of
 from thrust_rl_simulator.envs.game_state import with_states
-from thrust_rl_simulator.evaluation.env_checker import CheckResult, check_environment
+from thrust_rl_simulator.evaluation.env_checker import NO_SECOND_COPY, CheckResult, check_environment
+from thrust_rl_simulator.evaluation.second_copy import play_second_copy
+from thrust_rl_simulator.settings import Settings
 
 STEPS, SECONDS = 1000, 5.0
 TIMED_UPDATES = 10
+MOST_REMEDIES = 3
 
 
 def check(env: Any, *, config: Source | None = None, **settings: Any) -> dict[str, Any]:
@@ -39,12 +47,49 @@ def check(env: Any, *, config: Source | None = None, **settings: Any) -> dict[st
 
 
 def run_check(config: Config) -> dict[str, Any]:
+    """Check an environment. Its `command` has whichever remedies are settings, and is itself checked."""
+    report, result = _check(config)
+    mended, latest = config, report
+    for _ in range(MOST_REMEDIES):
+        if (remedied := _remedied(mended, result)) == mended:
+            break
+        mended = remedied
+        try:
+            latest, result = _check(mended)
+        except ThrustError:  # such as a wrapper whose package is missing, which the finding names
+            return report | {"command": None}
+    unlimited = mended.model_copy(update={"steps": None, "max_time": None})  # those were the check's own
+    command = train_command(unlimited) if latest["ok"] else None
+    return report | {"command": command, "advice": latest["advice"]}
+
+
+def _remedied(config: Config, result: CheckResult) -> Config:
+    """Apply the remedies that are settings."""
+    settings, wrappers = config.model_dump(exclude_unset=True), config.wrapper_list
+    if (needed := result.needed) and needed.wrapper["name"] not in (each["name"] for each in wrappers):
+        wrappers.insert(0 if needed.innermost else len(wrappers), needed.wrapper)
+    elif result.advises(MOVE_MASK) and wrappers:
+        wrappers.insert(0, MASK_IN_INFO)
+    wrappers = [each for each in wrappers if each["name"] not in NORMALIZERS]
+    if result.advises(NO_SECOND_COPY):
+        settings = merged(settings, {"simulators": 1, "evaluation": {"episodes": 0}})
+    return validated(settings | {"wrappers": wrappers})
+
+
+def _check(config: Config) -> tuple[dict[str, Any], CheckResult]:
     if (spec := config.environment) is None:
         raise UsageError("no environment is named", "Give one, as in: thrust-rl check CartPole-v1")
-    with closing(EnvironmentFactory(spec, config.first_port)) as factory:
+    result = CheckResult()
+
+    def second_copy() -> str:
+        is_needed = config.evaluation.episodes or config.simulators > 1
+        return play_second_copy(Settings.of(config), spec) if is_needed and not factory.is_bundled else ""
+
+    with findings.sent_to(result.warn), closing(EnvironmentFactory(spec, config.first_port)) as factory:
         env = factory.make()
         try:
-            result = check_environment(env, spec.name, config.steps or STEPS, config.max_time or SECONDS)
+            limits = config.steps or STEPS, config.max_time or SECONDS
+            check_environment(env, spec.name, *limits, result, second_copy)
             compute_reward = compute_reward_of(env)
             learner = _learner_figures(config, env, result, compute_reward)
         finally:
@@ -53,9 +98,9 @@ def run_check(config: Config) -> dict[str, Any]:
     fitting = [fitting_algorithms(config, spaces) for spaces in result.agents.values()]
     goals = advice_for_goals(config, result.agents[""]) if compute_reward and "" in result.agents else None
     step_seconds = statistics.fmean(result.step_seconds) if result.step_seconds else None
-    return {
+    report = {
         "env": spec.name,
-        "ok": not _has_errors(result),
+        "ok": not result.has_errors,
         "agents": [_describe(agent, spaces) for agent, spaces in result.agents.items()],
         "action_masks": result.masked,
         "info_keys": sorted(result.info_keys),
@@ -73,15 +118,12 @@ def run_check(config: Config) -> dict[str, Any]:
         "findings": [asdict(finding) for finding in result.findings.values()],
         "traceback": result.trace,
     }
+    return report, result
 
 
 def _has_learner() -> bool:
     """Whether the learner's packages are installed, as they are not on a simulator's host."""
     return all(map(importlib.util.find_spec, ("psutil", "threadpoolctl", "torch")))
-
-
-def _has_errors(result: CheckResult) -> bool:
-    return any(finding.severity == "error" for finding in result.findings.values())
 
 
 def _describe(agent: str, spaces: Spaces) -> dict[str, Any]:
@@ -98,7 +140,7 @@ def _learner_figures(
 ) -> dict[str, Any]:
     """Time real updates on the sample steps, and say how many simulators would keep that learner busy."""
     figures = dict.fromkeys(("algo", "device", "learner_steps_per_second", "simulators_that_pay"))
-    if _has_errors(result) or not result.samples or not _has_learner():
+    if result.has_errors or not result.samples or not _has_learner():
         return figures
     from thrust_rl_learner.runtime.process import tuned_process
 

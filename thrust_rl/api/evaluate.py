@@ -16,6 +16,7 @@ from thrust_rl.api.sources import PolicySource, build_environment, environment_f
 from thrust_rl.display.video import MAX_FRAMES, Video
 from thrust_rl_core import run_files
 from thrust_rl_core.config import Config
+from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import UsageError
 from thrust_rl_simulator.evaluation.episodes import EpisodeRunner, Evaluation, Player
 
@@ -23,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 # The 97.5% point of Student's t, as a series in 1 / degrees of freedom. The last term makes it exact for 1.
 _T_SERIES = (1.96, 2.3723, 2.8225, 2.5558, 1.5895, 1.4061)
+FAR_LESS = 0.25  # as a share of the return in training
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ def run_evaluation(options: EvaluationOptions, config: Config) -> dict[str, Any]
         reports = [
             _report(source, measure(player, video)) for source, player in zip(sources, players, strict=True)
         ]
-        report = reports[0] | {"sources": reports}
+        report = reports[0] | {"sources": reports, "advice": None}
         if video:
             report["video"] = str(video.save())
             if video.frames == MAX_FRAMES:
@@ -95,9 +97,26 @@ def run_evaluation(options: EvaluationOptions, config: Config) -> dict[str, Any]
     for trained_in in (source.trained_in for source in sources):
         if trained_in and trained_in.name and (difference := spec.difference(trained_in)):
             logger.info("unlike in training, this has %s", difference)
+    if not (options.stochastic or options.opponent or options.policy):
+        report["advice"] = _advice_to_sample(sources[0], spec, report)
     if capped := sum(each["capped_episodes"] for each in reports):
         logger.warning("%d episodes were cut off at %d steps. See --max-steps.", capped, options.max_steps)
     return report
+
+
+def _advice_to_sample(source: PolicySource, spec: EnvironmentSpec, report: dict[str, Any]) -> str | None:
+    """Point to sampled actions, if greedy ones score far less than those did in the same run's training."""
+    if not (source.run_directory and source.trained_in) or spec.difference(source.trained_in):
+        return None
+    rows = run_files.read_metrics(source.run_directory)
+    rows = [row for row in rows if row.get("mean_return") is not None]
+    later = (row for row in rows if row.get("policy_version", 0) >= report["policy_version"])
+    if not rows or any(each.actor.exploration for each in source.snapshots.values()):
+        return None
+    sampled = next(later, rows[-1])["mean_return"]
+    if sampled - max(report["interval"] or [report["mean_return"]]) <= FAR_LESS * abs(sampled):
+        return None
+    return f"Training, which samples its actions, got {sampled:.4g}. To play as it did, add --stochastic."
 
 
 def interval(values: Sequence[float]) -> list[float] | None:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from thrust_rl_core import run_files
+from thrust_rl_core.environment import warn_about_normalizers
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.files import write_for_user
 from thrust_rl_core.policy.inference import Policy
@@ -24,6 +25,9 @@ def export(source: Source, file: Source, *, policy: str | None = None) -> Path:
     if Path(file).suffix.lower() != ".onnx":
         raise UsageError(f"{file} would be taken for something else", "End its name with .onnx.")
     loaded = load_policy(source, policy=policy)
+    warn_about_normalizers(
+        each["name"].rpartition(":")[2] for each in loaded.snapshot.environment_spec.wrappers
+    )
     try:
         from thrust_rl_core.policy.onnx_export import to_onnx
     except ModuleNotFoundError as error:

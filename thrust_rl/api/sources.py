@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from thrust_rl.api.settings import name_of
-from thrust_rl_core import run_files
+from thrust_rl_core import run_files, trust
 from thrust_rl_core.config import Config
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import ArgumentError, UsageError, printable
@@ -39,6 +39,13 @@ class PolicySource:
     @property
     def trained_in(self) -> EnvironmentSpec | None:
         return next((each.environment_spec for each in self.snapshots.values()), None)
+
+    @property
+    def run_directory(self) -> Path | None:
+        """The run that a saved policy lies in."""
+        place = Path(self.name).expanduser().resolve()
+        runs = (each for each in (place, *place.parents) if (each / run_files.RECORD).is_file())
+        return next(runs, None) if self.snapshots else None
 
     def player(self, seed: int, stochastic: bool) -> Player:
         if self.snapshots or self.name == RANDOM:
@@ -90,8 +97,8 @@ def environment_for(sources: Sequence[PolicySource], config: Config) -> Environm
             raise UsageError(f"{what} needs an environment", "Pass --env.")
         return config.environment
     trained_in = source.trained_in
-    # The config of a run directory is the user's own. A snapshot only repeats what a simulator said.
-    trusted = _environment_of_run(Path(source.name)) if trained_in.code else None
+    # A snapshot only repeats what a simulator said, so its word is never enough to import code.
+    trusted = _trusted_environment(source.run_directory) if trained_in.code else None
     name = config.env or (trusted or trained_in).name
     spec = EnvironmentSpec(name, config.env_args, config.wrapper_list)
     if spec.task == trained_in.task:
@@ -107,13 +114,9 @@ def environment_for(sources: Sequence[PolicySource], config: Config) -> Environm
     return spec
 
 
-def _environment_of_run(source: Path) -> EnvironmentSpec | None:
-    place = source.expanduser().resolve()
-    for directory in (place, *place.parents):
-        if (directory / run_files.RECORD).is_file():
-            config = run_files.read_json(directory / run_files.CONFIG)
-            if not config.get("env"):
-                break
-            arguments, wrappers = config.get("env_args", {}), config.get("wrappers", [])
-            return EnvironmentSpec.checked(config["env"], arguments, wrappers)
-    return None
+def _trusted_environment(directory: Path | None) -> EnvironmentSpec | None:
+    """Return the environment in the config of a run that is the user's own."""
+    if directory is None or not (config := run_files.read_json(directory / run_files.CONFIG)).get("env"):
+        return None
+    spec = EnvironmentSpec.checked(config["env"], config.get("env_args", {}), config.get("wrappers", []))
+    return spec if not spec.code or trust.is_trusted(directory, config) else None

@@ -102,7 +102,8 @@ def run_cluster(config: Config, progress: bool, callback: Callback | None = None
             return _wait_for_result(learner, progress, callback)
 
         verbose = logger.isEnabledFor(logging.DEBUG)
-        simulators = Supervisor(settings, config.simulators, logging.DEBUG if verbose else logging.ERROR)
+        level, logs = (logging.DEBUG, None) if verbose else (logging.ERROR, learner.run.path / run_files.LOGS)
+        simulators = Supervisor(settings, config.simulators, level, logs)
         stack.callback(simulators.close)
         simulators.running()  # they start while the learner does
         learner.start()

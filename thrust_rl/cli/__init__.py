@@ -12,8 +12,8 @@ from click.shell_completion import get_completion_class
 
 from thrust_rl.cli import admin, check, data, evaluate, run, watch
 from thrust_rl.cli.options import is_verbose
-from thrust_rl_core import logs
-from thrust_rl_core.errors import EnvironmentFailure, ThrustError, suggestion
+from thrust_rl_core import logs, signals
+from thrust_rl_core.errors import EnvironmentFailure, ThrustError, printable_lines, suggestion
 
 # Set before the libraries load. Our matrices are too small to gain from a pool of threads, and
 # gRPC's own log would repeat, at length, what our errors say.
@@ -62,7 +62,9 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="replace")  # a terminal that lacks a character gets a question mark
     _handle_signals()
-    sys.exit(_run())
+    # An environment may parse the command line too, and must not find our arguments there.
+    arguments, sys.argv[1:] = sys.argv[1:], []
+    sys.exit(_run(arguments))
 
 
 def _handle_signals() -> None:
@@ -79,11 +81,12 @@ def _handle_signals() -> None:
         signal.signal(number, interrupt)
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as nohup sets it
         signal.signal(signal.SIGHUP, interrupt)
+    signals.restore_after_fork()
 
 
-def _run() -> int:
+def _run(arguments: list[str]) -> int:
     try:
-        return int(cli.main(prog_name="thrust-rl", standalone_mode=False) or 0)
+        return int(cli.main(arguments, prog_name="thrust-rl", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return error.exit_code
@@ -96,12 +99,12 @@ def _run() -> int:
         if is_verbose():
             traceback.print_exc()
         if isinstance(error, EnvironmentFailure):
-            click.echo(error.trace, err=True, nl=False)
+            click.echo(printable_lines(error.trace), err=True, nl=False)
         if isinstance(error, ThrustError):
             return _fail(str(error), error.exit_code)
         return _fail(f"{type(error).__name__}: {error}. Run again with --verbose to see where.", 1)
 
 
 def _fail(message: str, exit_code: int) -> int:
-    click.echo(f"error: {message}", err=True)
+    click.echo(f"error: {printable_lines(message)}", err=True)
     return exit_code

@@ -7,7 +7,7 @@ import click
 
 from thrust_rl.cli import options
 from thrust_rl.cli.output import Output, facts_text
-from thrust_rl_core.errors import UsageError, printable
+from thrust_rl_core.errors import UsageError, printable, printable_lines
 
 MOST_AGENTS_SHOWN = 8
 
@@ -30,7 +30,7 @@ def check(as_json: bool, **flags: Any) -> int:
     from thrust_rl.api.check import run_check
 
     report = run_check(config)
-    click.echo(report["traceback"], err=True, nl=False)
+    click.echo(printable_lines(report["traceback"]), err=True, nl=False)
     output.result(report, _text(report))
     return 0 if report["ok"] else UsageError.exit_code
 
@@ -61,10 +61,17 @@ def _text(report: dict[str, Any]) -> str:
     lines = [facts_text(facts), ""]
     for finding in report["findings"]:
         text = printable(f"{finding['severity']}: {finding['problem']}. {finding['remedy']}", 2000)
-        lines.append(textwrap.fill(text, 80, subsequent_indent="  "))
+        lines.append(textwrap.fill(text, 80, subsequent_indent="  ", break_on_hyphens=False))
     lines += [printable(report["advice"], 2000)] if report["advice"] else []
-    verdict = "It will not train until the errors are mended." if not report["ok"] else "It will train."
-    return "\n".join([*lines, verdict if report["findings"] else f"No mistakes found. {verdict}"])
+    if not report["ok"]:
+        lines.append(
+            "It will not train until the errors are mended." + " This does so:" * bool(report["command"])
+        )
+    elif report["findings"]:
+        lines.append("It will train. Heed the warnings, or it may learn little.")
+    else:
+        lines.append("No mistakes found. It will train.")
+    return "\n".join([*lines, printable_lines(report["command"])] if report["command"] else lines)
 
 
 def _time(seconds: float) -> str:

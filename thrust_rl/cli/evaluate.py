@@ -56,7 +56,7 @@ def _lines(report: dict[str, Any]) -> list[str]:
         lines.append(f"Random play gets {spread('random_')}.")
     if "video" in report:
         lines.append(f"The video is {report['video']}")
-    return lines
+    return [*lines, *filter(None, [report["advice"]])]
 
 
 def _table(reports: list[dict[str, Any]]) -> list[str]:

@@ -7,12 +7,14 @@ import codecs
 import io
 import re
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from thrust_rl_core.errors import UsageError
 
 PLACEHOLDERS = ("index", "port", "workdir")
+MAX_VALUES = 100_000
 
 
 def holds_variables(path: Path) -> bool:
@@ -29,6 +31,10 @@ def read_settings(path: Path) -> dict[str, Any]:
         settings = (parse or _parse_variables)(_text(path))
     except OSError as error:
         raise UsageError(f"cannot read the config {path}: {error.strerror}", "Check the path.") from error
+    except RecursionError:
+        raise UsageError(
+            f"cannot read the config {path}: it is nested too deeply, or holds itself."
+        ) from None
     except ValueError as error:
         raise UsageError(f"cannot read the config {path}: {error}.") from error
     if not isinstance(settings, dict):
@@ -85,7 +91,19 @@ def _parse_toml(text: str) -> Any:
 def _parse_yaml(text: str) -> Any:
     import yaml
 
+    @cache
+    def size(node: yaml.Node) -> int:
+        """Count the values that a node stands for, with each alias written out."""
+        if isinstance(node, yaml.MappingNode):
+            return 1 + sum(size(key) + size(value) for key, value in node.value)
+        return 1 + (sum(map(size, node.value)) if isinstance(node, yaml.SequenceNode) else 0)
+
     class Loader(yaml.SafeLoader):
+        def construct_document(self, node: yaml.Node) -> Any:
+            if size(node) > MAX_VALUES:
+                raise ValueError(f"with its aliases written out, it has over {MAX_VALUES:,} values")
+            return super().construct_document(node)
+
         def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
             seen = set()
             for key, _ in node.value:

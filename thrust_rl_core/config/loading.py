@@ -114,8 +114,19 @@ def _nested(items: Iterable[tuple[Any, Any]]) -> Settings:
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
         if value is not None:  # in YAML, a key or section with nothing after it
-            settings = merged(settings, {first.replace("-", "_"): value})
+            _merge_into(settings, first.replace("-", "_"), value)
     return settings
+
+
+def _merge_into(settings: Settings, key: str, value: Any) -> None:
+    """Do as `merged` does for one key, without copying what is there."""
+    if isinstance(value, Mapping):
+        if not isinstance(settings.get(key), dict):
+            settings[key] = {}
+        for inner, each in value.items():
+            _merge_into(settings[key], inner, each)
+    else:
+        settings[key] = value
 
 
 def _from_variables(environ: Mapping[str, str]) -> Iterator[tuple[str, Any]]:

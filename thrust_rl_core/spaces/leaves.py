@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from thrust_rl_core import findings
 from thrust_rl_core.arrays import Array, numpy_dtype
 from thrust_rl_core.errors import FormatError, printable
 from thrust_rl_core.limits import MAX_AXES, MAX_FEATURES
@@ -68,6 +69,23 @@ class Leaf:
     def of(self, value: Any) -> Any:
         """Return its part of a value that is nested as the space is."""
         return reduce(getitem, self.path, value)
+
+    def fitted(self, given: Array, batch: tuple[int, ...] = ()) -> Array:
+        """Return a copy of a value in this leaf's shape and wire dtype, and warn if that garbles it."""
+        dtype, shape = self.wire_dtype, batch + self.shape
+        if given.dtype == dtype and given.shape == shape:
+            return given.copy()
+        with np.errstate(invalid="ignore", over="ignore"):
+            cast = given.astype(dtype)
+        fitted = cast.reshape(shape)
+        theirs, ours = ([size for size in each[len(batch) :] if size > 1] for each in (given.shape, shape))
+        if theirs != ours and min(len(theirs), len(ours)) > 1:
+            problem = f"an observation of {self} has the shape {given.shape}, so its elements are mixed up"
+            findings.warn(problem, "Give the space that shape, or transpose the observation.")
+        if dtype.kind != "f" and given.dtype != dtype and (cast != given).any():
+            problem = f"an observation of {self} has fractions, or other values that {dtype} cannot hold"
+            findings.warn(problem, "They are rounded or wrap around. Use a Box of float32.")
+        return fitted
 
     def matches(self, other: "Leaf") -> bool:
         same_form = all(vars(self)[key] == vars(other)[key] for key in ("path", "kind", "dtype", "shape"))

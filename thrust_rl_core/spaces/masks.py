@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from thrust_rl_core import findings
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import UsageError, printable
 from thrust_rl_core.spaces.actions import ActionSpace
@@ -13,6 +14,10 @@ from thrust_rl_core.spaces.specs import Spaces
 
 KEY = "action_mask"
 CLOSED = -1e9  # the logit of a masked choice; finite, so that 0 · log 0 is 0
+SWITCHES = (
+    "For MultiBinary, 0 means off, 1 means on and 2 means either. For flags that say what may be on, "
+    "return 2 * flags."
+)
 
 
 def mask_in(*places: Any) -> Any:
@@ -72,6 +77,8 @@ def _leaf_flags(mask: Any, leaf: Leaf) -> Array:
     width = int(leaf.choices.sum())
     flags = np.ones(width, bool) if mask is None else _flattened(mask)
     if leaf.kind == "MultiBinary" and len(flags) == leaf.size:
+        if flags.dtype == bool:
+            findings.warn(f"the mask of {leaf} has a flag for each switch, which leaves no choice", SWITCHES)
         # As Gymnasium has it, an entry is 0, 1, or 2 for either.
         flags = np.stack([flags != 1, flags != 0], axis=1).ravel()
     return _checked(flags, leaf, width)

@@ -50,9 +50,8 @@ class ObservationSpace:
         arrays = []
         for leaf in self.leaves:
             try:
-                value = leaf.of(observation)
-                arrays.append(np.array(value, leaf.wire_dtype).reshape(batch + leaf.shape))
-            except (LookupError, TypeError, ValueError) as error:
+                arrays.append(leaf.fitted(np.asarray(leaf.of(observation)), batch))
+            except (LookupError, TypeError, ValueError, OverflowError) as error:
                 raise UsageError(
                     f"an observation does not fit its space, {leaf}: {error}",
                     "Make observation_space describe what the environment returns.",

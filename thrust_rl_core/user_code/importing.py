@@ -125,8 +125,13 @@ def module_at(where: str) -> ModuleType:
             "this names something that a notebook or script defined, which cannot be imported",
             "Pass the class itself in Python, or put it in a file and name it as file.py:Name.",
         )
-    with user_code(f"importing {where}"):
-        return _import_file(Path(where)) if where.endswith(".py") else _import_module(where)
+    # A file may parse the command line. In a simulator's process that is empty, so it is here too.
+    arguments, sys.argv[1:] = sys.argv[1:], []
+    try:
+        with user_code(f"importing {where}"):
+            return _import_file(Path(where)) if where.endswith(".py") else _import_module(where)
+    finally:
+        sys.argv[1:] = arguments
 
 
 def _import_module(name: str) -> ModuleType:

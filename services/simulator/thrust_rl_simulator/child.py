@@ -1,22 +1,25 @@
 """A simulator as a child process. `process` is the other side.
 
 It reads one line of JSON from its standard input, and stops when that pipe closes, so it never
-outlives its parent. It writes how it has ended to its standard output, as one line of JSON.
+outlives its parent. It writes each warning, and how it has ended, to its standard output as a line of JSON.
 """
 
 import atexit
 import base64
 import json
+import math
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from subprocess import DEVNULL
 from typing import Any, TextIO
 
-from thrust_rl_core import logs
+from thrust_rl_core import findings, logs, signals
 from thrust_rl_core.errors import EnvironmentFailure, ThrustError
 from thrust_rl_core.user_code import importing
 from thrust_rl_simulator.settings import Settings
@@ -34,9 +37,11 @@ def main() -> None:
     logs.ignore_lost_output()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
+    signals.restore_after_fork()
     atexit.register(_end_group)  # before the environment registers anything, so that it runs last
     try:
-        ending: dict[str, Any] = {"reason": _run(orders)}
+        with findings.sent_to(lambda *warning: _report(report, {"warning": warning})):
+            ending: dict[str, Any] = {"reason": _run(orders)}
     except KeyboardInterrupt:
         ending = {"message": "its process was told to stop.", "trace": ""}
     except EnvironmentFailure as error:
@@ -44,7 +49,11 @@ def main() -> None:
     except ThrustError as error:
         ending = {"message": str(error), "exit_code": error.exit_code}
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    os.write(report, b"\n" + json.dumps(ending).encode())  # in one piece, since the parent is watching
+    _report(report, ending)
+
+
+def _report(descriptor: int, values: dict[str, Any]) -> None:
+    os.write(descriptor, f"\n{json.dumps(values)}\n".encode())  # in one piece, since the parent is watching
 
 
 def _run(orders: TextIO) -> str:
@@ -57,6 +66,7 @@ def _run(orders: TextIO) -> str:
     with suppress(OSError):  # so that nothing is left if the parent is killed
         watchdog_file.unlink()
     threading.Thread(target=_stop_with_parent, args=[orders, settings.stop_seconds], daemon=True).start()
+    _start_timer_outside(orders, settings.stop_seconds)
     threading.Thread(target=_tick, args=[watchdog], daemon=True).start()
 
     stop = StopRequest(watchdog)
@@ -97,13 +107,25 @@ def _stop_with_parent(orders: TextIO, seconds: float) -> None:
     _end_group()  # the environment hangs
 
 
+def _start_timer_outside(orders: TextIO, seconds: float) -> None:
+    """Have a shell end the group soon after the pipe closes. No thread can, while a step holds the GIL."""
+    if _leads_group():
+        script = f"trap '' INT TERM; exec 3<&0; (read -r _ <&3; sleep {math.ceil(seconds)}; kill -KILL 0) &"
+        with suppress(OSError):
+            subprocess.run(["sh", "-c", script], stdin=orders, stdout=DEVNULL, stderr=DEVNULL, check=False)
+
+
+def _leads_group() -> bool:
+    return hasattr(os, "killpg") and os.getpgrp() == os.getpid()
+
+
 def _end_group() -> None:
     """Once the pipe has closed, end whatever the environment started, since the parent may be dead."""
     if not _pipe_closed.is_set():
         return
     with suppress(OSError):
         sys.stdout.flush()
-    if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
+    if _leads_group():
         os.killpg(0, signal.SIGKILL)
     os._exit(0)
 

@@ -1,13 +1,12 @@
 """What the rest of the product knows about each algorithm. It loads on a host without torch."""
 
-import json
-import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 from thrust_rl_core.config import Config
+from thrust_rl_core.config.command import train_command
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.spaces.actions import ActionSpace
 from thrust_rl_core.spaces.specs import Spaces
@@ -127,11 +126,6 @@ def advice_for_goals(config: Config, spaces: Spaces) -> str | None:
 
 
 def _command(config: Config, algo: str) -> str:
-    command = ["thrust-rl", "train", config.env or "ENV", "--algo", algo]
-    command += ["--simulators", str(config.simulators)] if config.simulators > 1 else []
-    for key, value in config.env_args.items():
-        command += ["--env-arg", f"{key}={json.dumps(value, ensure_ascii=False)}"]
-    command += ["--set", f"wrappers={json.dumps(config.wrapper_list)}"] if config.wrappers else []
-    for key, value in config.memory.model_dump(exclude_defaults=True).items():
-        command += ["--set", f"memory.{key}={value}"]
-    return shlex.join(command)
+    """Return a command with what defines the task, since the other settings may be another algorithm's."""
+    task = ("algo", "simulators", "env_args", "wrappers", "memory")
+    return train_command(config.model_copy(update={"algo": algo}), only=task)

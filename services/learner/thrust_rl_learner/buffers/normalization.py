@@ -6,13 +6,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from thrust_rl_core import archive
-from thrust_rl_core.archive import check_tensor, with_prefix
+from thrust_rl_core.archive import check_tensor
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import FormatError
 from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.policy.memory import History
 from thrust_rl_core.policy.normalization import Scaling
 from thrust_rl_core.spaces.specs import ObservationSpace
+from thrust_rl_learner.buffers.moments import LARGEST, Moments, RobustMoments
 
 # A feature whose deviation is between this and 1 is only centred. Magnifying those made A2C less steady.
 SMALLEST_DEVIATION = 0.1
@@ -20,43 +21,14 @@ SMALLEST_VARIANCE = 1e-12
 LARGEST_REWARD_SIZE = 10.0
 MAX_UNFINISHED = 100_000
 LARGEST_RETURN = 5.0  # that a `ReturnScaler` leaves
-_LARGEST = float(np.finfo(np.float32).max)
-
-
-class Moments:
-    """The mean and the variance of all rows so far."""
-
-    def __init__(self, width: int) -> None:
-        self.count, self.mean, self.variance = 0.0, np.zeros(width), np.ones(width)
-
-    def add(self, rows: Array) -> None:
-        self.count += len(rows)
-        share = len(rows) / self.count
-        weights = np.full(len(rows), 1 / len(rows))  # a product is several times faster than `mean`
-        mean = weights @ rows
-        spread, shift = rows - mean, mean - self.mean
-        self.mean = self.mean + share * shift
-        variance = weights @ (spread * spread)
-        self.variance = (1 - share) * (self.variance + share * shift * shift) + share * variance
-
-    def tensors(self, name: str) -> dict[str, Array]:
-        return with_prefix(
-            f"{name}/", {"count": np.array(self.count), "mean": self.mean, "variance": self.variance}
-        )
-
-    def load(self, name: str, tensors: Mapping[str, Array]) -> None:
-        for key, ours in self.tensors(name).items():
-            if key not in tensors or tensors[key].shape != ours.shape:
-                raise FormatError(f"it was trained without this run's scaling of {name.rpartition('/')[2]}")
-            check_tensor(tensors[key], np.float64, key)
-        count, mean, variance = (tensors[key] for key in self.tensors(name))
-        if count < 0 or (variance < 0).any() or (np.abs(mean) > _LARGEST).any():
-            raise FormatError(f"its {name} is out of range")
-        self.count, self.mean, self.variance = float(count), mean, variance
+DIM = 8  # an image is dim while it has used less than 1 / this of its bounds
 
 
 class ObservationScaler:
-    """Normalises observations: images by their bounds, and other real values by running moments."""
+    """Normalises observations: images by their bounds, and other real values by running moments.
+
+    A dim image, such as a board of 0 and 1 in bytes, goes by the values that it has had instead.
+    """
 
     def __init__(
         self,
@@ -72,41 +44,56 @@ class ObservationScaler:
         self._smallest = 1.0 if unit else SMALLEST_DEVIATION
         self._mean, self._std = np.zeros(space.width, np.float32), np.ones(space.width, np.float32)
         is_running, any_image = np.zeros(space.width, bool), False
-        for leaf, part in zip(space.leaves, space.parts, strict=True):
+        self._space, self._frames = space, history.steps + 1 if history else 1
+        self._dim: dict[int, Array] = {}  # the least and the most value so far, by leaf
+        for index, (leaf, part) in enumerate(zip(space.leaves, space.parts, strict=True)):
             bounded = max(-leaf.low.min(), leaf.high.max()) < 1e30
             if leaf.image_axes and bounded and (images or running):
                 self._mean[part], any_image = leaf.low, True
                 self._std[part] = np.where(leaf.high > leaf.low, leaf.high - leaf.low, 1)
+                if running:
+                    self._dim[index] = np.array([LARGEST, -LARGEST])
             else:
                 is_running[part] = running and leaf.kind == "Box"
         if history:
             self._mean, self._std = history.widened(self._mean, 0), history.widened(self._std, 1)
             is_running = history.widened(is_running, False)
         self._columns = slice(None) if is_running.all() else np.flatnonzero(is_running)
-        self._moments = Moments(int(is_running.sum())) if is_running.any() else None
-        self.scaling = Scaling(self._mean, self._std) if self._moments or any_image else None
+        self._moments = RobustMoments(int(is_running.sum())) if is_running.any() else None
+        self.scaling = Scaling(self._mean.copy(), self._std.copy()) if self._moments or any_image else None
 
     def __call__(self, features: Array) -> Array:
         return self.scaling(features) if self.scaling else features.astype(np.float32, copy=False)
 
     @property
     def learns(self) -> bool:
-        return self._moments is not None
+        return bool(self._moments or self._dim)
 
     def observe(self, features: Array) -> None:
+        if not (self.learns and len(features)):
+            return
         if self._moments:
             self._moments.add(features[:, self._columns])
-            self._refresh()
+        for index, (least, most) in list(self._dim.items()):
+            pixels = features[:, self._space.parts[index]]
+            self._set_range(index, min(least, float(pixels.min())), max(most, float(pixels.max())))
+        self._refresh()
 
     def tensors(self) -> dict[str, Array]:
-        return self._moments.tensors(self._name) if self._moments else {}
+        ranges = {f"{self._name}/range/{index}": each for index, each in self._dim.items()}
+        return ranges | (self._moments.tensors(self._name) if self._moments else {})
 
     def load(self, tensors: Mapping[str, Array]) -> None:
         if self._moments:
             self._moments.load(self._name, tensors)
-            self._refresh()
         elif f"{self._name}/count" in tensors:
             raise FormatError("it was trained with observations.scale")
+        for index in list(self._dim):
+            saved = tensors.get(f"{self._name}/range/{index}", np.array([-LARGEST, LARGEST]))
+            check_tensor(saved, np.float64, "range of an image")
+            self._set_range(index, *saved.reshape(2).clip(-LARGEST, LARGEST))
+        if self.scaling:
+            self._refresh()
 
     def start_from(self, scaling: Scaling | None) -> None:
         if (scaling is None) != (self.scaling is None):
@@ -117,16 +104,32 @@ class ObservationScaler:
             self._moments.count = scaling.count
             self._moments.mean = scaling.mean[self._columns].astype(np.float64)
             self._moments.variance = np.maximum(std * std - SMALLEST_VARIANCE, 0)
+        if scaling:
+            for index in list(self._dim):
+                part = self._space.parts[index]
+                least = float(scaling.mean[part].min())
+                self._set_range(index, least, least + float(scaling.std[part].max()))
             self._refresh()
+
+    def _set_range(self, index: int, least: float, most: float) -> None:
+        """Scale an image by the values that it has had, or from now on by its bounds if those are wide."""
+        leaf, part, width = self._space.leaves[index], self._space.parts[index], self._space.width
+        is_dim = DIM * (most - least) < leaf.high.max() - leaf.low.min()
+        self._dim[index] = np.array([least, most])
+        if not is_dim:
+            del self._dim[index]
+        low, high = (least, most) if is_dim and most > least else (leaf.low, leaf.high)
+        for values, value in ((self._mean, low), (self._std, np.where(high > low, high - low, 1))):
+            values[: self._frames * width].reshape(-1, width)[:, part] = value
 
     def _refresh(self) -> None:
         """Make a new `scaling`, since snapshots hold on to the old one."""
-        assert self._moments
         mean, std = self._mean.copy(), self._std.copy()
-        mean[self._columns] = self._moments.mean
-        deviation = np.minimum(np.sqrt(self._moments.variance + SMALLEST_VARIANCE), _LARGEST)
-        std[self._columns] = deviation / np.minimum(np.maximum(deviation, self._smallest), 1)
-        self.scaling = Scaling(mean, std, self._moments.count)
+        if self._moments:
+            mean[self._columns] = self._moments.mean
+            deviation = np.minimum(np.sqrt(self._moments.variance + SMALLEST_VARIANCE), LARGEST)
+            std[self._columns] = deviation / np.minimum(np.maximum(deviation, self._smallest), 1)
+        self.scaling = Scaling(mean, std, self._moments.count if self._moments else 0.0)
 
 
 class RewardScaler:
@@ -172,7 +175,7 @@ class ReturnScaler:
     def scale(self) -> float:
         if not self._largest:
             return 1.0
-        return min(max(math.sqrt(self._moments.variance[0]), self._largest / LARGEST_RETURN), _LARGEST)
+        return min(max(math.sqrt(self._moments.variance[0]), self._largest / LARGEST_RETURN), LARGEST)
 
     def observe(self, fragment: Fragment, sender: str) -> None:
         """Count the discounted sum of its episode's rewards so far, at each step."""
@@ -192,7 +195,7 @@ class ReturnScaler:
                 self._largest = max(self._largest, abs(total) / weight / (1 - self._gamma))
             if len(self._unfinished) > MAX_UNFINISHED:  # simulators that have gone leave their sums behind
                 del self._unfinished[next(iter(self._unfinished))]
-        self._moments.add(np.clip(sums, -_LARGEST, _LARGEST)[:, None])
+        self._moments.add(np.clip(sums, -LARGEST, LARGEST)[:, None])
         self._largest = max(self._largest, *map(abs, sums))
 
     def tensors(self) -> dict[str, Array]:

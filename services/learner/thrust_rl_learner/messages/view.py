@@ -91,6 +91,7 @@ class PolicyView:
     mean_return: float | None
     paused: bool
     lag: float | None
+    causes: tuple[str, ...] = ()  # of not learning, as sentences
 
     def stats(self) -> TrainingStats | None:
         if self.losses is None:

@@ -47,6 +47,7 @@ def advice(config: Config, view: View, recent: Mapping[SimulatorSession, Work]) 
     if view.generation is None or view.paused:
         return []
     lines = [f"{session} has {session.difference}." for session in recent if session.difference][:MOST_NAMED]
+    lines += [cause for policy in view.policies.values() for cause in policy.causes][: 2 * MOST_NAMED]
     if (
         config.evaluation.decides_target
         and recent

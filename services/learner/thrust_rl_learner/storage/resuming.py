@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from thrust_rl_core import run_files
+from thrust_rl_core import run_files, trust
 from thrust_rl_core.config import Config
 from thrust_rl_core.config.loading import merged, validated
 from thrust_rl_core.config.schema import COMMAND_SETTINGS, LIMITS, TRAINING_SETTINGS, WHEN_ABSENT
 from thrust_rl_core.config.values import ALGORITHMS
-from thrust_rl_core.errors import UsageError
+from thrust_rl_core.errors import UsageError, printable
 from thrust_rl_core.run_files import RunRecord
 from thrust_rl_learner.storage.run import SEED_BLOCK, VERSION_BLOCK
 
@@ -24,7 +24,7 @@ def resumed_config(given: Config, path: Path) -> tuple[Config, bool]:
     A setting that is not given keeps the run's value, so a new default never changes an old run.
     """
     # The run cannot have used an algorithm that its config has no section for.
-    stored = run_files.read_json(path / run_files.CONFIG)
+    stored = written = run_files.read_json(path / run_files.CONFIG)
     unused = given.model_dump(mode="json", include={*ALGORITHMS} - {*stored})
     stored = merged(WHEN_ABSENT | unused, stored)
     kept, training = Config.model_fields.keys() - {*LIMITS, *COMMAND_SETTINGS}, set(TRAINING_SETTINGS)
@@ -35,6 +35,7 @@ def resumed_config(given: Config, path: Path) -> tuple[Config, bool]:
     before = validated({name: value for name, value in stored.items() if name in kept})
     overrides = given.model_dump(mode="json", exclude_unset=True)
     config = validated(merged(before.model_dump(mode="json", include=kept), overrides))
+    _check_code(config, given, path, written)
     old, new = (each.model_dump(mode="json", include=training) for each in (before, config))
     changes = "; ".join(differences(old, new))
     if changes and not given.allow_changes:
@@ -45,6 +46,21 @@ def resumed_config(given: Config, path: Path) -> tuple[Config, bool]:
     if changes:
         logger.warning("resuming with changed settings: %s", changes)
     return config, bool(changes)
+
+
+def _check_code(config: Config, given: Config, path: Path, written: Mapping[str, Any]) -> None:
+    """Refuse code that only the config of someone else's run names."""
+    needed, named = (trust.code_in(each.model_dump(mode="json")) for each in (config, given))
+    unnamed = {name: key for name, key in needed.items() if name not in named}
+    if unnamed and not trust.is_trusted(path, written):
+        flags = [
+            f"--wrapper {name}" if key == "wrappers" else f"--set {key}={name}"
+            for name, key in unnamed.items()
+        ]
+        raise UsageError(
+            f"the run in {path} names code, and was made by another account or has been edited",
+            f"If you trust that code, name it: {printable(' '.join(flags))}",
+        )
 
 
 def refreshed_record(path: Path, stored: RunRecord) -> RunRecord:

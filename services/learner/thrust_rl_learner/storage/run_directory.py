@@ -19,7 +19,7 @@ from typing import Any
 import filelock
 import psutil
 
-from thrust_rl_core import run_files
+from thrust_rl_core import run_files, trust
 from thrust_rl_core.config import Config
 from thrust_rl_core.config.schema import TRAINING_SETTINGS
 from thrust_rl_core.errors import ThrustError, UsageError
@@ -133,7 +133,9 @@ class RunDirectory(Run):
         return super().describe()
 
     def save_config(self) -> None:
-        self._write(run_files.CONFIG, self.config.model_dump(mode="json"))
+        settings = self.config.model_dump(mode="json")
+        self._write(run_files.CONFIG, settings)
+        trust.sign(self.path, settings)
         self._unchanged = None
         self._note_versions()
 
@@ -150,7 +152,8 @@ class RunDirectory(Run):
         has_saved = self.record.resume_from or (self.path / run_files.STEPS).exists()
         if failed and self._created and not (has_saved or self.abandoned):
             with suppress(OSError):
-                shutil.rmtree(self.path / run_files.EVENTS, ignore_errors=True)
+                for folder in (run_files.EVENTS, run_files.LOGS):
+                    shutil.rmtree(self.path / folder, ignore_errors=True)
                 for name in {*run_files.NAMES} - {run_files.CHECKPOINTS, run_files.BEST}:
                     (self.path / name).unlink(missing_ok=True)
                 self.path.rmdir()

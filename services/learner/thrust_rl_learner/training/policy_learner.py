@@ -10,10 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from thrust_rl_core import DEFAULT_POLICY
 from thrust_rl_core.archive import number
+from thrust_rl_core.diagnosis import Diagnosis
 from thrust_rl_core.errors import FormatError, ThrustError, Unsound
 from thrust_rl_core.policy.inference import Policy
 from thrust_rl_core.policy.snapshot import Actor, Snapshot
+from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code.importing import user_code
 from thrust_rl_learner.algorithms.base import Algorithm, Losses
 from thrust_rl_learner.messages.inbox import Arrival
@@ -58,6 +61,9 @@ class PolicyLearner:
         self._opponents = saved.opponents if saved else ()
         actor = self._actor()
         self.snapshot = dataclasses.replace(describe(run.take_version(name), actor), masked=self._masked)
+        is_new = not (saved or run.config.init_from)
+        self._diagnosis = Diagnosis(Spaces.from_json(self.snapshot.spaces), is_new)
+        self._reported: set[str] = set()
         if not saved:
             self._keep_as_opponent()
         if self._is_custom:
@@ -132,6 +138,7 @@ class PolicyLearner:
             lags = self.snapshot.version - fragment.columns["policy_version"]
             self._lag_on_arrival.add(float(lags.sum()), len(lags))
         self._masked |= "action_mask" in fragment.columns
+        self._diagnose(arrival)
         if self.paused or (arrival.cut_short and self.algorithm.needs_whole_windows):
             return Counter({sender: fragment.new_steps})
         if not self.algorithm.wants_overlap:
@@ -185,7 +192,18 @@ class PolicyLearner:
             self._returns.mean,
             self.paused,
             (self._losses.extras if self._losses else {}).get("policy_lag", self._lag_on_arrival.mean),
+            tuple(map(self._named, self._diagnosis.causes.values())),
         )
+
+    def _diagnose(self, arrival: Arrival) -> None:
+        """Log each new cause of not learning, once."""
+        self._diagnosis.observe(arrival.fragment, arrival.episodes, self.snapshot.actor.scaling)
+        for kind in self._diagnosis.causes.keys() - self._reported:
+            logger.warning("%s", self._named(self._diagnosis.causes[kind]))
+            self._reported.add(kind)
+
+    def _named(self, text: str) -> str:
+        return text if self._name == DEFAULT_POLICY else f"{self._name}: {text}"
 
     @contextmanager
     def _decayed(self, run_steps: int) -> Iterator[None]:

@@ -37,7 +37,8 @@ class InitialPolicy:
             self._saved = checkpoint.policies if checkpoint else {}
             self._snapshots = checkpoint.snapshots if checkpoint else run_files.parse_snapshots(data)
         except FormatError as error:
-            raise UsageError(f"cannot start from {name}: {error}", "Check --init-from.") from error
+            remedy = "--init-from takes a run, a checkpoint or a snapshot, and --data takes recorded steps."
+            raise UsageError(f"cannot start from {name}: {error}", remedy) from error
 
     def apply_to(self, policy_id: str, algorithm: Algorithm, spaces: Spaces) -> None:
         """Give an algorithm the policy of the same name, or else the only one."""

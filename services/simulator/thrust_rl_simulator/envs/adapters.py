@@ -1,21 +1,27 @@
 """One interface to Gymnasium's environments and to both kinds of PettingZoo's."""
 
 import copy
+import inspect
+import math
 import random
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 
-from thrust_rl_core.errors import UsageError
-from thrust_rl_core.spaces.masks import mask_in
+from thrust_rl_core import findings
+from thrust_rl_core.errors import NeedsWrapper, UsageError
+from thrust_rl_core.spaces.masks import KEY, mask_in
 from thrust_rl_core.user_code.importing import refused_arguments
-from thrust_rl_simulator.envs.factory import Env, wrapped_attribute
+from thrust_rl_simulator.envs.factory import Env, layers_of
 from thrust_rl_simulator.envs.spaces import has_agents
 
 ABANDON = "abandon_episode"  # the key of `info` by which an environment force-stops its episode
+MASK_IN_INFO, MOVE_MASK = {"name": "MaskInInfo"}, "Add --wrapper MaskInInfo before the others."
 
 
 class Result(NamedTuple):
@@ -96,13 +102,36 @@ class MaskFinder:
     """Looks for an environment's action mask in `info`, in the observation, and at `action_masks()`."""
 
     def __init__(self, env: Env) -> None:
-        self._method = wrapped_attribute(env, "action_masks")
+        self._owner = next((each for each in layers_of(env) if hasattr(each, "action_masks")), None)
+        self._takes_agent = has_agents(env) and _takes_argument(getattr(self._owner, "action_masks", None))
+        outer, inner = _mask_space(env), _mask_space([*layers_of(env)][-1])
+        self._is_lost = inner is not None and outer is None
+        self._is_stacked = inner is not None and outer is not None and outer.shape != inner.shape
 
-    def __call__(self, observation: Any, info: Any) -> Any:
-        mask = mask_in(info, observation)
-        if mask is None and self._method is not None:
-            return self._method() if callable(self._method) else self._method
+    def __call__(self, observation: Any, info: Any, agent: Any = None) -> Any:
+        mask = mask_in(info) if self._is_stacked else mask_in(info, observation)
+        if mask is None and (mask := getattr(self._owner, "action_masks", None)) is not None:
+            if callable(mask):
+                mask = mask(agent) if self._takes_agent else mask()
+            return mask[agent] if isinstance(mask, Mapping) and agent in mask else mask
+        if mask is None and self._is_stacked:
+            raise NeedsWrapper(
+                f"a wrapper has stacked the observation's {KEY}", MOVE_MASK, MASK_IN_INFO, True
+            )
+        if mask is None and self._is_lost:
+            findings.warn(
+                f"a wrapper has flattened or dropped the observation's {KEY}, so it is ignored", MOVE_MASK
+            )
         return mask
+
+
+def _takes_argument(method: Any) -> bool:
+    return callable(method) and bool(inspect.signature(method).parameters)
+
+
+def _mask_space(env: Env) -> Any:
+    space = getattr(env, "observation_space", None)
+    return space.spaces.get(KEY) if isinstance(space, gym.spaces.Dict) else None
 
 
 class Turn(NamedTuple):
@@ -137,6 +166,7 @@ class EnvAdapter(ABC):
 
     def __init__(self, env: Env) -> None:
         self.env = env
+        self._mask = MaskFinder(env)
 
     @abstractmethod
     def reset(self, seed: int | None) -> Events: ...
@@ -153,10 +183,6 @@ def make_adapter(env: Env) -> EnvAdapter:
 
 
 class _SingleAgentAdapter(EnvAdapter):
-    def __init__(self, env: Env) -> None:
-        super().__init__(env)
-        self._mask = MaskFinder(env)
-
     def reset(self, seed: int | None) -> Events:
         observation, info = reset_env(self.env, seed)
         return Events({"": Turn(observation, self._mask(observation, info))}, {}, {}, {})
@@ -170,15 +196,18 @@ class _SingleAgentAdapter(EnvAdapter):
 
 class _ParallelAdapter(EnvAdapter):
     _acting: dict[str, Any]  # the environment's own name for each, which need not be text
+    _ended: set[str]  # in this episode
     _done: set[Any]  # those that are done, and still in `agents`
 
     def reset(self, seed: int | None) -> Events:
-        self._acting, self._done = {}, set()
+        self._acting, self._done, self._ended = {}, set(), set()
         observations, infos = reset_env(self.env, seed)
         return self._events(observations, {}, {}, {}, infos)
 
     def step(self, actions: Mapping[str, Any]) -> Events:
         named = {self._acting[name]: action for name, action in actions.items()}
+        for agent in (each for each in self._acting.values() if each not in named):
+            named[agent] = self.env.action_space(agent).sample()  # it is not active, so this is ignored
         return self._events(*_five_values(self.env.step(named)))
 
     def _events(
@@ -194,12 +223,20 @@ class _ParallelAdapter(EnvAdapter):
         self._acting = {str(agent): agent for agent in self.env.agents if agent not in done}
         if missing := [name for name, agent in self._acting.items() if agent not in observations]:
             raise UsageError(f"the agent {missing[0]} has no observation", "Return one for each of `agents`.")
+        paid = {str(agent): as_reward(reward) for agent, reward in rewards.items()}
+        self._ended -= self._acting.keys()
+        if any(map(paid.get, self._ended)):
+            problem = "an agent is paid after its episode has ended, and that reward is lost"
+            findings.warn(problem, "Pay it in its last step, or keep it in `agents` until then.")
+        self._ended |= before.keys() - self._acting.keys()
         return Events(
             {
-                name: Turn(observations[agent], mask_in(infos.get(agent), observations[agent]))
-                for name, agent in self._acting.items()
+                str(agent): Turn(
+                    observations[agent], self._mask(observations[agent], infos.get(agent), agent)
+                )
+                for agent in self._active(infos)
             },
-            {str(agent): as_reward(reward) for agent, reward in rewards.items()},
+            paid,
             {
                 # One that leaves with neither flag has no future either.
                 name: Ending(
@@ -211,14 +248,28 @@ class _ParallelAdapter(EnvAdapter):
             named,
         )
 
+    def _active(self, infos: Mapping[Any, Any]) -> list[Any]:
+        """Return the agents whose actions count. A turn-based game in parallel form names one."""
+        agents = list(self._acting.values())
+        named = [info.get("active_agent") for info in map(infos.get, agents) if isinstance(info, Mapping)]
+        for layer in layers_of(self.env):  # PettingZoo's conversion names none after a reset
+            if type(layer).__name__ == "turn_based_aec_to_parallel_wrapper":
+                named = [layer.aec_env.agent_selection]
+        return [agent for agent in agents if agent in named] or agents
+
 
 class _TurnBasedAdapter(EnvAdapter):
+    _owed: defaultdict[Any, float]  # the sum of `rewards` since each agent's last turn
+
     def reset(self, seed: int | None) -> Events:
         seeded_reset(self.env, seed)
+        self._owed = defaultdict(float)
         return self._events()
 
     def step(self, actions: Mapping[str, Any]) -> Events:
         self.env.step(*actions.values())
+        for agent, reward in getattr(self.env, "rewards", {}).items():
+            self._owed[agent] += as_reward(reward)
         return self._events()
 
     def _events(self) -> Events:
@@ -230,8 +281,17 @@ class _TurnBasedAdapter(EnvAdapter):
             if events.abandoned:
                 break
             events.rewards[name] = as_reward(reward)
+            owed = self._owed.pop(env.agent_selection, 0.0)
+            if owed and not math.isclose(owed, events.rewards[name], rel_tol=1e-3, abs_tol=1e-5):
+                findings.warn(
+                    "last() does not give the sum of `rewards` since the agent's turn, so rewards are lost "
+                    "or counted twice",
+                    "In step, zero the acting agent's _cumulative_rewards, and call _accumulate_rewards().",
+                )
             if not (terminated or truncated):
-                events.turns[name] = Turn(observation, mask_in(events.infos[name], observation))
+                events.turns[name] = Turn(
+                    observation, self._mask(observation, events.infos[name], env.agent_selection)
+                )
             elif name in events.endings:
                 raise UsageError(
                     f"the agent {name} is done, but stays in `agents`", "Remove it when it steps with None."

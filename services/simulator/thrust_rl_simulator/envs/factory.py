@@ -1,17 +1,20 @@
 """The building of an environment from its name, arguments and wrappers."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from thrust_rl_core.environment import EnvironmentSpec
+from thrust_rl_core.environment import EnvironmentSpec, warn_about_normalizers
 from thrust_rl_core.errors import UsageError, suggestion
 from thrust_rl_core.user_code import importing
 from thrust_rl_core.user_code.importing import user_code
 from thrust_rl_simulator.envs.placeholders import DEFAULT_FIRST_PORT, Placeholders
+from thrust_rl_simulator.envs.vectorized import FirstCopy, VectorEnv, as_vector_env, is_vectorized
+from thrust_rl_simulator.envs.wrappers import WRAPPERS
 
 Env = Any  # Gymnasium's, PettingZoo's, or whatever has their methods
 
@@ -38,6 +41,8 @@ class EnvironmentFactory:
         for wrapper, named in zip(self._wrappers, self.spec.wrappers, strict=True):
             try:
                 arguments = placeholders.expand(named["args"])
+                if is_vectorized(env) and ":" not in named["name"]:
+                    env, wrapper = as_vector_env(env), _vector_wrapper(named["name"])
                 env = _build(named["name"], wrapper, env, arguments=arguments, setting="its args")
             except BaseException:
                 with user_code(f"closing {name}"):
@@ -48,12 +53,22 @@ class EnvironmentFactory:
                 raise UsageError(
                     f"{name} gave a {type(env).__name__} with no {needed}", "Return a Gymnasium Env."
                 )
-        return env
+        warn_about_normalizers(type(each).__name__ for each in layers_of(env))
+        if not is_vectorized(env):
+            return env
+        with user_code(name):
+            return FirstCopy(as_vector_env(env))
 
-    def make_native(self, copies: int) -> gym.vector.VectorEnv[Any, Any, Any] | None:
-        """Build Gymnasium's native vector form, if there is one that takes these arguments."""
+    def make_native(self, copies: int) -> VectorEnv | None:
+        """Build the native vector form of one of Gymnasium's own tasks, if that is the same task.
+
+        Another package's need not be, and even Gymnasium's reads a missing time limit in another way.
+        """
         source = self._source
         if not isinstance(source, EnvSpec) or source.vector_entry_point is None or source.additional_wrappers:
+            return None
+        limit = self.spec.arguments.get("max_episode_steps", source.max_episode_steps)
+        if not (self.is_bundled and isinstance(limit, int) and limit > 0):
             return None
         if self._wrappers or Placeholders.is_needed_for(self.spec.arguments):
             return None
@@ -71,11 +86,20 @@ class EnvironmentFactory:
         self._placeholders.close()
 
 
+def layers_of(env: Env) -> Iterator[Env]:
+    """Yield an environment's wrappers from the outside in, and then the environment itself."""
+    yield env
+    own = getattr(env, "__dict__", {})
+    inner = next((own[name] for name in ("env", "aec_env", "venv") if own.get(name) is not None), env)
+    if inner is env and isinstance(copies := own.get("envs"), list) and is_vectorized(env):
+        inner = copies[0]
+    if inner is not env:
+        yield from layers_of(inner)
+
+
 def wrapped_attribute(env: Env, name: str) -> Any:
     """Return an attribute of the outermost wrapper or environment that has it, or else None."""
-    while not hasattr(env, name) and getattr(env, "env", env) is not env:
-        env = env.env
-    return getattr(env, name, None)
+    return next((getattr(each, name) for each in layers_of(env) if hasattr(each, name)), None)
 
 
 def compute_reward_of(env: Env) -> Callable[..., Any] | None:
@@ -110,12 +134,23 @@ def _build(name: str, source: EnvSpec | Callable[..., Env], *given: Env, argumen
 def _wrapper(name: str) -> Callable[..., Env]:
     if ":" in name:
         return importing.find(name)
+    if name in WRAPPERS:
+        return WRAPPERS[name]
     if name not in gym.wrappers.__all__ or not callable(found := getattr(gym.wrappers, name)):
         raise UsageError(
-            f"Gymnasium has no wrapper {name}.{suggestion(name, gym.wrappers.__all__)} "
+            f"Gymnasium has no wrapper {name}.{suggestion(name, [*gym.wrappers.__all__, *WRAPPERS])} "
             "Name your own as file.py:Name."
         )
     return found  # type: ignore[no-any-return]
+
+
+def _vector_wrapper(name: str) -> Callable[..., Env]:
+    """Return the form of one of Gymnasium's wrappers that takes a vectorised environment."""
+    if name not in gym.wrappers.vector.__all__:
+        raise UsageError(
+            f"{name} cannot wrap a vectorised environment", "Apply it to each copy in your code."
+        )
+    return getattr(gym.wrappers.vector, name)  # type: ignore[no-any-return]
 
 
 def registered_spec(name: str) -> EnvSpec:
@@ -141,5 +176,8 @@ def _resolve(name: str) -> EnvSpec | Callable[..., Env]:
     try:
         return registered_spec(item)
     except UsageError:
+        if item in getattr(sys.modules.get("gym.envs.registration"), "registry", ()):
+            remedy = f"Run pip install shimmy, and name it as gym:make --env-arg id={name} --wrapper FromGym"
+            raise UsageError(f"{item} is registered with the old package gym", remedy) from None
         hint = suggestion(item, [*vars(module), *gym.registry]) or " Name a class, a factory or an id in it."
         raise UsageError(f"{where} neither defines nor registers {item}.{hint}") from None

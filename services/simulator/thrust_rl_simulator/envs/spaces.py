@@ -1,8 +1,24 @@
 """The spaces of an environment's agents."""
 
+from collections.abc import Mapping
+
+from thrust_rl_core import findings
 from thrust_rl_core.spaces.from_gymnasium import spaces_from
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_simulator.envs.factory import Env
+
+WIDE_BOUND = 50.0
+
+
+def warn_about_spaces(agents: Mapping[str, Spaces]) -> None:
+    """Name actions whose bounds are so large, on both sides of 0, that they may be meant as no bounds."""
+    for action in (each.action for each in agents.values() if each.action.has_bounded_reals):
+        if ((action.low <= -WIDE_BOUND) & (action.high >= WIDE_BOUND))[action.reals].any():
+            findings.warn(
+                f"the actions have wide bounds, {action}, and a policy explores all of that range",
+                "If the useful actions are much smaller, narrow the bounds. Or add --wrapper ClipAction, "
+                "with which A2C and PPO explore within about ±1.",
+            )
 
 
 def has_agents(env: Env) -> bool:

@@ -9,11 +9,12 @@ import numpy as np
 
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.spaces.columns import stack_optional
-from thrust_rl_core.spaces.masks import KEY, flat_mask, mask_in
+from thrust_rl_core.spaces.masks import flat_mask, mask_in
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_simulator.envs.adapters import ABANDON, MaskFinder, copy_seeds, reset_env, step_env
 from thrust_rl_simulator.envs.factory import Env, close
 from thrust_rl_simulator.envs.info_metrics import InfoMetrics
+from thrust_rl_simulator.envs.vectorized import VectorEnv, info_of_copy, masks_of, mode_of
 from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
 
 
@@ -61,16 +62,15 @@ class Vector(ABC):
 
 
 class NativeVector(Vector):
-    """Gymnasium's own vector form, in which the step after an episode's end is the reset."""
+    """An environment that comes vectorised, and resets a copy in its last step or in the one after."""
 
     _observations: list[Array]
     _real: Array
 
-    def __init__(
-        self, envs: gym.vector.VectorEnv[Any, Any, Any], spaces: Spaces, seed: int, watchdog: Watchdog
-    ) -> None:
+    def __init__(self, envs: VectorEnv, spaces: Spaces, seed: int, watchdog: Watchdog) -> None:
         super().__init__(envs.num_envs, spaces, watchdog)
         self._envs = envs
+        self._resets_next_step = mode_of(envs) == gym.vector.AutoresetMode.NEXT_STEP
         self._seed: int | None = copy_seeds(seed, 1)[0]
         self.restart()
 
@@ -87,10 +87,20 @@ class NativeVector(Vector):
         self._store(observation, info)
         real = self._real
         terminated, truncated = np.logical_and(terminated, real), np.logical_and(truncated, real)
-        self._real = ~(terminated | truncated)
-        stepped = np.flatnonzero(real).tolist() if info else []
-        infos = {index: self.info_metrics.read(_of_copy(info, index)) for index in stepped}
-        return Outcome(self._observations, np.array(rewards, np.float64), terminated, truncated, real, infos)
+        if self._resets_next_step:
+            self._real = ~(terminated | truncated)
+        following = (
+            [leaf.copy() for leaf in self._observations] if "final_obs" in info else self._observations
+        )
+        infos = {}
+        for index in np.flatnonzero(real).tolist() if info else ():
+            own = info_of_copy(info, index)
+            infos[index] = self.info_metrics.read(own.get("final_info", own))
+            if own.get("final_obs") is not None:
+                for leaf, final in zip(following, self._spaces.split(own["final_obs"]), strict=True):
+                    leaf[index] = final
+        rewards = np.array(rewards, np.float64).reshape(self.copies)
+        return Outcome(following, rewards, terminated, truncated, real, infos)
 
     def restart(self) -> None:
         self._observations = []
@@ -102,19 +112,10 @@ class NativeVector(Vector):
 
     def _store(self, observation: Any, info: dict[str, Any]) -> None:
         self._observations = self._spaces.split(observation, batch=(self.copies,))
-        if (masks := mask_in(info, observation)) is not None:
-            for index, given in enumerate(info.get(f"_{KEY}", [True] * self.copies)):
-                self._set_mask(index, masks[index] if given else None)
-
-
-def _of_copy(info: Mapping[str, Any], index: int) -> dict[str, Any]:
-    """Pick one copy's `info` from a vector's, in which `_key` says which copies have `key`."""
-    return {
-        key: _of_copy(values, index) if isinstance(values, Mapping) else values[index]
-        for key, values in info.items()
-        if (isinstance(values, Mapping) or np.ndim(values))
-        and (f"_{key}" not in info or info[f"_{key}"][index])
-    }
+        self._masks = [None] * self.copies
+        if mask_in(info, observation) is not None:
+            for index, mask in enumerate(masks_of(self._envs, observation, info)):
+                self._set_mask(index, mask)
 
 
 class SerialVector(Vector):

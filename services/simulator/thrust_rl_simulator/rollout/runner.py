@@ -1,6 +1,5 @@
 """Stepping an environment with policies. Nothing here knows of the network."""
 
-import logging
 import socket
 import time
 from collections.abc import Callable, Mapping
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from thrust_rl_core import DEFAULT_POLICY, PROTOCOL_VERSION, archive
+from thrust_rl_core import DEFAULT_POLICY, PROTOCOL_VERSION, archive, findings
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import EnvironmentFailure, UsageError
 from thrust_rl_core.fragment import Chunk, InfoSums
@@ -22,15 +21,14 @@ from thrust_rl_simulator.envs.adapters import seeded_globals
 from thrust_rl_simulator.envs.factory import Env, EnvironmentFactory, close
 from thrust_rl_simulator.envs.game_state import with_states
 from thrust_rl_simulator.envs.placeholders import DEFAULT_FIRST_PORT
-from thrust_rl_simulator.envs.spaces import agents_of
+from thrust_rl_simulator.envs.spaces import agents_of, warn_about_spaces
 from thrust_rl_simulator.envs.vector import NativeVector, SerialVector, Vector
+from thrust_rl_simulator.envs.vectorized import FirstCopy
 from thrust_rl_simulator.rollout.hooks import load_hook
 from thrust_rl_simulator.rollout.multi_agent import MultiAgentCollector
 from thrust_rl_simulator.rollout.single_agent import Collector, Pools, SingleAgentCollector, Snapshots
 from thrust_rl_simulator.rollout.windows import FragmentOutput
 from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
-
-logger = logging.getLogger(__name__)
 
 SLOW_RESET_SECONDS = 0.5
 
@@ -69,8 +67,11 @@ class RolloutRunner:
         self._factory = EnvironmentFactory(spec, first_port)
         self._output = FragmentOutput(load_hook(hook))
         self._first = self._make()
+        if isinstance(self._first, FirstCopy):
+            self.copies = self._first.envs.num_envs
         with user_code(spec.name):
             self.agents = agents_of(self._first)
+        warn_about_spaces(self.agents)
         self._step_bytes = max(spaces.observation.byte_size for spaces in self.agents.values())
         self._collector: Collector | None = None
         self._has_stepped = self._has_slow_resets = False
@@ -177,7 +178,9 @@ class RolloutRunner:
             try:
                 ending()
             except Exception as error:
-                logger.warning("closing %s raised %r", self.spec.name, error)
+                findings.warn(
+                    f"closing {self.spec.name} raised {error!r}", "What it saves there may be lost."
+                )
         self._factory.close()
         self._global_seeds.close()
         self._watchdog.enter(Phase.OURS)
@@ -197,8 +200,11 @@ class RolloutRunner:
             return MultiAgentCollector(envs, self.agents, welcome, self._watchdog, self._output, generator)
         # A native vector spends a step on each reset, which would leave a lock-step batch short.
         native = self._factory.make_native(self.copies) if self.copies > 1 and not welcome.lock_step else None
-        if native:
+        if isinstance(self._first, FirstCopy):
+            native = self._first.envs
+        elif native:
             close(self._first)
+        if native:
             vector: Vector = NativeVector(native, spaces, welcome.seed, self._watchdog)
         else:
             vector = SerialVector(self._copies(), spaces, welcome.seed, self._watchdog)

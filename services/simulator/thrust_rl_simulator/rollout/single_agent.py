@@ -79,6 +79,8 @@ class SingleAgentCollector(Collector):
             self._episodes += ended
             self._state[ended] = 0
             self.most_episodes = int(self._episodes.max())
+        if self._state.shape[1]:
+            self._state[~outcome.real] = 0  # a step that was spent on a reset is not to be remembered
         memories = self._policy.recorded_memory(before)
         self._recorder.record(
             Step(observations, masks, actions, log_probs, snapshot.version, outcome, memories)

@@ -13,9 +13,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from thrust_rl_core import findings
 from thrust_rl_core.errors import EnvironmentFailure, ThrustError, UsageError
 from thrust_rl_core.user_code import importing
 from thrust_rl_simulator.settings import Settings
+from thrust_rl_simulator.supervision.output_log import OutputLog
 from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
 
 REBUILD_DUE = "rebuild due"
@@ -39,10 +41,19 @@ class SimulatorProcess:
         log_level: int,
         predecessor: str = "",
         evaluation: dict[str, Any] | None = None,
+        output: OutputLog | None = None,
     ) -> None:
-        """Start it, to step or to run an `evaluation`. `predecessor` says how the one before failed."""
+        """Start it, to step or to run an `evaluation`. `predecessor` says how the one before failed.
+
+        Without an `output`, it prints where this process does.
+        """
+        self._output, self._report_read = output, 0
+        self._ending: dict[str, Any] | None = None
         self._settings, objects = settings, _packed(settings.code)
-        self._report = tempfile.TemporaryFile()  # noqa: SIM115
+        writing, self._report_name = tempfile.mkstemp(prefix="thrust-rl-")
+        self._report = Path(self._report_name).open("rb")  # noqa: SIM115
+        with suppress(OSError):  # so that nothing is left if we are killed
+            Path(self._report_name).unlink()
         descriptor, name = tempfile.mkstemp(prefix="thrust-rl-")
         self._watchdog, self._watchdog_file = Watchdog(descriptor), Path(name)
         os.close(descriptor)
@@ -52,10 +63,12 @@ class SimulatorProcess:
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "thrust_rl_simulator.child"],
             stdin=subprocess.PIPE,
-            stdout=self._report,
+            stdout=writing,
+            stderr=output.begin() if output else None,
             env=_DEFAULT_VARIABLES | dict(os.environ),
             start_new_session=True,
         )
+        os.close(writing)
         assert self._process.stdin
         self._orders = self._process.stdin
         order = {
@@ -83,6 +96,14 @@ class SimulatorProcess:
 
     def poll(self) -> str | ThrustError | None:
         """Return None while all is well, and then how it has ended or hung."""
+        ending = self._poll()
+        if self._output:
+            self._output.tend()
+            if isinstance(ending, EnvironmentFailure):
+                ending.trace = self._output.quote() + ending.trace
+        return ending
+
+    def _poll(self) -> str | ThrustError | None:
         code, now = self._process.poll(), time.monotonic()
         before, self._reading = self._reading, self._watchdog.read()
         # A longer gap means that we were suspended too, which is no fault of the environment's.
@@ -117,6 +138,10 @@ class SimulatorProcess:
         self.ask_to_stop()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(max(0, deadline - time.monotonic()))
+        self._read_report()
+        if deadline and not self._ending and self._watchdog.read().phase == Phase.CLOSE:
+            remedy = "What it saves there may be lost. If it needs longer, raise close_timeout."
+            findings.warn("the environment's close did not finish", remedy)
         if hasattr(os, "killpg"):
             with suppress(OSError):
                 os.killpg(self._process.pid, signal.SIGKILL)
@@ -128,16 +153,25 @@ class SimulatorProcess:
         self._process.wait()
         self._report.close()
         self._watchdog.close()
-        with suppress(OSError):
-            self._watchdog_file.unlink()
+        for file in (self._watchdog_file, Path(self._report_name)):
+            with suppress(OSError):
+                file.unlink()
+
+    def _read_report(self) -> None:
+        """Take the whole lines that are new: pass on each warning, and keep the ending."""
+        self._report.seek(self._report_read)
+        *lines, _ = self._report.read().split(b"\n")
+        self._report_read += sum(len(line) + 1 for line in lines)
+        for line in lines:
+            with suppress(ValueError, TypeError):
+                if "warning" in (values := json.loads(line)):
+                    findings.warn(*values["warning"])
+                else:
+                    self._ending = values
 
     def _reported(self) -> str | ThrustError | None:
-        if not os.fstat(self._report.fileno()).st_size:
-            return None
-        self._report.seek(0)
-        try:
-            report = json.loads(self._report.read().splitlines()[-1])
-        except (ValueError, IndexError):
+        self._read_report()
+        if (report := self._ending) is None:
             return None
         if "reason" in report:
             return str(report["reason"])

@@ -1,11 +1,14 @@
 """Keeping simulator processes at work, and leaving none behind."""
 
+import itertools
 import logging
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 from thrust_rl_core.errors import EnvironmentFailure, ThrustError, UsageError
 from thrust_rl_simulator.settings import Settings
+from thrust_rl_simulator.supervision.output_log import OutputLog
 from thrust_rl_simulator.supervision.process import REBUILD_DUE, SimulatorProcess
 
 logger = logging.getLogger(__name__)
@@ -16,6 +19,7 @@ LONGEST_PAUSE_SECONDS = 30.0
 
 @dataclass(eq=False)
 class _Slot:
+    output: OutputLog | None
     process: SimulatorProcess | None = None
     start_at: float = 0.0
     failures: int = 0  # in a row, with no proof between them that the environment can work
@@ -25,9 +29,11 @@ class _Slot:
 class Supervisor:
     """Replaces a process whose environment raises, hangs or crashes. Call `running` a few times a second."""
 
-    def __init__(self, settings: Settings, count: int, log_level: int) -> None:
+    def __init__(self, settings: Settings, count: int, log_level: int, logs: Path | None = None) -> None:
+        """Supervise `count` processes. With a folder of `logs`, what each prints goes to a file there."""
         self._settings, self._log_level = settings, log_level
-        self._slots = [_Slot() for _ in range(count)]
+        self._outputs = [OutputLog(logs / f"simulator-{index}.log") for index in range(count) if logs]
+        self._slots = [_Slot(output) for output in self._outputs or itertools.repeat(None, count)]
         self._retired: list[SimulatorProcess] = []  # replaced, but still evaluating
         self._failure: ThrustError | None = None
         self._finished = False
@@ -38,7 +44,9 @@ class Supervisor:
         for slot in list(self._slots):
             if slot.process is None:
                 if time.monotonic() >= slot.start_at:
-                    slot.process = SimulatorProcess(self._settings, self._log_level, slot.last_failure)
+                    slot.process = SimulatorProcess(
+                        self._settings, self._log_level, slot.last_failure, output=slot.output
+                    )
             elif (ending := slot.process.poll()) is not None:
                 process, slot.process = slot.process, None
                 process.reap()
@@ -64,6 +72,8 @@ class Supervisor:
         deadline = time.monotonic() + self._settings.stop_seconds
         for process in processes:
             process.reap(deadline)
+        while self._outputs:
+            self._outputs.pop().close()
 
     def _after(self, slot: _Slot, ending: str | ThrustError, proven: bool) -> None:
         if ending == REBUILD_DUE:

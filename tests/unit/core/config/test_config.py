@@ -195,3 +195,22 @@ def test_the_reference_page_is_up_to_date():
     script = Path(__file__).parents[4] / "scripts" / "config_reference.py"
     done = subprocess.run([sys.executable, script, "--check"], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
+
+
+ALIASES = "a0: &a0 [1]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 30))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "problem"),
+    [
+        ("aliases.yaml", ALIASES, "over 100,000 values"),
+        ("circle.yaml", "env_args: &it {x: *it}", "holds itself"),
+        ("deep.toml", f"x = {'[' * 5000}{']' * 5000}", "nested too deeply"),
+        ("many.toml", "".join(f"key{n} = 1\n" for n in range(30_000)), "line 1: unknown setting key0"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_a_file_that_would_take_for_ever_is_refused(tmp_path, name, text, problem):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(UsageError, match=problem):
+        load_config(file=tmp_path / name, environ={})
