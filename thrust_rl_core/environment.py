@@ -2,28 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from thrust_rl_core import findings
 from thrust_rl_core.errors import FormatError, printable
 
 if TYPE_CHECKING:  # a supervisor needs this module, and is smaller without protobuf
     from thrust_rl_core.v1.learner_pb2 import Environment
-
-NORMALIZERS = {"NormalizeObservation", "VecNormalize"}
-LEAVE_OUT = "Leave it out. The learner scales observations itself."
-
-
-def warn_about_normalizers(wrappers: Iterable[str]) -> None:
-    """Name those of these wrappers that scale observations by statistics of their own."""
-    for name in {*wrappers} & NORMALIZERS:
-        findings.warn(
-            f"{name} keeps statistics that differ between copies, and are missing from a saved policy, "
-            "so an evaluation or an exported model acts on other inputs than training did",
-            LEAVE_OUT,
-        )
 
 
 @dataclass(frozen=True)

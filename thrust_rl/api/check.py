@@ -13,14 +13,14 @@ import numpy as np
 
 from thrust_rl.api.policies import Source
 from thrust_rl.api.settings import configured
-from thrust_rl_core import findings
 from thrust_rl_core.config import Config
 from thrust_rl_core.config.command import train_command
 from thrust_rl_core.config.loading import merged, validated
-from thrust_rl_core.environment import NORMALIZERS
 from thrust_rl_core.errors import ThrustError, UsageError
 from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_core.user_code import findings
+from thrust_rl_core.user_code.findings import NORMALIZERS
 from thrust_rl_core.user_code.importing import user_code
 from thrust_rl_learner.algorithms.specs import (
     advice_for_goals,

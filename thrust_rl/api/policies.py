@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 from thrust_rl_core import run_files
-from thrust_rl_core.environment import warn_about_normalizers
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.files import write_for_user
 from thrust_rl_core.policy.inference import Policy
+from thrust_rl_core.user_code.findings import warn_about_normalizers
 
 Source = str | os.PathLike[str]
 

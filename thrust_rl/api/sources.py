@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from thrust_rl.api.settings import name_of
-from thrust_rl_core import run_files, trust
+from thrust_rl_core import run_files
 from thrust_rl_core.config import Config
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import ArgumentError, UsageError, printable
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.user_code.importing import providing, user_code
+from thrust_rl_learner.storage import trust
 from thrust_rl_simulator.envs.factory import Env, EnvironmentFactory, close
 from thrust_rl_simulator.evaluation.controllers import ControllerPlayer
 from thrust_rl_simulator.evaluation.episodes import Player

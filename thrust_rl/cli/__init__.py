@@ -12,8 +12,9 @@ from click.shell_completion import get_completion_class
 
 from thrust_rl.cli import admin, check, data, evaluate, run, watch
 from thrust_rl.cli.options import is_verbose
-from thrust_rl_core import logs, signals
+from thrust_rl_core import logs
 from thrust_rl_core.errors import EnvironmentFailure, ThrustError, printable_lines, suggestion
+from thrust_rl_core.user_code import signals
 
 # Set before the libraries load. Our matrices are too small to gain from a pool of threads, and
 # gRPC's own log would repeat, at length, what our errors say.

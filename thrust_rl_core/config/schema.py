@@ -178,8 +178,8 @@ class SACConfig(OffPolicyConfig):
     """The actor's learning rate. `xqc` starts at three times this, and falls to 0.75 times."""
     warmup_steps: Whole | None = None  # type: ignore[assignment]
     """Random steps before the first update. By default 500, in `xqc` for each element of the action."""
-    n_steps: Count = 1
-    """Steps of real rewards in a target, before it bootstraps. `classic` always has 1."""
+    n_steps: Count | None = None  # type: ignore[assignment]
+    """Steps of real rewards in a target. By default 3 for an action of 1 or 2 elements, and else 1."""
     value_bins: Count = Field(default=51, ge=2, le=MAX_VALUE_BINS)
     """The bins of the histogram that stands for a value, in `xqc`."""
     noise_correlation: Decay | None = None
@@ -228,7 +228,7 @@ class SACConfig(OffPolicyConfig):
             defaults |= {"target_entropy": 0.0, "noise_correlation": 0.9 / action_size}
         defaults["warmup_steps"] = min(defaults["warmup_steps"], self.replay_size)
         unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
-        n_steps = 1 if variant == "classic" else self.n_steps
+        n_steps = 1 if variant == "classic" else self.n_steps or (3 if action_size <= 2 else 1)
         return self.model_copy(update=unset | {"variant": variant, "n_steps": n_steps})
 
     def widths(self, inputs: int) -> list[int]:

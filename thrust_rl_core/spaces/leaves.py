@@ -10,10 +10,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from thrust_rl_core import findings
 from thrust_rl_core.arrays import Array, numpy_dtype
 from thrust_rl_core.errors import FormatError, printable
 from thrust_rl_core.limits import MAX_AXES, MAX_FEATURES
+from thrust_rl_core.user_code import findings
 from thrust_rl_core.v1 import spaces_pb2
 
 KeyPath = tuple[str | int, ...]

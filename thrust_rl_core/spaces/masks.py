@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from thrust_rl_core import findings
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import UsageError, printable
 from thrust_rl_core.spaces.actions import ActionSpace
 from thrust_rl_core.spaces.leaves import KeyPath, Leaf
 from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_core.user_code import findings
 
 KEY = "action_mask"
 CLOSED = -1e9  # the logit of a masked choice; finite, so that 0 · log 0 is 0

@@ -19,13 +19,14 @@ from typing import Any
 import filelock
 import psutil
 
-from thrust_rl_core import run_files, trust
+from thrust_rl_core import run_files
 from thrust_rl_core.config import Config
 from thrust_rl_core.config.schema import TRAINING_SETTINGS
 from thrust_rl_core.errors import ThrustError, UsageError
 from thrust_rl_core.files import overwrite, remove_partial_files, replacing
 from thrust_rl_core.run_files import RunRecord
 from thrust_rl_core.user_code.digest import code_digest, was_edited
+from thrust_rl_learner.storage import trust
 from thrust_rl_learner.storage.resuming import refreshed_record, resumed_config
 from thrust_rl_learner.storage.run import VERSION_MARGIN, Run, limits_of
 

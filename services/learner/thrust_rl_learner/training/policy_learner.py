@@ -12,8 +12,8 @@ import numpy as np
 
 from thrust_rl_core import DEFAULT_POLICY
 from thrust_rl_core.archive import number
-from thrust_rl_core.diagnosis import Diagnosis
 from thrust_rl_core.errors import FormatError, ThrustError, Unsound
+from thrust_rl_core.policy.diagnosis import Diagnosis
 from thrust_rl_core.policy.inference import Policy
 from thrust_rl_core.policy.snapshot import Actor, Snapshot
 from thrust_rl_core.spaces.specs import Spaces

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from thrust_rl_core import findings
 from thrust_rl_core.errors import NeedsWrapper, UsageError
 from thrust_rl_core.spaces.masks import KEY, mask_in
+from thrust_rl_core.user_code import findings
 from thrust_rl_core.user_code.importing import refused_arguments
 from thrust_rl_simulator.envs.factory import Env, layers_of
 from thrust_rl_simulator.envs.spaces import has_agents

@@ -8,9 +8,10 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from thrust_rl_core.environment import EnvironmentSpec, warn_about_normalizers
+from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import UsageError, suggestion
 from thrust_rl_core.user_code import importing
+from thrust_rl_core.user_code.findings import warn_about_normalizers
 from thrust_rl_core.user_code.importing import user_code
 from thrust_rl_simulator.envs.placeholders import DEFAULT_FIRST_PORT, Placeholders
 from thrust_rl_simulator.envs.vectorized import FirstCopy, VectorEnv, as_vector_env, is_vectorized

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from thrust_rl_core import findings
 from thrust_rl_core.spaces.from_gymnasium import spaces_from
 from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_core.user_code import findings
 from thrust_rl_simulator.envs.factory import Env
 
 WIDE_BOUND = 50.0

@@ -14,10 +14,10 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
-from thrust_rl_core import findings
 from thrust_rl_core.policy.distributions import random_member
 from thrust_rl_core.spaces.from_gymnasium import spaces_from
 from thrust_rl_core.spaces.masks import KEY, flat_mask, mask_in
+from thrust_rl_core.user_code import findings
 
 VectorEnv = gym.vector.VectorEnv[Any, Any, Any]
 VectorWrapper: Any = gym.vector.VectorWrapper

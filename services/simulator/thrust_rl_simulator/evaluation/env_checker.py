@@ -10,13 +10,13 @@ import numpy as np
 from gymnasium.wrappers import ClipAction
 
 from thrust_rl_core.arrays import Array
-from thrust_rl_core.diagnosis import Diagnosis
-from thrust_rl_core.environment import LEAVE_OUT
 from thrust_rl_core.errors import EnvironmentFailure, NeedsWrapper, UsageError
 from thrust_rl_core.fragment import Fragment
+from thrust_rl_core.policy.diagnosis import Diagnosis
 from thrust_rl_core.policy.distributions import random_actions
 from thrust_rl_core.spaces.masks import flat_mask
 from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_core.user_code.findings import LEAVE_OUT
 from thrust_rl_core.user_code.importing import user_code
 from thrust_rl_simulator.envs.adapters import Events, make_adapter
 from thrust_rl_simulator.envs.factory import Env, layers_of

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from thrust_rl_core import DEFAULT_POLICY, PROTOCOL_VERSION, archive, findings
+from thrust_rl_core import DEFAULT_POLICY, PROTOCOL_VERSION, archive
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import EnvironmentFailure, UsageError
 from thrust_rl_core.fragment import Chunk, InfoSums
 from thrust_rl_core.limits import FULL_FRAGMENT_BYTES
 from thrust_rl_core.spaces.specs import CriticView, Spaces
+from thrust_rl_core.user_code import findings
 from thrust_rl_core.user_code.digest import files_digest
 from thrust_rl_core.user_code.importing import user_code
 from thrust_rl_core.v1.learner_pb2 import WINDOW_MODE_EPISODES, Join, Welcome

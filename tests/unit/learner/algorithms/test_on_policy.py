@@ -212,14 +212,15 @@ def test_the_return_scale_follows_the_rewards_and_changes_no_value(fast):
     spaces = make_spaces()
     scaled, fixed = make_a2c(spaces, fast=fast), make_a2c(spaces, fast=fast, scale_returns=False)
     fragment = make_fragment(spaces)
-    fragment.columns["reward"] *= 1000
-    for a2c in (scaled, fixed):
-        a2c.receive(fragment, "one")
+    signs = np.sign(fragment.columns["reward"])
+    for a2c, size in ((scaled, 1000), (fixed, 1)):  # the first rewards are the unit
+        a2c.receive(fragment.with_rewards(size * signs), "one")
         a2c.update()
     features = torch.tensor(fragment.observations[0])
     assert 100 < scaled.return_scale < 2000
+    assert abs(scaled.return_scale - 1000) > 10
     ours, theirs = (plain_layers(weights_of(a2c), "critic", features, "tanh")[1] for a2c in (scaled, fixed))
-    torch.testing.assert_close(ours * scaled.return_scale, theirs)
+    torch.testing.assert_close(ours * scaled.return_scale / 1000, theirs)
 
 
 @pytest.mark.parametrize("fast", [False, True])

@@ -59,7 +59,7 @@ def plain_critics(weights, network, inputs, batch):
 
 
 def test_an_update_equals_a_plain_calculation():
-    xqc, fragment = make_xqc(gamma=0.9, warmup_steps=0, n_steps=1), make_fragment(SPACES)
+    xqc, fragment = make_xqc(gamma=0.9, warmup_steps=0, n_steps=1, target_entropy=-1), make_fragment(SPACES)
     shake(xqc)
     xqc.receive(fragment, "one")
     weights = {name: weight.double().requires_grad_() for name, weight in weights_of(xqc).items()}

@@ -81,3 +81,11 @@ def test_the_size_of_rewards_changes_no_weight(algo, factor):
         return weights_of(algorithm)
 
     assert_same_arrays(trained(factor), trained(1))
+
+
+def test_real_rewards_after_vanishing_ones_are_learned_from():
+    algorithm = make_algorithm("a2c", make_spaces(), batch_size=16, trace_length=1, max_policy_lag=99)
+    for size in (1e-28, 1.0):
+        algorithm.receive(make_fragment(make_spaces()).with_rewards(np.full(16, size)), "one")
+        assert algorithm.update()
+        assert 0.1 < algorithm.return_scale / size < 10

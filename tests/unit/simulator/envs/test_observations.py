@@ -146,7 +146,7 @@ def test_only_real_values_get_running_moments_and_those_are_of_all_rows():
     )
     rows = (
         np.random.default_rng(0)
-        .normal([1e4, 0, 5] + [0] * 66, [300, 1e-3, 0] + [1] * 66, (100, 69))
+        .normal([1e4, 0, 5] + [0] * 66, [300, 1e-3, 0, 1, 1] + [50] * 64, (100, 69))
         .astype(np.float32)
     )
     scaler.observe(rows[:1])

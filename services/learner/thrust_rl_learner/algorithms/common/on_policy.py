@@ -27,7 +27,8 @@ logger = logging.getLogger(__name__)
 
 TARGET_SIZE = 2.0  # the root mean square that value targets are scaled to
 SCALE_RATE = 0.003  # for each 256 steps
-LEAST_SHARE = 0.01  # of the largest reward; while rewards stay away, the scale would shrink without end
+LEAST_SHARE = 0.01  # of the first rewards; while there are none, the scale would shrink without end
+FAR_LARGER = 1e12
 SMALLEST_SCALE, LARGEST_SCALE = 1e-30, 1e30
 
 
@@ -87,7 +88,7 @@ class OnPolicy(Algorithm):
         self._alarm: Exception | None = None
         self._critic_only_steps = 0  # those that are left of the critic's warm-up
         self.return_scale = 1.0
-        self._scale_weight = self._largest_reward = 0.0
+        self._scale_weight = self._least_scale = 0.0  # the latter until there is a reward
         # The reach jumps up whenever all copies end an episode together, so the least of these is reported.
         self._reaches = deque[int](maxlen=100)
 
@@ -119,10 +120,9 @@ class OnPolicy(Algorithm):
     def update(self) -> Losses | None:
         self._reaches.append(self._queue.reach)
         batch = self._queue.take()
-        if self.config.scale_returns:
-            self._note_rewards(batch.rewards)
+        new_scale = self._new_scale(batch.rewards)
         with self.model_state.policy_unchanged() if self._critic_only_steps else nullcontext():
-            result = self._train(batch._replace(rewards=batch.rewards / self.return_scale))
+            result = self._train(batch._replace(rewards=batch.rewards / (new_scale or self.return_scale)))
         self._critic_only_steps = max(0, self._critic_only_steps - len(batch.rewards))
         if result is None:
             return None
@@ -134,8 +134,10 @@ class OnPolicy(Algorithm):
         result.losses.extras.update(
             policy_lag=self._queue.mean_lag, mean_trace_length=length, trace_limit=min(self._reaches)
         )
+        if new_scale:
+            self.return_scale, self._least_scale = new_scale, LEAST_SHARE * min(new_scale, 1)
         if self.config.scale_returns:
-            if self._largest_reward:
+            if self._least_scale:
                 self._rescale(result.target_square)
             result.losses.extras["return_scale"] = self.return_scale
         if self._guard:
@@ -153,7 +155,7 @@ class OnPolicy(Algorithm):
             "learning_rate": self.learning_rate,
             "return_scale": self.return_scale,
             "return_scale_weight": self._scale_weight,
-            "largest_reward": self._largest_reward,
+            "least_scale": self._least_scale,
             "low_entropy_updates": self._guard.low_updates if self._guard else 0,
             "critic_only_steps": self._critic_only_steps,
             "random": self._shuffler.bit_generator.state,
@@ -203,29 +205,31 @@ class OnPolicy(Algorithm):
     def _load_scale(self, state: State) -> None:
         self.return_scale = state.number("return_scale", SMALLEST_SCALE, LARGEST_SCALE)
         self._scale_weight = state.number("return_scale_weight", high=1)
-        is_saved = "largest_reward" in state.values  # release 0.1.0 took every reward for about 1
-        self._largest_reward = state.number("largest_reward", high=math.inf) if is_saved else 1.0
+        is_saved = "least_scale" in state.values  # release 0.1.0 took every reward for about 1
+        self._least_scale = state.number("least_scale", high=1) if is_saved else LEAST_SHARE
 
-    def _note_rewards(self, rewards: Array) -> None:
-        """Make the first rewards the critic's unit, so that their size makes no difference to learning."""
-        is_first, largest = not self._largest_reward, float(np.abs(rewards).max())
-        if largest > self._largest_reward:
-            self._largest_reward = largest
-            if is_first:
-                self.return_scale = min(max(largest, SMALLEST_SCALE), LARGEST_SCALE)
-            self._set_scale(self.return_scale)
+    def _new_scale(self, rewards: Array) -> float | None:
+        """Return the size of the first rewards, or of any beside which the earlier ones were nothing.
+
+        That becomes the critic's unit, so the size of rewards makes no difference to learning.
+        """
+        sizes = np.abs(rewards[rewards != 0])
+        if not (self.config.scale_returns and len(sizes)):
+            return None
+        if self._least_scale and sizes.max() < FAR_LARGER * self.return_scale:
+            return None
+        size = min(max(float(np.quantile(sizes, 0.9, method="lower")), SMALLEST_SCALE), LARGEST_SCALE)
+        return size if not self._least_scale or size > FAR_LARGER * self.return_scale else None
 
     def _rescale(self, target_square: float) -> None:
-        """Move the critic's unit toward the size of returns."""
+        """Move the critic's unit toward the size of returns, and its last layer so that no value changes."""
         rate = 1 - (1 - SCALE_RATE) ** max(1, self.config.batch_size / 256)
         self._scale_weight += rate * (1 - self._scale_weight)
         share = rate / self._scale_weight  # makes the first updates a plain average
         square = (1 - share) + share * target_square / TARGET_SIZE**2
-        self._set_scale(self.return_scale * math.sqrt(square))
-
-    def _set_scale(self, scale: float) -> None:
-        """Change the critic's unit, and its last layer so that no value changes."""
-        scale = min(max(scale, LEAST_SHARE * self._largest_reward, SMALLEST_SCALE), LARGEST_SCALE)
+        scale = min(
+            max(self.return_scale * math.sqrt(square), self._least_scale, SMALLEST_SCALE), LARGEST_SCALE
+        )
         for weight in self._value_head:
             weight *= self.return_scale / scale
         self.return_scale = scale

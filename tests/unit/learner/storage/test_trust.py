@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from thrust_rl_core import trust
+from thrust_rl_learner.storage import trust
 
 OWN = {"env": "maze.py:Maze", "env_args": {"size": 3}, "wrappers": [], "observations": {"encoder": "auto"}}
 

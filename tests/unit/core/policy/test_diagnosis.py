@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from thrust_rl_core.diagnosis import PERIOD, WINDOW, Diagnosis
 from thrust_rl_core.fragment import Episode, Fragment, Segment
+from thrust_rl_core.policy.diagnosis import PERIOD, WINDOW, Diagnosis
 from thrust_rl_core.policy.normalization import Scaling
 from thrust_rl_core.spaces.columns import make_columns
 from thrust_rl_core.spaces.from_gymnasium import spaces_from

@@ -4,13 +4,16 @@ Whichever code notices one calls `warn`. It is logged once, unless `check` or a 
 """
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 
 from thrust_rl_core.errors import printable
 
 logger = logging.getLogger(__name__)
+
+NORMALIZERS = {"NormalizeObservation", "VecNormalize"}
+LEAVE_OUT = "Leave it out. The learner scales observations itself."
 
 Listener = Callable[[str, str], object]  # takes a problem and its remedy
 
@@ -36,3 +39,13 @@ def sent_to(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listeners.pop()
+
+
+def warn_about_normalizers(wrappers: Iterable[str]) -> None:
+    """Name those of these wrappers that scale observations by statistics of their own."""
+    for name in {*wrappers} & NORMALIZERS:
+        warn(
+            f"{name} keeps statistics that differ between copies, and are missing from a saved policy, "
+            "so an evaluation or an exported model acts on other inputs than training did",
+            LEAVE_OUT,
+        )
