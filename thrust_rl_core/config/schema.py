@@ -383,7 +383,7 @@ class Config(Section):
     env_args: dict[str, JsonValue] = Field(default_factory=dict)
     """Keyword arguments for the environment. `{index}`, `{port}` and `{workdir}` differ for each copy."""
     wrappers: Annotated[list[Wrapper], BeforeValidator(wrapper_list)] = Field(default_factory=list)
-    """Innermost first. Each is a name, or a `name` with `args`. A plain name is one of Gymnasium's."""
+    """Innermost first. Each is a name, or a `name` with `args`. A plain name is Gymnasium's or ours."""
     algo: Annotated[str, AfterValidator(algorithm_name)] | None = None
     """`a2c`, `ppo`, `sac`, `dqn`, or your own as `file.py:Name`. By default SAC where it fits, else A2C."""
     algo_args: dict[str, JsonValue] = Field(default_factory=dict)
