@@ -48,7 +48,7 @@ class SoftQ(OffPolicy):
 
     def train_on(self, rows: np.ndarray) -> Losses | None:
         batch = map(torch.from_numpy, self.scaled_batch(rows))
-        features, next_features, actions, rewards, discounts, _ = batch
+        features, next_features, actions, rewards, discounts, *_ = batch
         with torch.no_grad():
             next_values = self.temperature * self.target(next_features).logsumexp(dim=1)
             targets = rewards + discounts * next_values

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 import torch
@@ -30,7 +31,8 @@ def test_json_is_alone_on_standard_output_whatever_the_environment_prints(shell,
         200,
         5,
     )
-    assert "from C" in command.stderr
+    log = Path(result["run_dir"], "logs", "simulator-0.log")
+    assert "from C" in (log.read_text() if simulators else command.stderr)
     assert result["run_dir"].startswith(str(shell.cwd.resolve() / "runs" / "Chatty-"))
     evaluation = shell("eval", result["run_dir"], "--episodes", 2, "--json").json()
     assert (evaluation["mean_return"], evaluation["std_return"], evaluation["episodes"]) == (5, 0, 2)

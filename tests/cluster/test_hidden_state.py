@@ -71,7 +71,7 @@ def test_an_own_loop_recalls_a_cue_and_predict_keeps_a_state_for_each_copy(shell
 
 @pytest.mark.parametrize("algo", ["ppo", "sac"])
 def test_a_mode_is_learned_with_an_amount(train, algo):
-    result = train(f"{HIDDEN}:Gears", algo=algo, target_return=4, **QUICK)
+    result = train(f"{HIDDEN}:Gears", algo=algo, target_return=4.3, **QUICK)
     assert result.reason == "target"
     assert thrust_rl.evaluate(result.run_dir, episodes=40)["mean_return"] > 4  # one gear gives under 3.4
 

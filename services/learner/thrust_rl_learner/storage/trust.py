@@ -6,6 +6,7 @@ A learner signs the settings that name code with a key that belongs to the user'
 import hmac
 import json
 import os
+import re
 import secrets
 import sys
 from collections.abc import Mapping
@@ -68,8 +69,8 @@ def _make_key() -> None:
 
 
 def _arguments(settings: Settings) -> list[Any]:
-    given = [item for item in flattened(settings) if item[0].startswith(_ARGUMENTS)]
-    return [*sorted(given), *(each["args"] for each in settings.get("wrappers", ()) if each["args"])]
+    given = {key: value for key, value in flattened(settings) if key.startswith(_ARGUMENTS)}
+    return [given, *(each["args"] for each in settings.get("wrappers", ()))]
 
 
 def _signature(settings: Settings) -> str:
@@ -78,16 +79,25 @@ def _signature(settings: Settings) -> str:
 
 
 def _names_only_packages(directory: Path, settings: Settings) -> bool:
-    """Return whether all of the code is in packages that the user has installed, and gets no arguments."""
+    """Return whether all of the code is in packages that the user has installed, with plain arguments.
+
+    Those are numbers and single words, which can be no path, command or code.
+    """
     modules = [name.rpartition(":")[0] for name in code_in(settings)]
     near = {Path.cwd(), directory.resolve()}
     installed = [each for each in sys.path if Path(each).resolve() not in near]
-    return not _arguments(settings) and all(
+    return all(map(_is_plain, _arguments(settings))) and all(
         not module.endswith(".py")
         and (top := module.partition(".")[0]) not in sys.stdlib_module_names
         and PathFinder.find_spec(top, installed)
         for module in modules
     )
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | dict):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, str) or re.fullmatch(r"[\w-]*", value) is not None
 
 
 def _was_written_here(directory: Path) -> bool:

@@ -42,7 +42,8 @@ def test_an_unsigned_run_is_trusted_where_it_was_written(tmp_path):
     ("settings", "is_trusted"),
     [
         ({"env": "mpe2.simple_v3:env"}, True),
-        ({"env": "mpe2.simple_v3:env", "env_args": {"max_cycles": 1}}, False),
+        ({"env": "mpe2.simple_v3:env", "env_args": {"max_cycles": 1, "mode": "easy"}}, True),
+        ({"env": "mpe2.simple_v3:env", "env_args": {"files": ["../theirs"]}}, False),
         ({"env": "mpe2.py:env"}, False),
         ({"env": "os:getcwd"}, False),
         ({"env": "beside:Maze"}, False),
