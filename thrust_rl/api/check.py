@@ -28,9 +28,9 @@ from thrust_rl_learner.algorithms.specs import (
     choose_algorithm,
     fitting_algorithms,
 )
-from thrust_rl_simulator.envs.adapters import MASK_IN_INFO, MOVE_MASK
 from thrust_rl_simulator.envs.factory import Env, EnvironmentFactory, close, compute_reward_of
 from thrust_rl_simulator.envs.game_state import with_states
+from thrust_rl_simulator.envs.mask_finder import MASK_IN_INFO, MOVE_MASK
 from thrust_rl_simulator.evaluation.env_checker import NO_SECOND_COPY, CheckResult, check_environment
 from thrust_rl_simulator.evaluation.second_copy import play_second_copy
 from thrust_rl_simulator.settings import Settings

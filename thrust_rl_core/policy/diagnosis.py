@@ -12,6 +12,7 @@ from thrust_rl_core.spaces.specs import Spaces
 
 WINDOW = 2500  # the steps that are judged together
 PERIOD = 25_000  # one window is looked at in this many steps, which keeps a fast run fast
+SEARCH = 100_000  # the steps that the search for a far goal may take
 MOST_VALUES = 1 << 16  # of a fragment's observations that are looked at
 NEARLY_ALWAYS = 0.98
 
@@ -76,7 +77,7 @@ class Diagnosis:
             return None
         (reward,) = self._rewards
         # A constant reward teaches through the lengths of episodes. A cost may be waiting for a far goal.
-        if reward and (len(self._returns) > 1 or not self._is_new or (reward < 0 and self._steps < PERIOD)):
+        if reward and (len(self._returns) > 1 or not self._is_new or (reward < 0 and self._steps < SEARCH)):
             return None
         return (
             f"Every reward so far is {reward:g}, and no episode did better than another, so there is nothing "

@@ -11,9 +11,10 @@ from thrust_rl_core.arrays import Array
 from thrust_rl_core.spaces.columns import stack_optional
 from thrust_rl_core.spaces.masks import flat_mask, mask_in
 from thrust_rl_core.spaces.specs import Spaces
-from thrust_rl_simulator.envs.adapters import ABANDON, MaskFinder, copy_seeds, reset_env, step_env
+from thrust_rl_simulator.envs.adapters import ABANDON, copy_seeds, reset_env, step_env
 from thrust_rl_simulator.envs.factory import Env, close
 from thrust_rl_simulator.envs.info_metrics import InfoMetrics
+from thrust_rl_simulator.envs.mask_finder import MaskFinder
 from thrust_rl_simulator.envs.vectorized import VectorEnv, info_of_copy, masks_of, mode_of
 from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
 

@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 
 from thrust_rl_core.fragment import Episode, Fragment, Segment
-from thrust_rl_core.policy.diagnosis import PERIOD, WINDOW, Diagnosis
+from thrust_rl_core.policy.diagnosis import SEARCH, WINDOW, Diagnosis
 from thrust_rl_core.policy.normalization import Scaling
 from thrust_rl_core.spaces.columns import make_columns
 from thrust_rl_core.spaces.from_gymnasium import spaces_from
@@ -58,5 +58,5 @@ def test_a_resumed_policy_may_play_perfectly():
 
 def test_a_goal_that_is_never_reached_is_named_at_last_and_a_cause_that_has_gone_is_withdrawn():
     diagnosis = Diagnosis(SPACES)
-    assert len(feed(diagnosis, PERIOD, reward=-1, returns=[-200], action=5)) == 2
+    assert len(feed(diagnosis, SEARCH, reward=-1, returns=[-200], action=5)) == 2
     assert feed(diagnosis, WINDOW) == []
