@@ -56,8 +56,10 @@ def cue() -> None:
 def popgym() -> None:
     """Race until the last 20 training episodes average 0.8, where 1 is perfect and chance is -0.5."""
     target = ("--target-return", 0.8)
-    # The peer has this discount and λ too.
-    settings = ("--set", "ppo.gamma=0.98", "--set", "ppo.gae_lambda=0.8", "--lr", 2e-3, "--return-window", 20)
+    tuned = ("lr=3e-3", "memory.steps=8", "ppo.batch_size=512", "ppo.minibatch_size=256")
+    tuned += ("ppo.epochs=8", "ppo.gae_lambda=0.3")
+    as_the_peer = ("ppo.gamma=0.98", "ppo.entropy_coef=0", "ppo.activation=relu", "return_window=20")
+    settings = (word for each in (*tuned, *as_the_peer) for word in ("--set", each))
     ours("popgym-gru", POPGYM, 100_000, *PPO, *GRU, *target, *settings)
     peer = ("sb3_contrib", "RecurrentPPO", POPGYM, "--steps", 100_000, *target)
     report("popgym-recurrent-ppo", lambda seed: harness.peer(*peer, "--seed", seed))
