@@ -29,6 +29,7 @@ fn join() -> pb::Join {
             high: BOUNDS.map(f64::from).to_vec(),
         })),
         action: space(pb::space::Kind::Discrete(pb::DiscreteSpace { n: 2, start: 0 })),
+        ..Default::default()
     };
     pb::Join {
         protocol_version: 1,
