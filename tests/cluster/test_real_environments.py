@@ -124,7 +124,7 @@ def test_the_code_of_another_accounts_run_is_imported_only_when_it_is_named(shel
         return shell("train", "CartPole-v1", "--run-dir", folder, "--steps", steps, *ANY_PORT, *more)
 
     assert "--wrapper theirs.py:Wrapper" in resume("run", 2000).error(2)
-    assert "--wrapper theirs.py:Wrapper" in shell("eval", "run/best.policy").error(2)
+    assert "--wrapper theirs.py:Wrapper" in shell("eval", "run").error(2)
     assert not marker.exists()
 
     resume("run", 2000, *wrapper).wait()
