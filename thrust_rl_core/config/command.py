@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Collection
+from functools import cache
 from typing import Any
 
 from thrust_rl_core.config.loading import flattened, load_config
@@ -13,8 +14,7 @@ _FLAGS = ("preset", "algo", "simulators")
 
 def train_command(config: Config, only: Collection[str] | None = None) -> str:
     """Return a command with the settings that differ from the defaults, or `only` those among them."""
-    preset = config.preset if only is None else None
-    defaults = load_config({"preset": preset}, environ={}).model_dump(mode="json") | {"preset": None}
+    defaults = _defaults(config.preset if only is None else None)
     given = config.model_dump(mode="json", include=None if only is None else {*only})
     changed = {key: value for key, value in given.items() if value != defaults[key] and key != "env"}
 
@@ -31,6 +31,11 @@ def train_command(config: Config, only: Collection[str] | None = None) -> str:
         if key not in unchanged or value != unchanged[key]:
             words += ["--set", f"{key}={value if isinstance(value, str) else _json(value)}"]
     return shlex.join(words)
+
+
+@cache  # since the advice in every status may have a command
+def _defaults(preset: str | None) -> dict[str, Any]:
+    return load_config({"preset": preset}, environ={}).model_dump(mode="json") | {"preset": None}
 
 
 def _json(value: Any) -> str:

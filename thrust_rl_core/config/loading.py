@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 Settings = dict[str, Any]
 
 _PREFIX = "THRUST_RL_"
-_ARGUMENTS = ("env_args.", "algo_args.", "observations.encoder_args.")
+ARGUMENTS = ("env_args.", "algo_args.", "observations.encoder_args.")
 _OTHER_VARIABLES = {"config", "token", "token_file", "admin_token", "admin_token_file"}
 # docker-compose.yml reads these.
 _OTHER_VARIABLES |= {"base_image", "build_network", "folder", "image_prefix", "packages", "torch_index"}
@@ -56,7 +56,7 @@ def parse_assignment(text: str, within: str = "") -> tuple[str, Any]:
     if not equals or not key.strip():
         raise UsageError(f"{text!r} should be KEY=VALUE.")
     key = within + key.strip()
-    return key, _guess_type(value) if f"{key}.".startswith(_ARGUMENTS) else value
+    return key, _guess_type(value) if f"{key}.".startswith(ARGUMENTS) else value
 
 
 def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> Settings:
@@ -136,7 +136,7 @@ def _from_variables(environ: Mapping[str, str]) -> Iterator[tuple[str, Any]]:
         key = name.lower().replace("__", ".")
         if name == variable or not value.strip() or key in _OTHER_VARIABLES:
             continue
-        if key.startswith(tables := (*_ARGUMENTS, "policies.")):  # whose keys keep their case
+        if key.startswith(tables := (*ARGUMENTS, "policies.")):  # whose keys keep their case
             table = next(each for each in tables if key.startswith(each))
             yield parse_assignment(f"{table}{name.split('__', table.count('.'))[-1]}={value.strip()}")
         elif key in keys:

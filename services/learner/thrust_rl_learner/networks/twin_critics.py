@@ -56,7 +56,7 @@ class TwinCritics(nn.Module):
             return self.head_bias.detach().baddbmm(x.mT, self.head.detach().mT).float()
 
     def _rounding(self) -> torch.autocast:
-        """Multiply in bfloat16 once the update is compiled. Before that, the casts cost what they save."""
+        """Multiply in bfloat16 once the update is compiled, on a CPU that has the instructions."""
         return torch.autocast("cpu", enabled=self._may_round and torch.compiler.is_compiling())
 
     @torch.no_grad()

@@ -16,12 +16,11 @@ from pathlib import Path
 from typing import Any
 
 from thrust_rl_core import run_files
-from thrust_rl_core.config.loading import flattened
+from thrust_rl_core.config.loading import ARGUMENTS, flattened
 
 Settings = Mapping[str, Any]  # as config.json has them
 
 _NAMES = ("env", "algo", "hook", "reward", "observations.encoder", "hindsight.reward")
-_ARGUMENTS = ("env_args.", "algo_args.", "observations.encoder_args.")
 _WRITING_SECONDS = 5.0
 
 
@@ -69,7 +68,7 @@ def _make_key() -> None:
 
 
 def _arguments(settings: Settings) -> list[Any]:
-    given = {key: value for key, value in flattened(settings) if key.startswith(_ARGUMENTS)}
+    given = {key: value for key, value in flattened(settings) if key.startswith(ARGUMENTS)}
     return [given, *(each["args"] for each in settings.get("wrappers", ()))]
 
 

@@ -160,6 +160,12 @@ class _ParallelAdapter(EnvAdapter):
     _ended: set[str]  # in this episode
     _done: set[Any]  # those that are done, and still in `agents`
 
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        conversion = "turn_based_aec_to_parallel_wrapper"
+        games = (each.aec_env for each in layers_of(env) if type(each).__name__ == conversion)
+        self._converted = next(games, None)  # the turn-based game inside, if there is one
+
     def reset(self, seed: int | None) -> Events:
         self._acting, self._done, self._ended = {}, set(), set()
         observations, infos = reset_env(self.env, seed)
@@ -213,9 +219,8 @@ class _ParallelAdapter(EnvAdapter):
         """Return the agents whose actions count. A turn-based game in parallel form names one."""
         agents = list(self._acting.values())
         named = [info.get("active_agent") for info in map(infos.get, agents) if isinstance(info, Mapping)]
-        for layer in layers_of(self.env):  # PettingZoo's conversion names none after a reset
-            if type(layer).__name__ == "turn_based_aec_to_parallel_wrapper":
-                named = [layer.aec_env.agent_selection]
+        if self._converted is not None:  # PettingZoo's conversion names none after a reset
+            named = [self._converted.agent_selection]
         return [agent for agent in agents if agent in named] or agents
 
 

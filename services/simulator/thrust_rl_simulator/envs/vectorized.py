@@ -51,7 +51,8 @@ def info_of_copy(info: Mapping[str, Any], index: int) -> dict[str, Any]:
 def masks_of(envs: VectorEnv, observations: Any, info: Mapping[str, Any]) -> list[Any]:
     """Return each copy's action mask, or None for one that has none."""
     if KEY in info:
-        return [info_of_copy(info, index).get(KEY) for index in range(envs.num_envs)]
+        masks = {key: info[key] for key in (KEY, f"_{KEY}") if key in info}
+        return [info_of_copy(masks, index).get(KEY) for index in range(envs.num_envs)]
     if mask_in(observations) is not None:
         return [mask_in(each) for each in iterate(envs.observation_space, observations)]
     return [None] * envs.num_envs
