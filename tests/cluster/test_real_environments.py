@@ -60,8 +60,8 @@ def test_train_gives_a_warning_once_for_all_simulators_and_export_repeats_it(she
 
 def test_a_run_that_cannot_learn_says_why(shell):
     learner = shell.serve("train", f"{QUIRKS}:Dimmed", "--env-arg", "worth=0")
-    advice = learner.until(lambda status: status["advice"])["advice"]
-    assert [line[:24] for line in advice] == ["Every reward so far is 0", "The observation Box(0, 2"]
+    causes = ["Every reward so far is 0", "The observation Box(0, 2"]
+    learner.until(lambda status: [line[:24] for line in status["advice"]] == causes)
     until(lambda: "values that uint8 cannot hold" in learner.command.stderr)
     assert learner.command.stderr.count("warning: Every reward so far is 0") == 1
 

@@ -1,6 +1,6 @@
 """The rules that name a run's bottleneck and give advice. They do no I/O."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from thrust_rl_core.config import Config, OnPolicyConfig
@@ -10,6 +10,7 @@ from thrust_rl_learner.server.fleet.session import SimulatorSession
 
 SHORT_TRACE = 8
 MOST_NAMED = 5
+TIMED_SECONDS = 1.0  # of stepping, so that a slow first step is not taken for a slow environment
 
 
 class Work(NamedTuple):
@@ -21,6 +22,12 @@ class Work(NamedTuple):
 
     def since(self, earlier: "Work") -> "Work":
         return Work._make(now - then for now, then in zip(self, earlier, strict=True))
+
+
+def step_seconds(works: Collection[Work]) -> float | None:
+    """Return the mean time of a step, or None if too little stepping was timed to tell."""
+    steps, seconds = sum(work.steps for work in works), sum(work.busy_seconds for work in works)
+    return seconds / steps if steps and seconds >= TIMED_SECONDS else None
 
 
 def find_bottleneck(learner_busy: float, simulators_busy: float) -> str:
@@ -60,8 +67,7 @@ def advice(config: Config, view: View, recent: Mapping[SimulatorSession, Work]) 
     algo, settings = view.generation.spec.name, view.generation.spec.settings(config)
     if not isinstance(settings, OnPolicyConfig):
         return lines
-    if steps := sum(work.steps for work in recent.values()):
-        seconds = sum(work.busy_seconds for work in recent.values()) / steps
+    if seconds := step_seconds(recent.values()):
         spaces = view.generation.policy_specs.spaces.values()
         lines += filter(None, [advice_for_slow_steps(config, algo, spaces, seconds)])
     remedy = f"Raise {algo}.batch_size or {algo}.max_policy_lag"
