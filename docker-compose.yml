@@ -6,16 +6,37 @@
 
 x-build-args: &build-args
   BASE_IMAGE: ${THRUST_RL_BASE_IMAGE:-python:3.12-slim}
+  THRUST_RL_PIP_OPTIONS: ${THRUST_RL_PIP_OPTIONS:-}
   PIP_INDEX_URL: ${PIP_INDEX_URL:-}
   PIP_FIND_LINKS: ${PIP_FIND_LINKS:-}
   PIP_NO_INDEX: ${PIP_NO_INDEX:-}
 
+# The learner and the simulators get the same settings, so that a wrong one stops them all.
 x-environment: &environment
   THRUST_RL_ENV: ${THRUST_RL_ENV:-CartPole-v1}
   THRUST_RL_ENV_ARGS: ${THRUST_RL_ENV_ARGS:-}
   THRUST_RL_WRAPPERS: ${THRUST_RL_WRAPPERS:-}
   THRUST_RL_PRESET: ${THRUST_RL_PRESET:-}
   THRUST_RL_CONFIG: ${THRUST_RL_CONFIG:-}
+  THRUST_RL_ENVS: ${THRUST_RL_ENVS:-}
+  THRUST_RL_INFERENCE: ${THRUST_RL_INFERENCE:-}
+  THRUST_RL_ALGO: ${THRUST_RL_ALGO:-}
+  THRUST_RL_INIT_FROM: ${THRUST_RL_INIT_FROM:-}
+  THRUST_RL_LR: ${THRUST_RL_LR:-}
+  THRUST_RL_SEED: ${THRUST_RL_SEED:-}
+  THRUST_RL_STEPS: ${THRUST_RL_STEPS:-}
+  THRUST_RL_MAX_TIME: ${THRUST_RL_MAX_TIME:-}
+  THRUST_RL_TARGET_RETURN: ${THRUST_RL_TARGET_RETURN:-}
+  THRUST_RL_RETURN_WINDOW: ${THRUST_RL_RETURN_WINDOW:-}
+  THRUST_RL_PROMETHEUS: ${THRUST_RL_PROMETHEUS:-}
+  THRUST_RL_REOPEN: ${THRUST_RL_REOPEN:-}
+
+# A crash is restarted inside the container, and a wrong setting is not. Docker's own two tries are for
+# the loss of the whole container, as in a power cut.
+x-restarting: &restarting
+  entrypoint: [restart-on-crash, thrust-rl]
+  restart: on-failure:2
+  init: true
 
 x-client: &client
   THRUST_RL_LEARNER: ${THRUST_RL_LEARNER:-learner:50051}
@@ -36,6 +57,7 @@ x-simulator-image: &simulator-image
 
 services:
   learner:
+    <<: *restarting
     image: ${THRUST_RL_IMAGE_PREFIX:-thrust-rl}-learner
     build:
       context: .
@@ -48,16 +70,6 @@ services:
     command: [learner, --insecure, --set, linger=5s]
     environment:
       <<: *environment
-      THRUST_RL_ALGO: ${THRUST_RL_ALGO:-}
-      THRUST_RL_INIT_FROM: ${THRUST_RL_INIT_FROM:-}
-      THRUST_RL_LR: ${THRUST_RL_LR:-}
-      THRUST_RL_SEED: ${THRUST_RL_SEED:-}
-      THRUST_RL_STEPS: ${THRUST_RL_STEPS:-}
-      THRUST_RL_MAX_TIME: ${THRUST_RL_MAX_TIME:-}
-      THRUST_RL_TARGET_RETURN: ${THRUST_RL_TARGET_RETURN:-}
-      THRUST_RL_RETURN_WINDOW: ${THRUST_RL_RETURN_WINDOW:-}
-      THRUST_RL_PROMETHEUS: ${THRUST_RL_PROMETHEUS:-}
-      THRUST_RL_REOPEN: ${THRUST_RL_REOPEN:-}
       THRUST_RL_TOKEN: ${THRUST_RL_TOKEN:-}
       THRUST_RL_ADMIN_TOKEN: ${THRUST_RL_ADMIN_TOKEN:-}
       THRUST_RL_TLS_CERT: ${THRUST_RL_TLS_CERT:-}
@@ -68,20 +80,15 @@ services:
     volumes:
       - runs:/runs
       - ${THRUST_RL_FOLDER:-./envs}:/envs:ro
-    init: true
-    restart: on-failure
     stop_grace_period: 2m # long enough to write a large replay
 
   simulator:
-    <<: *simulator-image
+    <<: [*simulator-image, *restarting]
     environment:
       <<: [*environment, *client]
-      THRUST_RL_ENVS: ${THRUST_RL_ENVS:-}
       THRUST_RL_TOKEN: ${THRUST_RL_TOKEN:-}
     volumes:
       - ${THRUST_RL_FOLDER:-./envs}:/envs:ro
-    init: true
-    restart: on-failure
     stop_grace_period: 30s # long enough to end a step and send it
 
   admin:

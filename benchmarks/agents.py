@@ -9,7 +9,7 @@ TASKS = {
     "spread-separate": (SPREAD, *PARTICLES, "--steps", 200_000, "--set", "policies=separate"),
     "speaker-listener": (TALK, *PARTICLES, "--steps", 100_000),
     "tic-tac-toe": (
-        "pettingzoo.classic.tictactoe_v3:env",
+        "pettingzoo:classic/tictactoe-v3",
         "--envs",
         16,
         "--steps",

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -18,9 +19,9 @@ from support.faults import FaultyCluster
 from thrust_rl_core.run_files import read_record
 
 
-def random_faults(shell: Shell, seed: int) -> object:
+def random_faults(shell: Shell, seed: int, inference: str = "simulator") -> object:
     # The delay spreads the learning over the faults. A few of them outlast gRPC's keepalive.
-    return FaultyCluster(shell, seed, delay=0.003).run(faults=207, long_share=0.04)
+    return FaultyCluster(shell, seed, delay=0.003, inference=inference).run(faults=207, long_share=0.04)
 
 
 def kills(shell: Shell, seed: int) -> object:
@@ -58,7 +59,12 @@ def full_disk(shell: Shell, seed: int) -> object:
         subprocess.run(["umount", "--lazy", disk], check=True)
 
 
-CASES = {"random": random_faults, "kills": kills, "full-disk": full_disk}
+CASES = {
+    "random": random_faults,
+    "random-inference": partial(random_faults, inference="learner"),
+    "kills": kills,
+    "full-disk": full_disk,
+}
 
 
 def main() -> None:

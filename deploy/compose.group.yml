@@ -10,6 +10,8 @@ services:
       GLOO_SOCKET_IFNAME: lo
       OMP_NUM_THREADS: "1"
       PYTHONSAFEPATH: "1"
+      TORCH_ELASTIC_SHUTDOWN_TIMEOUT: "110" # torchrun would kill a learner after 30 s of saving
+    shm_size: 1gb # NCCL exchanges through shared memory, and Docker's 64 MB are too few
 
   simulator:
     environment:

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from thrust_rl.api.simulator import Simulator
     from thrust_rl.api.train import Result, Running, train
     from thrust_rl.display.plots import plot
+    from thrust_rl_core.rollout.hooks import Hook, LocalBuffer
     from thrust_rl_core.transport.tls import ClientTls
-    from thrust_rl_simulator.rollout.hooks import Hook, LocalBuffer
 
 __all__ = [
     "Admin",
@@ -50,7 +50,7 @@ _MODULES = {
     "thrust_rl.display.plots": ("plot",),
     "thrust_rl.api.policies": ("export", "load_policy"),
     "thrust_rl_core.transport.tls": ("ClientTls",),
-    "thrust_rl_simulator.rollout.hooks": ("Hook", "LocalBuffer"),
+    "thrust_rl_core.rollout.hooks": ("Hook", "LocalBuffer"),
 }
 
 

@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 from thrust_rl_core.errors import ThrustError
 
 _PREFIX = ".thrust-rl-partial-"
+_PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0)
 
 
 @contextmanager
@@ -25,13 +27,23 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.chmod(mode)
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
-        partial.replace(path)
+        _move(partial, path)
     with suppress(OSError):  # not every system can open a directory
         directory = os.open(path.parent, os.O_RDONLY)
         try:
             os.fsync(directory)
         finally:
             os.close(directory)
+
+
+def _move(source: Path, target: Path) -> None:
+    """Rename a file. Windows refuses while a virus scanner or a reader has it open, so try for a while."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause)
+    source.replace(target)
 
 
 def overwrite(path: Path, text: bytes) -> None:

@@ -3,30 +3,33 @@
 ARG BASE_IMAGE=python:3.12-slim
 
 FROM ${BASE_IMAGE} AS dependencies
-# pip reads these. Left empty, it uses its own index.
+# Where pip looks. With all of these empty, it uses its own index.
+ARG THRUST_RL_PIP_OPTIONS
 ARG PIP_INDEX_URL
 ARG PIP_FIND_LINKS
 ARG PIP_NO_INDEX
-ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+COPY services/pip_install.sh /
 COPY services/simulator/requirements.txt /src/
-RUN python3 -m venv /opt/venv && /opt/venv/bin/pip install -r /src/requirements.txt
+RUN python3 -m venv /opt/venv && sh /pip_install.sh /opt/venv -r /src/requirements.txt
 # Requirements, with spaces between them. Globbing is off, since extras stand in brackets.
 ARG PACKAGES
-RUN set -f && if [ -n "${PACKAGES}" ]; then /opt/venv/bin/pip install ${PACKAGES}; fi
+RUN set -f && if [ -n "${PACKAGES}" ]; then sh /pip_install.sh /opt/venv ${PACKAGES}; fi
 
 FROM ${BASE_IMAGE} AS package
+ARG THRUST_RL_PIP_OPTIONS
 ARG PIP_INDEX_URL
 ARG PIP_FIND_LINKS
 ARG PIP_NO_INDEX
-ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+COPY services/pip_install.sh /
 RUN python3 -m venv /opt/pip
 COPY . /src
-RUN /opt/pip/bin/pip install --no-deps --target /opt/thrust-rl /src && rm -r /opt/thrust-rl/bin
+RUN sh /pip_install.sh /opt/pip --no-deps --target /opt/thrust-rl /src && rm -r /opt/thrust-rl/bin
 
 FROM ${BASE_IMAGE}
+COPY services/restart_on_crash.sh /usr/local/bin/restart-on-crash
 RUN useradd --uid 10001 --create-home thrust && install -d -o thrust /runs /envs \
     && printf '#!/bin/sh\nexec python -P -m thrust_rl "$@"\n' > /usr/local/bin/thrust-rl \
-    && chmod +x /usr/local/bin/thrust-rl
+    && chmod 755 /usr/local/bin/thrust-rl /usr/local/bin/restart-on-crash
 COPY --from=dependencies /opt/venv /opt/venv
 COPY --from=package /opt/thrust-rl /opt/thrust-rl
 ENV PATH=/opt/venv/bin:${PATH} PYTHONPATH=/opt/thrust-rl PYTHONUNBUFFERED=1 THRUST_RL_ALIVE_FILE=/tmp/alive

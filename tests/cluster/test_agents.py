@@ -11,7 +11,7 @@ from thrust_rl_core.v1.learner_pb2 import WatchRequest
 from thrust_rl_core.v1.learner_pb2_grpc import LearnerStub
 from thrust_rl_learner.storage.checkpoints import Checkpoint
 
-TIC_TAC_TOE = "pettingzoo.classic.tictactoe_v3:env"
+TIC_TAC_TOE = "pettingzoo:classic/tictactoe-v3"
 
 
 def by_policy(status):

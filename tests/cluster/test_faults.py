@@ -9,3 +9,9 @@ def test_the_books_balance_and_the_task_is_solved_through_every_kind_of_fault(sh
     assert len(books["faults"]) == 6
     assert books["generations"] == 3
     assert books["sent"] == books["kept"] + books["refused"] + books["rolled back"] + books["lost"]
+
+
+def test_the_books_balance_where_the_learner_acts(shell):
+    books = FaultyCluster(shell, seed=0, delay=0, inference="learner").run(faults=9, long_share=0, target=0)
+    assert (len(books["faults"]), books["generations"]) == (6, 2)
+    assert books["sent"] == books["kept"] + books["refused"] + books["rolled back"] + books["lost"]

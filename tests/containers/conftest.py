@@ -61,8 +61,7 @@ def build_settings(base_image):
             "THRUST_RL_IMAGE_PREFIX": PREFIX,
             "THRUST_RL_BUILD_NETWORK": "host",
             "THRUST_RL_TORCH_INDEX": "same",
-            "PIP_FIND_LINKS": f"http://127.0.0.1:{WHEEL_PORT}/",
-            "PIP_NO_INDEX": "1",
+            "THRUST_RL_PIP_OPTIONS": f"--no-index --find-links http://127.0.0.1:{WHEEL_PORT}/",
         }
         server.shutdown()
 

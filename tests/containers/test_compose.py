@@ -83,6 +83,14 @@ def test_a_run_that_reaches_its_limit_stays_finished(project):
     assert "this run is finished (steps)" in project("logs", "learner")
 
 
+def test_a_wrong_setting_is_shown_and_stops_every_container(project):
+    project.configure(THRUST_RL_LR="fast")
+    project("up", "-d")
+    until(lambda: [each["State"]["Status"] for each in project.containers()] == ["exited"] * 2, pause=1)
+    assert [each["State"]["ExitCode"] for each in project.containers()] == [2, 2]
+    assert "error: lr cannot be 'fast'" in project("logs", "learner")
+
+
 def test_stop_saves_and_up_continues_and_another_environment_starts_another_run(project):
     project("up", "-d")
     project.until(lambda status: status["updates"] > 200)
@@ -129,8 +137,12 @@ def test_a_crashed_learner_comes_back_and_is_found_even_at_another_address(proje
         assert back["policy_version"] > saved["policy_version"]
         assert lives(project.containers("simulator")) == simulators
 
-    run("docker", "exec", learner, "sh", "-c", "kill -9 $(cat /proc/1/task/1/children)")
-    found_again(2)
+    restarter = "$(cat /proc/1/task/1/children | tr -d ' ')"
+    for generation in (2, 3, 4):  # more crashes than Docker would restart
+        run("docker", "exec", learner, "sh", "-c", f"kill -9 $(cat /proc/{restarter}/task/*/children)")
+        found_again(generation)
+    run("docker", "exec", learner, "sh", "-c", f"kill -9 {restarter}")
+    found_again(5)
     assert inspect(learner)["RestartCount"] == 1
 
     # Now as when a host dies: no connection is closed, and the old address goes to somebody else.
@@ -142,7 +154,7 @@ def test_a_crashed_learner_comes_back_and_is_found_even_at_another_address(proje
         run("docker", "network", "connect", "--alias", "learner", network, learner)
         run("docker", "start", learner)
         assert address_of(learner) != old_address
-        found_again(3)
+        found_again(6)
     finally:
         run("docker", "rm", "-f", squatter)
 

@@ -27,7 +27,7 @@ class Client:
         self.replies = stub.Stream(iter(self._requests.get, None), timeout=120)
         self.credit = self.ack = self.sequence = self.version = 0
         self.welcome = self.snapshot = self.finished = None
-        self.refusals = []
+        self.refusals, self.answers = [], []
         fields = {"protocol_version": 1, "spaces": {"default": SPACES}, "copies": 1, "wants_snapshots": True}
         self.send(join=pb.Join(simulator_id=name, **fields | join))
 
@@ -48,6 +48,8 @@ class Client:
                 self.welcome, self.credit = message.welcome, 0
             if message.HasField("finished"):
                 self.finished = message.finished.reason
+            if message.HasField("action_reply"):
+                self.answers.append(message.action_reply)
             self.credit += sum(message.reply.grants)
             self.ack = max(self.ack, message.reply.ack)
             self.refusals += message.reply.refusals
@@ -83,3 +85,19 @@ class Client:
         self.send(delivery=pb.Delivery(**fields))
         if wait:
             self.read_until(lambda: self.ack >= fields["sequence"])
+
+
+class Asker(Client):
+    """A client that has no policy."""
+
+    def __init__(self, address, name, **join):
+        super().__init__(address, name, **{"wants_actions": True, "wants_snapshots": False} | join)
+        self.read_until(lambda: self.welcome)
+
+    def ask(self, *steps, sequence=None, wait=True):
+        """Send time steps, each given by its changes to a plain one, and return the answer."""
+        self.sequence, answered = sequence or self.sequence + 1, len(self.answers)
+        plain = {"observation": observation(0), "reward": 1.0}
+        steps = [experience_pb2.TimeStep(**plain | step) for step in steps]
+        self.send(action_request=pb.ActionRequest(sequence=self.sequence, steps=steps))
+        return self.read_until(lambda: self.answers[answered:]).answers[-1] if wait else None

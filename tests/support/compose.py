@@ -59,8 +59,8 @@ class Project:
 
     def __call__(self, *arguments):
         files = [part for file in ("docker-compose.yml", *self.overrides) for part in ("-f", file)]
-        # The host's pip settings would beat .env. The classic builder is the one that every engine has.
-        variables = {key: value for key, value in os.environ.items() if not key.startswith("PIP_")}
+        # pip would refuse this setting of the host's. The classic builder is the one that every engine has.
+        variables = os.environ | {"PIP_INDEX_URL": "", "PIP_FIND_LINKS": "", "PIP_NO_INDEX": "perhaps"}
         variables |= {"DOCKER_BUILDKIT": "0", "COMPOSE_HTTP_TIMEOUT": "600"}
         return run(*self._command, "-p", self.name, *files, *arguments, cwd=self.directory, env=variables)
 

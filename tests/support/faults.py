@@ -22,7 +22,8 @@ BEYOND_KEEPALIVE = 12
 
 
 class FaultyCluster:
-    def __init__(self, shell, seed, delay):
+    def __init__(self, shell, seed, delay, inference="simulator"):
+        self._inference = inference
         self._shell, self._seed, self._delay, self._random = shell, seed, delay, random.Random(seed)
         self._address = free_address()
         self._admin = Admin(self._address)
@@ -30,7 +31,7 @@ class FaultyCluster:
         self._learner = self._start_learner()
         self._simulators = [self._start_simulator(relay) for relay in self._relays]
 
-    def run(self, faults, long_share):
+    def run(self, faults, long_share, target=475):
         """Inject every kind of fault in shuffled rounds, train to the target, and return the books."""
         kinds = Counter()
         try:
@@ -40,7 +41,7 @@ class FaultyCluster:
                 long = self._random.random() < long_share
                 getattr(self, f"_{what}")(whom, BEYOND_KEEPALIVE if long else self._random.uniform(0.05, 0.6))
                 kinds[f"{what} {whom}"] += 1
-            solved = self._until(lambda status: (status["mean_return"] or 0) >= 475, 600)
+            solved = self._until(lambda status: (status["mean_return"] or 0) >= target, 600)
             self._until(lambda status: len(status["simulators"]) == SIMULATORS)
             # Paused, simulators use up their credit and fall silent, so that nothing is on its way.
             self._admin.pause()
@@ -55,10 +56,9 @@ class FaultyCluster:
                 relay.close()
         events = [json.loads(line) for line in (self._shell.cwd / "journal").read_text().splitlines()]
         check_versions(events)
-        return audit(events, survivors, result["env_steps"]) | {
-            "faults": dict(kinds),
-            "return": solved["mean_return"],
-        }
+        audit = audit_requests if self._inference == "learner" else audit_deliveries
+        books = audit(events, survivors, result["env_steps"])
+        return books | {"faults": dict(kinds), "return": solved["mean_return"]}
 
     def _kill(self, whom, seconds):
         if whom == "learner":
@@ -87,7 +87,8 @@ class FaultyCluster:
 
     def _start_learner(self):
         settings = ("--set", "checkpoint.interval=1s", "--seed", self._seed, "--run-dir", "run", "--json")
-        return self._shell("learner", "--listen", self._address, *settings, program=[JOURNAL])
+        command = ("learner", "--listen", self._address, "--inference", self._inference)
+        return self._shell(*command, *settings, program=[JOURNAL])
 
     def _start_simulator(self, relay):
         env = ("--env", f"{JOURNAL}:cartpole", "--env-arg", f"delay={self._delay}", "--envs", 4)
@@ -124,44 +125,81 @@ def check_versions(events):
             highest = max(highest, event["version"])
 
 
-def audit(events, survivors, final_steps):
+def audit_deliveries(events, survivors, final_steps):
     """Check that each step sent has one fate, and that the run's own count agrees. Return the totals."""
-    sent = {(event["sender"], event["sequence"]): event["steps"] for event in select(events, "sent")}
-    accepted, seen, by_generation = {}, set(), defaultdict(list)
+    sent = {key_of(event): event["steps"] for event in select(events, "sent")}
+    accepted, seen = {}, set()
     for event in select(events, "accepted"):
-        key = (event["sender"], event["sequence"])
-        assert key not in accepted, "a delivery was accepted twice"
-        accepted[key] = event["steps"]
-        by_generation[event["generation"]].append(event["steps"])
+        assert key_of(event) not in accepted, "a delivery was accepted twice"
+        accepted[key_of(event)] = event["steps"]
         for copy, episode, first, length in event["segments"]:
             steps = {(event["sender"], copy, episode, step) for step in range(first, first + length)}
             assert not steps & seen, "a step was accepted twice"
             seen |= steps
-    assert not any(event["error"] for event in select(events, "refused")), "a simulator was blamed"
     # A delivery whose ack died with its learner is sent to the next, which refuses it. Its first fate counts.
-    refusals = {(event["sender"], event["sequence"]): event["steps"] for event in select(events, "refused")}
+    refusals = {key_of(event): event["steps"] for event in select(events, "refused")}
     refused = {key: steps for key, steps in refusals.items() if key not in accepted}
     assert (accepted | refused).items() <= sent.items()
+    lost = {key: steps for key, steps in sent.items() if key not in accepted and key not in refused}
+    return balance(events, survivors, sum(sent.values()), final_steps, sum(refused.values()), lost)
 
+
+def audit_requests(events, survivors, final_steps):
+    """Do the same where the learner acts, and so puts the steps together itself."""
+    asked = {key_of(event): event["states"] for event in select(events, "asked")}
+    accepted = Counter(state for event in select(events, "accepted") for state in event["states"])
+    assert max(accepted.values()) == 1, "a step was accepted twice"
+    assert accepted.keys() <= set().union(*asked.values()), "a step was accepted that nobody took"
+    takings = [(*key_of(event), event["generation"]) for event in select(events, "taken")]
+    assert len(takings) == len(set(takings)), "a learner took a request twice"
+
+    # A request whose answer died with its learner is sent to the next. Its first fate counts.
+    generation_of, refused = {}, {}
+    for event in events:
+        if event["event"] == "taken":
+            is_first = key_of(event) not in generation_of
+            generation_of.setdefault(key_of(event), event["generation"])
+        elif event["event"] == "refused" and is_first:
+            refused[key_of(event)] = event["steps"]
+            assert event["steps"] == len(asked[key_of(event)])
+
+    # A learner that is killed has recorded some steps that it has not yet passed on.
+    unqueued, last_generation, with_gaps = 0, select(events, "generation")[-1]["number"], set()
+    for key, generation in generation_of.items():
+        missing = sum(state not in accepted for state in asked[key]) - refused.get(key, 0)
+        if missing:
+            assert generation != last_generation, "a living learner lost steps"
+            with_gaps.add((key[0], generation))
+        elif asked[key] and key not in refused:
+            assert (key[0], generation) not in with_gaps, "steps were passed over"
+        unqueued += missing
+    lost = {key: len(states) for key, states in asked.items() if key not in generation_of}
+    sent = sum(map(len, asked.values()))
+    return balance(events, survivors, sent, final_steps, sum(refused.values()), lost, unqueued)
+
+
+def key_of(event):
+    return event["sender"], event["sequence"]
+
+
+def balance(events, survivors, sent, kept, refused, lost, rolled_back=0):
+    """Check what was lost and what checkpoints rolled back, and that the totals add up."""
+    assert not any(event["error"] for event in select(events, "refused")), "a simulator was blamed"
     acked = defaultdict(int)
     for event in select(events, "ack"):
         acked[event["sender"]] = max(acked[event["sender"]], event["sequence"])
-    lost = {key: steps for key, steps in sent.items() if key not in accepted and key not in refused}
     for sender, sequence in lost:
         assert sender not in survivors, "a living simulator's steps vanished"
         assert sequence > acked[sender], "steps were acknowledged, but neither accepted nor refused"
 
-    starts, rolled_back = select(events, "generation"), 0
+    starts, by_generation = select(events, "generation"), defaultdict(list)
+    for event in select(events, "accepted"):
+        by_generation[event["generation"]].append(event["steps"])
     for start, following in itertools.pairwise(starts):
         points = list(itertools.accumulate(by_generation[start["number"]], initial=start["env_steps"]))
         assert following["env_steps"] in points, "a checkpoint's count is none that the run ever had"
         rolled_back += points[-1] - following["env_steps"]
 
-    books = {
-        "kept": final_steps,
-        "refused": sum(refused.values()),
-        "rolled back": rolled_back,
-        "lost": sum(lost.values()),
-    }
-    assert sum(sent.values()) == sum(books.values()), books
-    return {"sent": sum(sent.values()), **books, "generations": len(starts)}
+    books = {"kept": kept, "refused": refused, "rolled back": rolled_back, "lost": sum(lost.values())}
+    assert sent == sum(books.values()), books
+    return {"sent": sent, **books, "generations": len(starts)}

@@ -10,7 +10,7 @@ from thrust_rl_core.errors import UsageError
 from thrust_rl_learner.algorithms import sac
 from thrust_rl_learner.networks import adam
 from thrust_rl_learner.runtime.group import GroupBroken
-from thrust_rl_learner.runtime.torchrun import join_group
+from thrust_rl_learner.runtime.torch_group import TorchGroup
 
 DESCEND = adam.descend
 CASES = {
@@ -42,7 +42,7 @@ def trace(name, action, settings, group):
 
 
 if __name__ == "__main__":
-    group, arrays = join_group(60), {}
+    group, arrays = TorchGroup(60), {}
     for case, terms in CASES.items():
         arrays[f"{case} gradients"], arrays[f"{case} weights"] = trace(*terms, group)
         arrays[f"{case} gradients alone"], _ = trace(*terms, None)

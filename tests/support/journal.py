@@ -26,6 +26,11 @@ def wrap(owner, name):
     return decorate
 
 
+def state_id(observation):
+    """Name a step by the state that it began in. No two of CartPole's are the same."""
+    return bytes(observation).hex()
+
+
 def watch_learner():
     from thrust_rl_learner.messages.inbox import Inbox
     from thrust_rl_learner.server.fleet.fleet import Fleet
@@ -40,6 +45,19 @@ def watch_learner():
         if fleet.refused_steps != before:
             note("refused", **current, steps=fleet.refused_steps - before, error=session.last_error)
 
+    @wrap(Fleet, "_take_request")
+    def take_request(original, fleet, session, request):
+        if request.sequence > session.acting.sequence:
+            note(
+                "taken", sender=session.id, sequence=request.sequence, generation=fleet.view.generation.number
+            )
+        before = fleet.refused_steps
+        original(fleet, session, request)
+        if steps := fleet.refused_steps - before:
+            note(
+                "refused", sender=session.id, sequence=request.sequence, steps=steps, error=session.last_error
+            )
+
     @wrap(Inbox, "put")
     def put(original, inbox, arrival):
         if accepted := original(inbox, arrival):
@@ -50,6 +68,7 @@ def watch_learner():
                 steps=len(arrival.fragment),
                 generation=arrival.generation,
                 segments=segments,
+                states=list(map(state_id, arrival.fragment.observations[0][arrival.fragment.rows])),
             )
         return accepted
 
@@ -66,7 +85,24 @@ def watch_learner():
 
 
 def cartpole(delay):
+    from thrust_rl_simulator.client.actions import ActionStream
     from thrust_rl_simulator.client.stream import LearnerStream
+
+    latest = {}  # the state of each copy
+
+    @wrap(ActionStream, "ask")
+    def ask(original, stream, steps, busy_seconds):
+        states = []
+        for step in steps:
+            states += [] if step.first else [latest[step.copy]]
+            latest[step.copy] = state_id(step.observation.leaves[0].data)
+        note("asked", sender=stream._join.simulator_id, sequence=stream._sequence + 1, states=states)
+        original(stream, steps, busy_seconds)
+
+    @wrap(ActionStream, "_on_actions")
+    def on_actions(original, stream, reply):
+        note("ack", sender=stream._join.simulator_id, sequence=reply.sequence)
+        original(stream, reply)
 
     @wrap(LearnerStream, "send")
     def send(original, stream, pending):

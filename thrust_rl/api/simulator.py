@@ -4,8 +4,8 @@ from typing import Any
 
 from thrust_rl.api.policies import Source
 from thrust_rl_core.config import load_config
+from thrust_rl_core.rollout.hooks import Hook, load_hook
 from thrust_rl_simulator.external_loop import ExternalLoop
-from thrust_rl_simulator.rollout.hooks import Hook, load_hook
 from thrust_rl_simulator.settings import Settings
 
 

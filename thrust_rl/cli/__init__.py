@@ -10,10 +10,10 @@ import traceback
 import click
 from click.shell_completion import get_completion_class
 
-from thrust_rl.cli import admin, check, data, evaluate, run, watch
+from thrust_rl.cli import admin, check, data, doctor, evaluate, run, watch
 from thrust_rl.cli.options import is_verbose
-from thrust_rl_core import logs
-from thrust_rl_core.errors import EnvironmentFailure, ThrustError, printable_lines, suggestion
+from thrust_rl_core import __version__, logs
+from thrust_rl_core.errors import EnvironmentFailure, ThrustError, UsageError, printable_lines, suggestion
 from thrust_rl_core.user_code import signals
 
 # Set before the libraries load. Our matrices are too small to gain from a pool of threads, and
@@ -37,12 +37,12 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
 )
-@click.version_option(package_name="thrust-rl", message="%(package)s %(version)s")
+@click.version_option(__version__, message="thrust-rl %(version)s")
 def cli() -> None:
     """Distributed reinforcement learning for people whose simulator is the slow part."""
 
 
-for _module in (run, admin, watch, check, evaluate, data):
+for _module in (run, admin, watch, check, doctor, evaluate, data):
     for _command in _module.COMMANDS:
         cli.add_command(_command)
 
@@ -103,6 +103,9 @@ def _run(arguments: list[str]) -> int:
             click.echo(printable_lines(error.trace), err=True, nl=False)
         if isinstance(error, ThrustError):
             return _fail(str(error), error.exit_code)
+        if isinstance(error, ModuleNotFoundError):
+            remedy = "The simulator's install leaves some out, so install thrust-rl itself."
+            return _fail(f"this needs the package {error.name}. {remedy}", UsageError.exit_code)
         return _fail(f"{type(error).__name__}: {error}. Run again with --verbose to see where.", 1)
 
 

@@ -25,6 +25,11 @@ _ENDINGS = {
 }
 
 _envs = click.option("--envs", metavar="N", help="Copies of the environment in each simulator.")
+_inference = click.option(
+    "--inference",
+    metavar="simulator|learner",
+    help="Who runs the policy. Default: as the run says, or simulator.",
+)
 _fail_if_interrupted = click.option(
     "--fail-if-interrupted",
     is_flag=True,
@@ -70,6 +75,7 @@ _training = options.together(
     click.option("--tls-cert", metavar="FILE", help="Serve TLS with this certificate."),
     click.option("--tls-key", metavar="FILE", help="Its key."),
     click.option("--tls-client-ca", metavar="FILE", help="Admit only clients that this has signed."),
+    _inference,
     options.configuration,
     _fail_if_interrupted,
     options.quiet,
@@ -104,6 +110,7 @@ def learner(as_json: bool, quiet: bool, fail_if_interrupted: bool, **flags: Any)
 @click.option("--learner", metavar="HOST:PORT", help="Or several, with commas. Default: 127.0.0.1:50051.")
 @click.option("--env", metavar="ENV", help="Default: the learner's, if that is a registered id.")
 @_envs
+@_inference
 @click.option("--processes", metavar="N", help="Default: 1.")
 @click.option(
     "--connect-timeout", metavar="TIME", help="How long to wait for a learner at first. Default: 60s."

@@ -24,7 +24,7 @@ ARGUMENTS = ("env_args.", "algo_args.", "observations.encoder_args.")
 _OTHER_VARIABLES = {"config", "token", "token_file", "admin_token", "admin_token_file"}
 # docker-compose.yml reads these.
 _OTHER_VARIABLES |= {"base_image", "build_network", "folder", "image_prefix", "packages", "torch_index"}
-_OTHER_VARIABLES |= {"port", "public_port"}
+_OTHER_VARIABLES |= {"pip_options", "port", "public_port"}
 
 
 def load_config(

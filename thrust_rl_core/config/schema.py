@@ -473,6 +473,8 @@ class Config(Section):
     """Simulator processes of `train`. 0 steps inside the learner and repeats bit for bit."""
     envs: Count | None = Field(default=None, le=MAX_COPIES)
     """Copies of the environment in each simulator. By default the learner chooses."""
+    inference: Literal["simulator", "learner"] | None = None
+    """Who runs the policy. A simulator without this setting follows the run, whose default is `simulator`."""
     learner: str = DEFAULT_ADDRESS
     """The address that `simulator` connects to, or those of a group of learners with commas between them."""
     processes: Count = 1

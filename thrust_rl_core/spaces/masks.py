@@ -42,7 +42,11 @@ def flat_mask(mask: Any, space: ActionSpace) -> Array | None:
         flags = np.concatenate([_leaf_flags(given.get(leaf.path), leaf) for leaf in space.discrete_leaves])
     else:
         flags = _checked(np.ravel(mask), space, space.mask_width)
-    # Something must be chosen, so an element with no open choice has them all.
+    return with_a_choice(flags, space)
+
+
+def with_a_choice(flags: Array, space: ActionSpace) -> Array:
+    """Open all the choices of an element that has none open, since something must be chosen."""
     opened: Array = flags | np.repeat(~np.logical_or.reduceat(flags, space.mask_starts), space.choices)
     return opened
 

@@ -15,6 +15,9 @@ SIMULATOR_TOKEN = "THRUST_RL_TOKEN"
 ADMIN_TOKEN = "THRUST_RL_ADMIN_TOKEN"
 FROM_LEARNER = "thrust-rl-error"  # a key of trailing metadata, which tells the learner's errors from gRPC's
 
+# gRPC's own resolver misses names that the system knows, as through NetBIOS or a VPN.
+os.environ.setdefault("GRPC_DNS_RESOLVER", "native")
+
 _SHARED_OPTIONS = [
     ("grpc.keepalive_time_ms", 3000),
     ("grpc.http2.max_pings_without_data", 0),
@@ -93,7 +96,9 @@ class Endpoint:
         if error and error.code() == grpc.StatusCode.UNIMPLEMENTED:
             return f"what answers at {self.address} is not a thrust-rl learner. Check --learner."
         remedy = "Start one, or check --learner."
-        if re.search("ssl|tls|handshake|certificate|verification|peer name", details):
+        if re.search("resolution failed|errors resolving|lookup failed", details):
+            remedy = "This host does not know that name. Check it, or give an IP address."
+        elif re.search("ssl|tls|handshake|certificate|verification|peer name", details):
             remedy = "TLS failed. Check that the learner uses it, and the --tls options."
         elif re.search("socket closed|reset by peer|end of tcp|broken pipe", details):
             remedy = "It hung up. If it uses TLS, check the --tls options."

@@ -36,7 +36,7 @@ def from_rows(message: ExperienceRows) -> Fragment:
     try:
         columns = make_columns(
             **{name: [getattr(row, name) for row in rows] for name in REQUIRED_COLUMNS if name != "action"},
-            action=_stack("actions", [_action_array(row.action) for row in rows]),
+            action=_stack("actions", [decode_action(row.action) for row in rows]),
             value=stack_optional("value", [row.value if row.HasField("value") else None for row in rows]),
             action_mask=stack_optional("action_mask", [list(row.action_mask) or None for row in rows]),
             memory=stack_optional("memory", [list(row.memory) or None for row in rows]),
@@ -82,7 +82,7 @@ def _stack(what: str, arrays: list[Array]) -> Array:
     return np.stack(arrays)
 
 
-def _action_array(action: Action) -> Array:
+def decode_action(action: Action) -> Array:
     match action.WhichOneof("kind"):
         case "discrete":
             return np.array([action.discrete], np.int64)

@@ -78,6 +78,35 @@ class ExperienceRows(_message.Message):
     policy_id: str
     def __init__(self, rows: _Optional[_Iterable[_Union[Experience, _Mapping]]] = ..., policy_id: _Optional[str] = ...) -> None: ...
 
+class TimeStep(_message.Message):
+    __slots__ = ("copy", "agent_id", "observation", "reward", "terminated", "truncated", "first", "action_mask", "info")
+    class InfoEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    COPY_FIELD_NUMBER: _ClassVar[int]
+    AGENT_ID_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    REWARD_FIELD_NUMBER: _ClassVar[int]
+    TERMINATED_FIELD_NUMBER: _ClassVar[int]
+    TRUNCATED_FIELD_NUMBER: _ClassVar[int]
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    ACTION_MASK_FIELD_NUMBER: _ClassVar[int]
+    INFO_FIELD_NUMBER: _ClassVar[int]
+    copy: int
+    agent_id: str
+    observation: Observation
+    reward: float
+    terminated: bool
+    truncated: bool
+    first: bool
+    action_mask: _containers.RepeatedScalarFieldContainer[bool]
+    info: _containers.ScalarMap[str, float]
+    def __init__(self, copy: _Optional[int] = ..., agent_id: _Optional[str] = ..., observation: _Optional[_Union[Observation, _Mapping]] = ..., reward: _Optional[float] = ..., terminated: bool = ..., truncated: bool = ..., first: bool = ..., action_mask: _Optional[_Iterable[bool]] = ..., info: _Optional[_Mapping[str, float]] = ...) -> None: ...
+
 class Segment(_message.Message):
     __slots__ = ("copy", "episode", "agent_id", "first_step", "length", "overlap")
     COPY_FIELD_NUMBER: _ClassVar[int]

@@ -44,7 +44,7 @@ class DescribeRequest(_message.Message):
     def __init__(self, wants_turn: bool = ...) -> None: ...
 
 class RunDescription(_message.Message):
-    __slots__ = ("protocol_version", "run_id", "environment", "finished", "generation", "turn", "wants_state", "critic_keys")
+    __slots__ = ("protocol_version", "run_id", "environment", "finished", "generation", "turn", "wants_state", "critic_keys", "inference")
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
@@ -53,6 +53,7 @@ class RunDescription(_message.Message):
     TURN_FIELD_NUMBER: _ClassVar[int]
     WANTS_STATE_FIELD_NUMBER: _ClassVar[int]
     CRITIC_KEYS_FIELD_NUMBER: _ClassVar[int]
+    INFERENCE_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     run_id: str
     environment: Environment
@@ -61,7 +62,8 @@ class RunDescription(_message.Message):
     turn: int
     wants_state: bool
     critic_keys: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, protocol_version: _Optional[int] = ..., run_id: _Optional[str] = ..., environment: _Optional[_Union[Environment, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., generation: _Optional[int] = ..., turn: _Optional[int] = ..., wants_state: bool = ..., critic_keys: _Optional[_Iterable[str]] = ...) -> None: ...
+    inference: str
+    def __init__(self, protocol_version: _Optional[int] = ..., run_id: _Optional[str] = ..., environment: _Optional[_Union[Environment, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., generation: _Optional[int] = ..., turn: _Optional[int] = ..., wants_state: bool = ..., critic_keys: _Optional[_Iterable[str]] = ..., inference: _Optional[str] = ...) -> None: ...
 
 class KeepAliveRequest(_message.Message):
     __slots__ = ("simulator_id", "sending_seconds")
@@ -94,7 +96,7 @@ class WatchRequest(_message.Message):
     def __init__(self, policy_id: _Optional[str] = ..., interval_seconds: _Optional[float] = ...) -> None: ...
 
 class SimulatorMessage(_message.Message):
-    __slots__ = ("join", "delivery", "heartbeat", "error", "goodbye", "evaluation", "handed_over", "receipt")
+    __slots__ = ("join", "delivery", "heartbeat", "error", "goodbye", "evaluation", "handed_over", "receipt", "action_request")
     JOIN_FIELD_NUMBER: _ClassVar[int]
     DELIVERY_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
@@ -103,6 +105,7 @@ class SimulatorMessage(_message.Message):
     EVALUATION_FIELD_NUMBER: _ClassVar[int]
     HANDED_OVER_FIELD_NUMBER: _ClassVar[int]
     RECEIPT_FIELD_NUMBER: _ClassVar[int]
+    ACTION_REQUEST_FIELD_NUMBER: _ClassVar[int]
     join: Join
     delivery: Delivery
     heartbeat: Heartbeat
@@ -111,26 +114,29 @@ class SimulatorMessage(_message.Message):
     evaluation: EvaluationReport
     handed_over: HandedOver
     receipt: Receipt
-    def __init__(self, join: _Optional[_Union[Join, _Mapping]] = ..., delivery: _Optional[_Union[Delivery, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., error: _Optional[_Union[SimulatorError, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., evaluation: _Optional[_Union[EvaluationReport, _Mapping]] = ..., handed_over: _Optional[_Union[HandedOver, _Mapping]] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ...) -> None: ...
+    action_request: ActionRequest
+    def __init__(self, join: _Optional[_Union[Join, _Mapping]] = ..., delivery: _Optional[_Union[Delivery, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., error: _Optional[_Union[SimulatorError, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., evaluation: _Optional[_Union[EvaluationReport, _Mapping]] = ..., handed_over: _Optional[_Union[HandedOver, _Mapping]] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., action_request: _Optional[_Union[ActionRequest, _Mapping]] = ...) -> None: ...
 
 class LearnerMessage(_message.Message):
-    __slots__ = ("welcome", "reply", "finished", "evaluation", "opponents", "hand_over")
+    __slots__ = ("welcome", "reply", "finished", "evaluation", "opponents", "hand_over", "action_reply")
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     REPLY_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     EVALUATION_FIELD_NUMBER: _ClassVar[int]
     OPPONENTS_FIELD_NUMBER: _ClassVar[int]
     HAND_OVER_FIELD_NUMBER: _ClassVar[int]
+    ACTION_REPLY_FIELD_NUMBER: _ClassVar[int]
     welcome: Welcome
     reply: Reply
     finished: Finished
     evaluation: EvaluationRequest
     opponents: Opponents
     hand_over: HandOver
-    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., reply: _Optional[_Union[Reply, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., evaluation: _Optional[_Union[EvaluationRequest, _Mapping]] = ..., opponents: _Optional[_Union[Opponents, _Mapping]] = ..., hand_over: _Optional[_Union[HandOver, _Mapping]] = ...) -> None: ...
+    action_reply: ActionReply
+    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., reply: _Optional[_Union[Reply, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., evaluation: _Optional[_Union[EvaluationRequest, _Mapping]] = ..., opponents: _Optional[_Union[Opponents, _Mapping]] = ..., hand_over: _Optional[_Union[HandOver, _Mapping]] = ..., action_reply: _Optional[_Union[ActionReply, _Mapping]] = ...) -> None: ...
 
 class Join(_message.Message):
-    __slots__ = ("protocol_version", "simulator_id", "host", "spaces", "environment", "copies", "copies_are_cheap", "wants_snapshots", "agents", "can_evaluate", "can_hand_over", "sends_receipts", "code_digest", "snapshot_format")
+    __slots__ = ("protocol_version", "simulator_id", "host", "spaces", "environment", "copies", "copies_are_cheap", "wants_snapshots", "agents", "can_evaluate", "can_hand_over", "sends_receipts", "code_digest", "snapshot_format", "wants_actions")
     class SpacesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -159,6 +165,7 @@ class Join(_message.Message):
     SENDS_RECEIPTS_FIELD_NUMBER: _ClassVar[int]
     CODE_DIGEST_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FORMAT_FIELD_NUMBER: _ClassVar[int]
+    WANTS_ACTIONS_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     simulator_id: str
     host: str
@@ -173,7 +180,26 @@ class Join(_message.Message):
     sends_receipts: bool
     code_digest: str
     snapshot_format: int
-    def __init__(self, protocol_version: _Optional[int] = ..., simulator_id: _Optional[str] = ..., host: _Optional[str] = ..., spaces: _Optional[_Mapping[str, _spaces_pb2.PolicySpaces]] = ..., environment: _Optional[_Union[Environment, _Mapping]] = ..., copies: _Optional[int] = ..., copies_are_cheap: bool = ..., wants_snapshots: bool = ..., agents: _Optional[_Mapping[str, _spaces_pb2.PolicySpaces]] = ..., can_evaluate: bool = ..., can_hand_over: bool = ..., sends_receipts: bool = ..., code_digest: _Optional[str] = ..., snapshot_format: _Optional[int] = ...) -> None: ...
+    wants_actions: bool
+    def __init__(self, protocol_version: _Optional[int] = ..., simulator_id: _Optional[str] = ..., host: _Optional[str] = ..., spaces: _Optional[_Mapping[str, _spaces_pb2.PolicySpaces]] = ..., environment: _Optional[_Union[Environment, _Mapping]] = ..., copies: _Optional[int] = ..., copies_are_cheap: bool = ..., wants_snapshots: bool = ..., agents: _Optional[_Mapping[str, _spaces_pb2.PolicySpaces]] = ..., can_evaluate: bool = ..., can_hand_over: bool = ..., sends_receipts: bool = ..., code_digest: _Optional[str] = ..., snapshot_format: _Optional[int] = ..., wants_actions: bool = ...) -> None: ...
+
+class ActionRequest(_message.Message):
+    __slots__ = ("sequence", "steps", "busy_seconds")
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    BUSY_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    sequence: int
+    steps: _containers.RepeatedCompositeFieldContainer[_experience_pb2.TimeStep]
+    busy_seconds: float
+    def __init__(self, sequence: _Optional[int] = ..., steps: _Optional[_Iterable[_Union[_experience_pb2.TimeStep, _Mapping]]] = ..., busy_seconds: _Optional[float] = ...) -> None: ...
+
+class ActionReply(_message.Message):
+    __slots__ = ("sequence", "actions")
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    ACTIONS_FIELD_NUMBER: _ClassVar[int]
+    sequence: int
+    actions: _containers.RepeatedCompositeFieldContainer[_experience_pb2.Action]
+    def __init__(self, sequence: _Optional[int] = ..., actions: _Optional[_Iterable[_Union[_experience_pb2.Action, _Mapping]]] = ...) -> None: ...
 
 class Window(_message.Message):
     __slots__ = ("mode", "length", "interval")

@@ -78,7 +78,8 @@ class LearnerServicer(object):
 
     def Stream(self, request_iterator, context):
         """One stream for each simulator. It opens with a Join and is answered with a
-        Welcome, or with Finished. The simulator then steps only against credit.
+        Welcome, or with Finished. The simulator then steps only against credit, or
+        else with the actions that it asks for: see ActionRequest.
 
         Errors: INVALID_ARGUMENT (the Join or a later message is malformed) and
         FAILED_PRECONDITION (the simulator does not fit the run) are final, as are

@@ -15,8 +15,10 @@ from thrust_rl_core.v1.admin_pb2 import Status
 from thrust_rl_core.v1.learner_pb2 import Finished
 from thrust_rl_learner.messages.inbox import Inbox
 from thrust_rl_learner.messages.view import Totals, View, ViewFeed
+from thrust_rl_learner.runtime.devices import choose_device
+from thrust_rl_learner.runtime.group import Group
 from thrust_rl_learner.runtime.process import tuned_process
-from thrust_rl_learner.runtime.torchrun import join_group, local_rank
+from thrust_rl_learner.runtime.torchrun import local_rank, size_from_torchrun
 from thrust_rl_learner.server.auth import Tokens
 from thrust_rl_learner.server.fleet.fleet import Fleet
 from thrust_rl_learner.server.grpc_server import PortBusy, Server
@@ -36,7 +38,7 @@ class Learner:
     def __init__(self, config: Config, with_simulators: bool = False) -> None:
         """Take the run directory and the port. `with_simulators`, as under `train`, any port will do."""
         tokens = Tokens.for_address(config.listen, config.insecure)
-        self.group = join_group(config.group_timeout)
+        self.group = _join_group(config)
         self.run = self._open_run(config, with_simulators)
         self.fleet_size = fleet_size = self.run.config.simulators if with_simulators else None
         self._inbox = Inbox()
@@ -152,3 +154,12 @@ class Learner:
             self._ended.set_exception(error)
         else:
             self._ended.set_result(outcome)
+
+
+def _join_group(config: Config) -> Group:
+    """Join the learners that torchrun has started, if it has."""
+    if size_from_torchrun() == 1:
+        return Group()
+    from thrust_rl_learner.runtime.torch_group import TorchGroup
+
+    return TorchGroup(config.group_timeout, choose_device(config.device))

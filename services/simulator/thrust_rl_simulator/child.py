@@ -38,6 +38,8 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     signals.restore_after_fork()
+    if sys.platform == "win32":
+        _enter_job()
     atexit.register(_end_group)  # before the environment registers anything, so that it runs last
     try:
         with findings.sent_to(lambda *warning: _report(report, {"warning": warning})):
@@ -113,6 +115,19 @@ def _start_timer_outside(orders: TextIO, seconds: float) -> None:
         script = f"trap '' INT TERM; exec 3<&0; (read -r _ <&3; sleep {math.ceil(seconds)}; kill -KILL 0) &"
         with suppress(OSError):
             subprocess.run(["sh", "-c", script], stdin=orders, stdout=DEVNULL, stderr=DEVNULL, check=False)
+
+
+def _enter_job() -> None:
+    """Have Windows end whatever this process starts, as soon as it ends itself, even by a crash."""
+    import win32api
+    import win32job
+
+    job, kind = win32job.CreateJobObject(None, ""), win32job.JobObjectExtendedLimitInformation
+    limits = win32job.QueryInformationJobObject(job, kind)
+    limits["BasicLimitInformation"]["LimitFlags"] |= win32job.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
+    win32job.SetInformationJobObject(job, kind, limits)
+    win32job.AssignProcessToJobObject(job, win32api.GetCurrentProcess())
+    job.Detach()  # so that only our end closes it
 
 
 def _leads_group() -> bool:

@@ -14,6 +14,9 @@ from thrust_rl_core.fragment import Chunk, InfoSums
 from thrust_rl_core.limits import FULL_FRAGMENT_BYTES
 from thrust_rl_core.policy.distributions import random_member
 from thrust_rl_core.policy.inference import Policy
+from thrust_rl_core.rollout.agent_recorder import AgentRecorder, Choice
+from thrust_rl_core.rollout.hooks import Hook
+from thrust_rl_core.rollout.windows import FragmentOutput
 from thrust_rl_core.spaces.from_gymnasium import spaces_from
 from thrust_rl_core.spaces.masks import flat_mask, mask_in
 from thrust_rl_core.spaces.specs import CriticView
@@ -23,10 +26,7 @@ from thrust_rl_simulator.client.session import Session
 from thrust_rl_simulator.client.stream import LearnerStream, RunChanged
 from thrust_rl_simulator.envs.adapters import as_reward
 from thrust_rl_simulator.envs.game_state import with_states
-from thrust_rl_simulator.rollout.agent_recorder import AgentRecorder, Choice
-from thrust_rl_simulator.rollout.hooks import Hook
 from thrust_rl_simulator.rollout.runner import make_join
-from thrust_rl_simulator.rollout.windows import FragmentOutput
 from thrust_rl_simulator.settings import Settings
 
 _KEY = (0, "")
@@ -69,6 +69,8 @@ class ExternalLoop:
     def __init__(
         self, observation_space: Any, action_space: Any, settings: Settings, hook: Hook | None = None
     ) -> None:
+        if settings.inference == "learner":
+            raise UsageError("a loop of your own always runs the policy itself", "Leave inference out.")
         self._spaces = spaces_from(observation_space, action_space)
         self._steps = _Recording(hook)
         self._policy: Policy | None = None

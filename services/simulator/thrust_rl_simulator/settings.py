@@ -21,6 +21,7 @@ class Settings:
     hook: str | None
     first_port: int
     envs: int | None
+    inference: str | None
     accept_env_args: bool
     connect_timeout: float
     reconnect_timeout: float

@@ -6,10 +6,13 @@ import secrets
 import time
 from contextlib import ExitStack, closing
 
+import grpc
+
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import EnvironmentFailure, UsageError, printable
 from thrust_rl_core.spaces.specs import CriticView
 from thrust_rl_core.v1.learner_pb2 import RunDescription
+from thrust_rl_simulator.client.actions import ActionStream
 from thrust_rl_simulator.client.reconnect import Connector
 from thrust_rl_simulator.client.session import Session
 from thrust_rl_simulator.client.stream import LearnerStream, RunChanged
@@ -57,13 +60,18 @@ def _serve_run(
         runner.record_states(CriticView(description.wants_state, tuple(description.critic_keys)))
         predecessor_error = f"rebuilt, because {predecessor}" if predecessor else ""
         evaluations = stack.enter_context(closing(BackgroundEvaluator(Evaluator(settings, runner.spec))))
-        join = runner.join(simulator_id)
-        stream = LearnerStream(
-            connector, channel, description.run_id, join, predecessor_error, evaluations.add
+        join = runner.join(simulator_id, _wants_actions(settings, description))
+        terms = (connector, channel, description.run_id, join, predecessor_error, evaluations.add)
+        has_images = any(spaces.observation.has_image for spaces in runner.agents.values())
+        compression = grpc.Compression.Deflate if has_images else None
+        stream = stack.enter_context(
+            ActionStream(*terms, compression) if join.wants_actions else LearnerStream(*terms)
         )
-        stack.enter_context(stream)
         stream.holds_nothing = runner.holds_nothing
-        reason = _step_against_credit(runner, stream, settings, stop)
+        if isinstance(stream, ActionStream):
+            reason = _step_with_actions(runner, stream, settings, stop)
+        else:
+            reason = _step_against_credit(runner, stream, settings, stop)
         if reason == REBUILD_DUE and evaluations.busy:
             environments.close()
             watchdog.enter(Phase.RETIRED)
@@ -96,6 +104,52 @@ def _offered_environment(settings: Settings, description: RunDescription) -> Env
             f"Give this simulator the same --config, --preset or --wrapper{trust}.",
         )
     return EnvironmentSpec(offered.name, theirs | settings.env_args, settings.wrappers or offered.wrappers)
+
+
+def _wants_actions(settings: Settings, description: RunDescription) -> bool:
+    if (settings.inference or description.inference) != "learner":
+        return False
+    if not description.inference:
+        raise UsageError(
+            "this learner cannot act for a simulator", "Upgrade it, or pass --inference simulator."
+        )
+    if settings.hook:
+        raise UsageError(
+            "a hook needs fragments, and the learner makes those where it acts", "Pass --inference simulator."
+        )
+    return True
+
+
+def _step_with_actions(
+    runner: RolloutRunner, stream: ActionStream, settings: Settings, stop: StopRequest
+) -> str:
+    """Do as `_step_against_credit` does, with the learner's actions."""
+    if (welcome := stream.wait_for_welcome()) is None:
+        return stream.finished or "finished"
+    runner.begin(welcome)
+    remote, max_episodes = runner.remote, settings.rebuild_every or math.inf
+    try:
+        runner.reset_ended()
+        stream.ask(remote.take(), 0.0)
+        must_reset = False
+        while (actions := stream.wait_for_actions()) is not None:
+            remote.accept(actions)
+            began = time.monotonic()
+            with stop.deferred():
+                if not must_reset:
+                    runner.step({})
+                if runner.most_episodes >= max_episodes:
+                    break
+                # An episode's end leaves before a slow reset, in a request that asks for nothing.
+                must_reset = runner.slow_reset_is_next and not must_reset
+                if not (must_reset or stop.is_pending):
+                    runner.reset_ended()
+                stream.ask(remote.take(asks=not must_reset), time.monotonic() - began)
+    finally:
+        if remote.unsent:
+            stream.ask(remote.take(), 0.0)
+        stream.say_handed_over()
+    return stream.finished or REBUILD_DUE
 
 
 def _step_against_credit(

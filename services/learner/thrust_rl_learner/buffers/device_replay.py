@@ -61,7 +61,7 @@ class DeviceReplay:
 
 def _has_room(device: str, size: int) -> bool:
     """Return whether a GPU has three times this many bytes free, since a load holds two replays."""
-    if device == "cpu":
+    if not device.startswith("cuda"):
         return False
     gc.collect()  # so that the replay of a generation that has gone counts as free
     torch.cuda.empty_cache()

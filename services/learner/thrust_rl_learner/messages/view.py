@@ -134,6 +134,10 @@ class View:
         return {name: policy.snapshot for name, policy in self.policies.items()}
 
     @cached_property
+    def opponents(self) -> dict[str, tuple[Snapshot, ...]]:
+        return {name: policy.opponents for name, policy in self.policies.items()}
+
+    @cached_property
     def versions(self) -> dict[str, range]:
         """The versions that each policy has had in this generation."""
         first = self.generation.first_versions if self.generation else {}

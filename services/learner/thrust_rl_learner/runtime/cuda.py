@@ -28,7 +28,7 @@ def upload_into(target: Tensor, array: Array) -> None:
 def _source(array: Array, device: str) -> Tensor:
     tensor = torch.from_numpy(np.ascontiguousarray(array))
     # Only a copy from pinned memory is asynchronous. Torch keeps such a block until the copy is done.
-    return tensor if device == "cpu" else tensor.pin_memory()
+    return tensor.pin_memory() if device.startswith("cuda") else tensor
 
 
 class DeviceScaling:
@@ -53,11 +53,14 @@ class Captured:
     """Runs a function as a CUDA graph, which launches all its kernels at once.
 
     The function must take its inputs from tensors that stay in place, and never wait for the device. Its
-    first calls run as they are, so that the libraries have set themselves up before the capture.
+    first calls run as they are, so that the libraries have set themselves up before the capture. They do so
+    for each stream, so these calls are on the side stream that the capture needs.
     """
 
-    def __init__(self, function: Callable[[], Tensor]) -> None:
+    def __init__(self, function: Callable[[], Tensor], device: str) -> None:
         self._function = function
+        self._backend = torch.get_device_module(torch.device(device))
+        self._stream = self._backend.Stream()
         self._calls = 0
         self._graph: tuple[torch.cuda.CUDAGraph, Tensor] | None = None
 
@@ -67,6 +70,8 @@ class Captured:
 
     def __call__(self) -> Tensor:
         self._calls += 1
+        if self._calls <= WARM_UP_CALLS:
+            return self._warm_up()
         if self._calls == WARM_UP_CALLS + 1:
             self._graph = self._capture()
         if self._graph is None:
@@ -75,15 +80,23 @@ class Captured:
         graph.replay()
         return result
 
+    def _warm_up(self) -> Tensor:
+        self._stream.wait_stream(self._backend.current_stream())
+        with self._backend.stream(self._stream):
+            result = self._function()
+        self._backend.current_stream().wait_stream(self._stream)
+        return result
+
     def _capture(self) -> tuple[torch.cuda.CUDAGraph, Tensor] | None:
         """Record the kernels. That runs none of them, so a failure changes no weight."""
         gc.collect()  # an earlier graph must not be destroyed during this capture
         try:
             graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+            with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
                 return graph, self._function()
         except (RuntimeError, AssertionError) as error:
-            reason = str(error).strip().partition("\n")[0]
+            cause = error.__context__ or error  # ending a failed capture raises an error of its own
+            reason = str(cause).strip().partition("\n")[0]
             logger.warning(
                 "cannot capture the update as a CUDA graph: %s. It runs more slowly without.", reason
             )

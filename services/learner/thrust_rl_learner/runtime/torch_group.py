@@ -1,6 +1,7 @@
 """A group of learners over `torch.distributed`: NCCL for tensors on a GPU, and gloo for the rest."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -11,6 +12,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.distributed import PrefixStore, rendezvous  # type: ignore[attr-defined]
 
+from thrust_rl_core.errors import printable
 from thrust_rl_learner.runtime.group import Group, GroupBroken
 
 
@@ -19,14 +21,18 @@ def _collective() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
+        if re.search("NCCL|CUDA", cause := " ".join(str(error).split())):
+            remedy = "NCCL_DEBUG=INFO says more. In a container, check that /dev/shm has 1 GB."
+            raise GroupBroken(f"the GPUs could not exchange gradients: {printable(cause)}", remedy) from error
         raise GroupBroken(
             "lost another learner of the group", "Start them all again, to resume from the checkpoint."
         ) from error
 
 
 class TorchGroup(Group):
-    def __init__(self, timeout: float) -> None:
-        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() and dist.is_nccl_available() else "gloo"
+    def __init__(self, timeout: float, device: str = "cpu") -> None:
+        # Torch starts NCCL as soon as it is named, and that needs a GPU for each learner.
+        backend = "cpu:gloo,cuda:nccl" if device != "cpu" and dist.is_nccl_available() else "gloo"
         wait = timedelta(seconds=timeout)
         with _collective():
             store, self.rank, self.size = next(rendezvous("env://", timeout=wait))

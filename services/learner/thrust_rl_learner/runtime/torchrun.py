@@ -2,8 +2,6 @@
 
 import os
 
-from thrust_rl_learner.runtime.group import Group
-
 
 def size_from_torchrun() -> int:
     """Return the number of learners. Other launchers set WORLD_SIZE too, and do not mean us."""
@@ -16,12 +14,3 @@ def is_leader() -> bool:
 
 def local_rank() -> int:
     return int(os.environ.get("LOCAL_RANK", 0)) if size_from_torchrun() > 1 else 0
-
-
-def join_group(timeout: float) -> Group:
-    """Join the learners that torchrun has started, if it has."""
-    if size_from_torchrun() == 1:
-        return Group()
-    from thrust_rl_learner.runtime.torch_group import TorchGroup
-
-    return TorchGroup(timeout)

@@ -69,7 +69,7 @@ class Server:
 
     def start(self, address: str) -> str:
         """Listen, and return the address with its real port."""
-        _check_can_bind(address)
+        check_can_bind(address)
         port: Future[int] = Future()
         serving = self._serve(address, port)
         self._thread = threading.Thread(None, asyncio.run, "thrust-rl-network", [serving], daemon=True)
@@ -140,7 +140,7 @@ class Server:
                 await asyncio.wait(handlers, timeout=STOP_GRACE_SECONDS)
 
 
-def _check_can_bind(address: str) -> None:
+def check_can_bind(address: str) -> None:
     """Find out why an address cannot be used, since gRPC does not tell."""
     host, port = split_address(address)
     try:
@@ -152,6 +152,8 @@ def _check_can_bind(address: str) -> None:
     except (OSError, UnicodeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
             raise _busy(address) from error
+        if isinstance(error, PermissionError):  # as Windows answers for the ranges that Hyper-V takes
+            raise PortBusy(f"the system reserves {address}", "Choose another port with --listen.") from error
         reason = getattr(error, "strerror", error)
         raise ThrustError(
             f"cannot listen on {address}: {reason}", "Give --listen an address of this host."

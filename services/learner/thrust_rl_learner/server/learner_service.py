@@ -46,6 +46,7 @@ class LearnerService(LearnerServicer):
             turn=next(self._turns) if request.wants_turn else 0,
             wants_state=self._run.config.has_central_critic,
             critic_keys=self._run.config.critic_view.keys,
+            inference=self._run.config.inference or "simulator",
         )
 
     async def Stream(self, request_iterator: AsyncIterator[pb.SimulatorMessage], context: Context) -> None:

@@ -49,11 +49,16 @@ _CHOICES = {"state": ("waiting", "training", "paused"), "bottleneck": ("learner"
 class _StatusCollector(Collector):
     def __init__(self, status: Callable[[], Status]) -> None:
         self._status = status
+        self._counts: dict[str, int] = {}
+        self._last: Status | None = None
+        self._scraping = threading.Lock()
 
     def collect(self) -> Iterator[Metric]:
-        status = self._status()
+        with self._scraping:
+            status = self._status()
+            counts = self._count(status)
         for name, text in _COUNTERS.items():
-            yield CounterMetricFamily(f"thrust_rl_{name}", text, getattr(status, name))
+            yield CounterMetricFamily(f"thrust_rl_{name}", text, counts[name])
         for name, text in _GAUGES.items():
             if not Status.DESCRIPTOR.fields_by_name[name].has_presence or status.HasField(name):
                 yield _gauge(name, text, [], [([], getattr(status, name))])
@@ -72,6 +77,16 @@ class _StatusCollector(Collector):
         for name in _OF_A_SIMULATOR:
             rows = [([each.id, each.host], getattr(each, name)) for each in status.simulators]
             yield _gauge(f"simulator_{name}", "Of one simulator.", ["simulator", "host"], rows)
+
+    def _count(self, status: Status) -> dict[str, int]:
+        """Return the counters. A load moves the run's totals, which Prometheus would take for work."""
+        last, self._last = self._last, status
+        if last is None or not last.env_steps:
+            self._counts = {name: getattr(status, name) for name in _COUNTERS}
+        elif last.generation == status.generation:
+            gains = {name: max(0, getattr(status, name) - getattr(last, name)) for name in _COUNTERS}
+            self._counts = {name: self._counts[name] + gain for name, gain in gains.items()}
+        return self._counts
 
 
 def _gauge(name: str, text: str, labels: list[str], rows: Iterable[tuple[list[str], float]]) -> Metric:

@@ -102,7 +102,7 @@ class PendingDelivery:
         return pb.SimulatorMessage(delivery=delivery)
 
 
-_Outgoing = queue.SimpleQueue[PendingDelivery | pb.SimulatorMessage | None]
+Outgoing = queue.SimpleQueue[PendingDelivery | pb.SimulatorMessage | None]
 Evaluate = Callable[[pb.EvaluationRequest, list[bytes], Callable[[pb.EvaluationReport], None]], None]
 
 
@@ -117,9 +117,10 @@ class LearnerStream:
         join: pb.Join,
         error: str = "",
         evaluate: Evaluate | None = None,
+        compression: grpc.Compression | None = None,
     ) -> None:
         """Start the stream's thread. `error`, unless it is empty, is for the learner's log and status."""
-        self._first_error = error[:400]
+        self._first_error, self._compression = error[:400], compression
         self.welcome: pb.Welcome | None = None  # None while there is no stream
         self.cache, self._evaluate = SnapshotCache(), evaluate
         self.finished: str | None = None
@@ -129,7 +130,7 @@ class LearnerStream:
         self._changed = threading.Condition()
         self._grants: deque[Grant] = deque()
         self._unacknowledged: deque[PendingDelivery] = deque()
-        self._outgoing: _Outgoing | None = None
+        self._outgoing: Outgoing | None = None
         self._sequence = self._accepted = self._refusals_in_a_row = 0
         self._error: BaseException | None = None
         self._ended = self._has_worked = self._learner_stops = False
@@ -151,11 +152,7 @@ class LearnerStream:
     def next_grant(self) -> Grant | None:
         """Wait for credit. Return None when the run is finished."""
         with self._changed:
-            while not (self._grants or self._ended):
-                self._changed.wait(1.0)  # in slices, since not every system interrupts a wait
-            if self._error:
-                raise self._error
-            return None if self._ended else self._grants.popleft()
+            return self._grants.popleft() if self._wait_for(lambda: self._grants) else None
 
     def say_handed_over(self) -> None:
         with self._changed:
@@ -182,6 +179,14 @@ class LearnerStream:
                 self._thread.join(DRAIN_SECONDS)
         self._channel.close()
 
+    def _wait_for(self, condition: Callable[[], object]) -> bool:
+        """Wait with the lock held, and return False if the run is finished."""
+        while not (condition() or self._ended):
+            self._changed.wait(1.0)  # in slices, since not every system interrupts a wait
+        if self._error:
+            raise self._error
+        return not self._ended
+
     def _stay_connected(self) -> None:
         try:
             while not self._run_stream() and not self._closing.is_set():
@@ -201,9 +206,11 @@ class LearnerStream:
 
     def _run_stream(self) -> bool:
         """Run one stream to its end, and return whether the run is finished."""
-        outgoing: _Outgoing = queue.SimpleQueue()
+        outgoing: Outgoing = queue.SimpleQueue()
         failure, endpoint = None, self._connector.endpoint
-        messages = LearnerStub(self._channel).Stream(self._requests(outgoing), metadata=endpoint.metadata)
+        messages = LearnerStub(self._channel).Stream(
+            self._requests(outgoing), metadata=endpoint.metadata, compression=self._compression
+        )
         keep_alive = KeepAlive(endpoint, messages.cancel, self._keep_alive_request)
         try:
             for message in messages:
@@ -215,6 +222,8 @@ class LearnerStream:
                         self._on_reply(message.reply)
                         if message.reply.wants_receipt:
                             outgoing.put(pb.SimulatorMessage(receipt=pb.Receipt()))
+                    case "action_reply":
+                        self._on_actions(message.action_reply)
                     case "hand_over":
                         self._on_hand_over()
                     case "opponents":
@@ -244,7 +253,7 @@ class LearnerStream:
         self._connector.alive.touch()
         return pb.KeepAliveRequest(simulator_id=self._join.simulator_id, sending_seconds=age)
 
-    def _requests(self, outgoing: _Outgoing) -> Iterator[pb.SimulatorMessage]:
+    def _requests(self, outgoing: Outgoing) -> Iterator[pb.SimulatorMessage]:
         """Yield what is to be sent. gRPC runs this, and so the compression, in yet another thread."""
         yield pb.SimulatorMessage(join=self._join)
         if self._first_error:
@@ -258,7 +267,7 @@ class LearnerStream:
                 return
             yield item.message(self.welcome) if isinstance(item, PendingDelivery) else item
 
-    def _on_welcome(self, welcome: pb.Welcome, outgoing: _Outgoing) -> None:
+    def _on_welcome(self, welcome: pb.Welcome, outgoing: Outgoing) -> None:
         if welcome.run_id != self._run_id:
             raise RunChanged
         self._connector.succeeded(welcome.generation)
@@ -271,8 +280,15 @@ class LearnerStream:
                     "joined run %s at %s", printable(welcome.run_id, 64), self._connector.endpoint.address
                 )
                 self._outgoing = outgoing
-                for pending in self._unacknowledged:
-                    outgoing.put(pending)
+                self._send_again(outgoing)
+            self._changed.notify_all()
+
+    def _send_again(self, outgoing: Outgoing) -> None:
+        for pending in self._unacknowledged:
+            outgoing.put(pending)
+
+    def _on_actions(self, reply: pb.ActionReply) -> None:
+        raise ThrustError("the learner sent actions that were not asked for")
 
     def _on_hand_over(self) -> None:
         with self._changed:
@@ -282,7 +298,7 @@ class LearnerStream:
         if self.holds_nothing():
             self.say_handed_over()
 
-    def _on_evaluation(self, request: pb.EvaluationRequest, outgoing: _Outgoing) -> None:
+    def _on_evaluation(self, request: pb.EvaluationRequest, outgoing: Outgoing) -> None:
         if (snapshots := self.cache.add_to_evaluate(request)) and self._evaluate:
             self._evaluate(
                 request, snapshots, lambda report: outgoing.put(pb.SimulatorMessage(evaluation=report))

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -174,11 +175,15 @@ def _resolve(name: str) -> EnvSpec | Callable[..., Env]:
     module = importing.module_at(where)
     if callable(source := getattr(module, item, None)):
         return source  # type: ignore[no-any-return]
+    for kind in ("parallel", "aec"):  # PettingZoo's registries, of which the first has the cheaper form
+        if item in getattr(games := sys.modules.get("pettingzoo"), f"{kind}_registry", ()):
+            return partial(games.make, kind, item)  # type: ignore[union-attr]
     try:
         return registered_spec(item)
     except UsageError:
         if item in getattr(sys.modules.get("gym.envs.registration"), "registry", ()):
             remedy = f"Run pip install shimmy, and name it as gym:make --env-arg id={name} --wrapper FromGym"
             raise UsageError(f"{item} is registered with the old package gym", remedy) from None
-        hint = suggestion(item, [*vars(module), *gym.registry]) or " Name a class, a factory or an id in it."
+        known = [*vars(module), *gym.registry, *getattr(module, "aec_registry", ())]
+        hint = suggestion(item, known) or " Name a class, a factory or an id in it."
         raise UsageError(f"{where} neither defines nor registers {item}.{hint}") from None

@@ -8,12 +8,12 @@ import gymnasium as gym
 import numpy as np
 
 from thrust_rl_core.arrays import Array
+from thrust_rl_core.rollout.info_metrics import InfoMetrics
 from thrust_rl_core.spaces.columns import stack_optional
 from thrust_rl_core.spaces.masks import flat_mask, mask_in
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_simulator.envs.adapters import ABANDON, copy_seeds, reset_env, step_env
 from thrust_rl_simulator.envs.factory import Env, close
-from thrust_rl_simulator.envs.info_metrics import InfoMetrics
 from thrust_rl_simulator.envs.mask_finder import MaskFinder
 from thrust_rl_simulator.envs.vectorized import VectorEnv, info_of_copy, masks_of, mode_of
 from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
@@ -33,6 +33,8 @@ class Outcome(NamedTuple):
 
 class Vector(ABC):
     """A vectorised environment that resets in a call of its own, and reports true final observations."""
+
+    resets_next_step = False  # whether a copy spends the step after an episode's end on its reset
 
     def __init__(self, copies: int, spaces: Spaces, watchdog: Watchdog) -> None:
         self.copies, self._spaces, self._watchdog = copies, spaces, watchdog
@@ -58,6 +60,9 @@ class Vector(ABC):
         """Return the action masks [N, choices] that go with the observations, if any copy has one."""
         return stack_optional("action_mask", self._masks)
 
+    def mask_of(self, index: int) -> Array | None:
+        return self._masks[index]
+
     def _set_mask(self, index: int, mask: Any) -> None:
         self._masks[index] = flat_mask(mask, self._spaces.action)
 
@@ -71,7 +76,7 @@ class NativeVector(Vector):
     def __init__(self, envs: VectorEnv, spaces: Spaces, seed: int, watchdog: Watchdog) -> None:
         super().__init__(envs.num_envs, spaces, watchdog)
         self._envs = envs
-        self._resets_next_step = mode_of(envs) == gym.vector.AutoresetMode.NEXT_STEP
+        self.resets_next_step = mode_of(envs) == gym.vector.AutoresetMode.NEXT_STEP
         self._seed: int | None = copy_seeds(seed, 1)[0]
         self.restart()
 
@@ -88,7 +93,7 @@ class NativeVector(Vector):
         self._store(observation, info)
         real = self._real
         terminated, truncated = np.logical_and(terminated, real), np.logical_and(truncated, real)
-        if self._resets_next_step:
+        if self.resets_next_step:
             self._real = ~(terminated | truncated)
         following = (
             [leaf.copy() for leaf in self._observations] if "final_obs" in info else self._observations

@@ -14,6 +14,7 @@ from thrust_rl_core.errors import EnvironmentFailure, NeedsWrapper, UsageError
 from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.policy.diagnosis import Diagnosis
 from thrust_rl_core.policy.distributions import random_actions
+from thrust_rl_core.rollout.agent_recorder import AgentRecorder, Choice
 from thrust_rl_core.spaces.masks import flat_mask
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code.findings import LEAVE_OUT
@@ -22,7 +23,6 @@ from thrust_rl_simulator.envs.adapters import Events, make_adapter
 from thrust_rl_simulator.envs.factory import Env, layers_of
 from thrust_rl_simulator.envs.spaces import agents_of, spaces_of_newcomer, warn_about_spaces
 from thrust_rl_simulator.envs.vectorized import FirstCopy
-from thrust_rl_simulator.rollout.agent_recorder import AgentRecorder, Choice
 
 REPEATED_STEPS = 10
 MAX_SAMPLE_BYTES = 1 << 24

@@ -14,13 +14,13 @@ from thrust_rl_core.policy.distributions import random_member
 from thrust_rl_core.policy.inference import Policy
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.policy_mapping import policy_of, sides
+from thrust_rl_core.rollout.info_metrics import InfoMetrics
 from thrust_rl_core.spaces.columns import default_column
 from thrust_rl_core.spaces.masks import flat_mask
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code.importing import user_code
 from thrust_rl_simulator.envs.adapters import Events, Turn, copy_seeds, make_adapter, seeded_globals
 from thrust_rl_simulator.envs.factory import Env
-from thrust_rl_simulator.envs.info_metrics import InfoMetrics
 from thrust_rl_simulator.envs.spaces import agents_of, spaces_of_newcomer
 from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import UsageError
+from thrust_rl_core.rollout.info_metrics import InfoMetrics
 from thrust_rl_core.spaces.columns import INFO, info_columns, stack_optional
 from thrust_rl_core.spaces.leaves import nested
 from thrust_rl_core.spaces.masks import KEY, flat_mask
 from thrust_rl_simulator.envs.adapters import Events
 from thrust_rl_simulator.envs.factory import Env
-from thrust_rl_simulator.envs.info_metrics import InfoMetrics
 from thrust_rl_simulator.envs.spaces import has_agents, spaces_of
 from thrust_rl_simulator.evaluation.episodes import EpisodeRunner, Player
 

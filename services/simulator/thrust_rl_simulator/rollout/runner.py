@@ -2,8 +2,8 @@
 
 import socket
 import time
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,10 @@ from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import EnvironmentFailure, UsageError
 from thrust_rl_core.fragment import Chunk, InfoSums
 from thrust_rl_core.limits import FULL_FRAGMENT_BYTES
+from thrust_rl_core.rollout.agent_runner import Pools, Roles, Snapshots
+from thrust_rl_core.rollout.hooks import load_hook
+from thrust_rl_core.rollout.info_metrics import InfoMetrics
+from thrust_rl_core.rollout.windows import FragmentOutput
 from thrust_rl_core.spaces.specs import CriticView, Spaces
 from thrust_rl_core.user_code import findings
 from thrust_rl_core.user_code.digest import files_digest
@@ -25,16 +29,22 @@ from thrust_rl_simulator.envs.placeholders import DEFAULT_FIRST_PORT
 from thrust_rl_simulator.envs.spaces import agents_of, warn_about_spaces
 from thrust_rl_simulator.envs.vector import NativeVector, SerialVector, Vector
 from thrust_rl_simulator.envs.vectorized import FirstCopy
-from thrust_rl_simulator.rollout.hooks import load_hook
 from thrust_rl_simulator.rollout.multi_agent import MultiAgentCollector
-from thrust_rl_simulator.rollout.single_agent import Collector, Pools, SingleAgentCollector, Snapshots
-from thrust_rl_simulator.rollout.windows import FragmentOutput
+from thrust_rl_simulator.rollout.remote import RemoteCollector
+from thrust_rl_simulator.rollout.single_agent import Collector, SingleAgentCollector
+from thrust_rl_simulator.rollout.time_steps import GameSource, TimeStepSource, VectorSource
 from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
 
 SLOW_RESET_SECONDS = 0.5
 
 
-def make_join(simulator_id: str, agents: Mapping[str, Spaces], spec: EnvironmentSpec, **fields: Any) -> Join:
+def make_join(
+    simulator_id: str,
+    agents: Mapping[str, Spaces],
+    spec: EnvironmentSpec,
+    wants_actions: bool = False,
+    **fields: Any,
+) -> Join:
     """Return the message with which a simulator asks to join. A single agent has an empty name."""
     single = agents.get("")
     return Join(
@@ -44,7 +54,8 @@ def make_join(simulator_id: str, agents: Mapping[str, Spaces], spec: Environment
         spaces={DEFAULT_POLICY: single.message} if single else None,
         agents=None if single else {name: spaces.message for name, spaces in agents.items()},
         environment=spec.wire_fields(),
-        wants_snapshots=True,
+        wants_snapshots=not wants_actions,
+        wants_actions=wants_actions,
         snapshot_format=archive.FORMAT_VERSION,
         **fields,
     )
@@ -75,7 +86,7 @@ class RolloutRunner:
         warn_about_spaces(self.agents)
         self._step_bytes = max(spaces.observation.byte_size for spaces in self.agents.values())
         self._collector: Collector | None = None
-        self._has_stepped = self._has_slow_resets = False
+        self._has_stepped = self._has_slow_resets = self._wants_actions = False
         self._global_seeds = ExitStack()
         self.opponents: Pools = {}
         self.recorded = 0  # the credit spent since the last cut
@@ -89,10 +100,17 @@ class RolloutRunner:
         self._step_bytes = max(spaces.byte_size for spaces in self.agents.values())
         self._watchdog.enter(Phase.OURS)
 
-    def join(self, simulator_id: str) -> Join:
+    def join(self, simulator_id: str, wants_actions: bool = False) -> Join:
+        self._wants_actions = wants_actions
         fields = {"copies_are_cheap": self._factory.is_bundled, "code_digest": self._code_digest}
         return make_join(
-            simulator_id, self.agents, self.spec, copies=self.copies, can_evaluate=True, **fields
+            simulator_id,
+            self.agents,
+            self.spec,
+            wants_actions,
+            copies=self.copies,
+            can_evaluate=True,
+            **fields,
         )
 
     def begin(self, welcome: Welcome) -> None:
@@ -112,23 +130,23 @@ class RolloutRunner:
 
     def step(self, snapshots: Snapshots) -> tuple[int, float]:
         """Step every copy once. Return the credit that this cost, and the seconds that resets took."""
-        assert self._collector
-        start = time.perf_counter()
-        try:
-            with user_code(self.spec.name):
-                self._collector.reset_ended(self.opponents)
-                reset_seconds = time.perf_counter() - start
-                cost = self._collector.step(snapshots)
-        except UsageError as error:
-            if self._has_stepped:  # so this is a glitch, and not a wrong interface
-                raise EnvironmentFailure(str(error)) from error
-            raise
+        with self._calling_environment() as collector:
+            reset_seconds = self._reset_ended(collector)
+            cost = collector.step(snapshots)
         self.recorded += cost
         self._has_stepped = True
-        self._has_slow_resets |= reset_seconds > SLOW_RESET_SECONDS
-        self._watchdog.proven = self._collector.most_episodes > 0
-        self._watchdog.enter(Phase.OURS)
+        self._watchdog.proven = collector.most_episodes > 0
         return cost, reset_seconds
+
+    def reset_ended(self) -> None:
+        """Reset the copies that need it, ahead of the next step."""
+        with self._calling_environment() as collector:
+            self._reset_ended(collector)
+
+    @property
+    def remote(self) -> RemoteCollector:
+        assert isinstance(self._collector, RemoteCollector)
+        return self._collector
 
     @property
     def most_episodes(self) -> int:
@@ -145,6 +163,8 @@ class RolloutRunner:
     def holds_nothing(self) -> bool:
         """Return whether it builds or resets with every step sent. Any thread may ask."""
         waiting = self._watchdog.read().phase in (Phase.BUILD, Phase.RESET)
+        if isinstance(self._collector, RemoteCollector):
+            return waiting and not self._collector.unsent
         return waiting and not (self.recorded or self._output.may_hold_steps)
 
     def cut(self) -> list[Chunk]:
@@ -186,6 +206,25 @@ class RolloutRunner:
         self._global_seeds.close()
         self._watchdog.enter(Phase.OURS)
 
+    @contextmanager
+    def _calling_environment(self) -> Iterator[Collector]:
+        assert self._collector
+        try:
+            with user_code(self.spec.name):
+                yield self._collector
+        except UsageError as error:
+            if self._has_stepped:  # so this is a glitch, and not a wrong interface
+                raise EnvironmentFailure(str(error)) from error
+            raise
+        self._watchdog.enter(Phase.OURS)
+
+    def _reset_ended(self, collector: Collector) -> float:
+        start = time.perf_counter()
+        collector.reset_ended(self.opponents)
+        seconds = time.perf_counter() - start
+        self._has_slow_resets |= seconds > SLOW_RESET_SECONDS
+        return seconds
+
     def _make(self) -> Env:
         self._watchdog.enter(Phase.BUILD)
         return self._factory.make()
@@ -196,9 +235,20 @@ class RolloutRunner:
     def _build(self, welcome: Welcome) -> Collector:
         self._watchdog.enter(Phase.BUILD)
         generator = np.random.default_rng(np.random.SeedSequence(welcome.seed, spawn_key=(0,)))
-        if (spaces := self.agents.get("")) is None:
-            envs = self._copies()
-            return MultiAgentCollector(envs, self.agents, welcome, self._watchdog, self._output, generator)
+        if (spaces := self.agents.get("")) and not self._wants_actions:
+            return SingleAgentCollector(self._vector(spaces, welcome), spaces, self._output, generator)
+        roles = Roles(self.agents, welcome)
+        if spaces:
+            vector = self._vector(spaces, welcome)
+            vector.info_metrics = self._output.info_metrics
+            source: TimeStepSource = VectorSource(vector, spaces)
+        else:
+            source = GameSource(self._copies(), roles, welcome.seed, self._watchdog)
+        if self._wants_actions:
+            return RemoteCollector(source, roles, InfoMetrics(welcome.info_keys))
+        return MultiAgentCollector(source, roles, self._output, generator)
+
+    def _vector(self, spaces: Spaces, welcome: Welcome) -> Vector:
         # A native vector spends a step on each reset, which would leave a lock-step batch short.
         native = self._factory.make_native(self.copies) if self.copies > 1 and not welcome.lock_step else None
         if isinstance(self._first, FirstCopy):
@@ -206,7 +256,5 @@ class RolloutRunner:
         elif native:
             close(self._first)
         if native:
-            vector: Vector = NativeVector(native, spaces, welcome.seed, self._watchdog)
-        else:
-            vector = SerialVector(self._copies(), spaces, welcome.seed, self._watchdog)
-        return SingleAgentCollector(vector, spaces, self._output, generator)
+            return NativeVector(native, spaces, welcome.seed, self._watchdog)
+        return SerialVector(self._copies(), spaces, welcome.seed, self._watchdog)

@@ -1,31 +1,25 @@
 """Stepping copies of an environment with policies: the interface, and the form for one agent."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from thrust_rl_core import DEFAULT_POLICY
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.policy.inference import Policy
-from thrust_rl_core.policy.snapshot import Snapshot
+from thrust_rl_core.rollout.agent_runner import Pools, Snapshots
+from thrust_rl_core.rollout.windows import FragmentOutput
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_simulator.envs.vector import Vector
 from thrust_rl_simulator.rollout.vector_recorder import Step, VectorRecorder
-from thrust_rl_simulator.rollout.windows import FragmentOutput
-
-Snapshots = Mapping[str, Snapshot]
-Pools = Mapping[str, Sequence[Snapshot]]
 
 
 class Collector(ABC):
     """Steps copies of an environment with the latest policies, and records the steps."""
 
-    def __init__(self, output: FragmentOutput, random: np.random.Generator) -> None:
-        self._output, self._random = output, random
-        self.past_opponent_share = 0.0  # of episodes, under self-play
-        self.resets_next = False  # whether the next step begins with a reset
-        self.most_episodes = 0  # that any one copy has ended
+    past_opponent_share = 0.0  # of episodes, under self-play
+    resets_next = False  # whether the next step begins with a reset
+    most_episodes = 0  # that any one copy has ended
 
     @abstractmethod
     def reset_ended(self, opponents: Pools) -> None:
@@ -55,7 +49,7 @@ class SingleAgentCollector(Collector):
         output: FragmentOutput,
         random: np.random.Generator,
     ) -> None:
-        super().__init__(output, random)
+        self._output, self._random = output, random
         self._vector, self._spaces, vector.info_metrics = vector, spaces, output.info_metrics
         self._recorder = VectorRecorder(vector.copies)
         self._episodes = np.zeros(vector.copies, np.int64)

@@ -66,6 +66,7 @@ class SimulatorProcess:
             stderr=output.begin() if output else None,
             env=_DEFAULT_VARIABLES | dict(os.environ),
             start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # the same, on Windows
         )
         os.close(writing)
         assert self._process.stdin
@@ -141,13 +142,9 @@ class SimulatorProcess:
         if deadline and not self._ending and self._watchdog.read().phase == Phase.CLOSE:
             remedy = "What it saves there may be lost. If it needs longer, raise close_timeout."
             findings.warn("the environment's close did not finish", remedy)
-        if hasattr(os, "killpg"):
+        if hasattr(os, "killpg"):  # on Windows, the child's job ends them with it
             with suppress(OSError):
                 os.killpg(self._process.pid, signal.SIGKILL)
-        elif self._process.poll() is None:
-            with suppress(OSError):  # Windows has no groups to signal, but can end a tree
-                command = ["taskkill", "/F", "/T", "/PID", str(self._process.pid)]
-                subprocess.run(command, capture_output=True, check=False)
         self._process.kill()
         self._process.wait()
         self._report.close()

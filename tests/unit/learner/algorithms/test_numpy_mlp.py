@@ -104,7 +104,7 @@ def test_a_replay_on_the_device_gives_the_same_updates_as_it_turns_and_after_a_l
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the capture would succeed")
 def test_when_the_capture_fails_updates_go_on_with_one_warning(caplog):
     sac = build("sac", fast=False)
-    sac._run = Captured(sac._run)
+    sac._run = Captured(sac._run, "cpu")
     with caplog.at_level(logging.WARNING):
         train(sac, range(2))
     assert [message[:41] for message in caplog.messages] == ["cannot capture the update as a CUDA graph"]

@@ -8,11 +8,11 @@ from support.rows import to_rows
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.fragment import Episode
+from thrust_rl_core.rollout.windows import Windows
 from thrust_rl_core.v1.learner_pb2 import WINDOW_MODE_EPISODES, Welcome, Window
 from thrust_rl_simulator.envs.adapters import copy_seeds
 from thrust_rl_simulator.envs.factory import EnvironmentFactory
 from thrust_rl_simulator.rollout.runner import RolloutRunner
-from thrust_rl_simulator.rollout.windows import Windows
 
 EPISODES = Window(mode=WINDOW_MODE_EPISODES)
 

@@ -43,8 +43,8 @@ class TorchOffPolicy(OffPolicy):
         self._reward_scale, self._rate, self._policy_share = self._numbers
         self._run: Callable[[], Tensor] = self._scale_and_update
         if setup.config.fast_paths and setup.group.size == 1:
-            if self.device != "cpu":
-                self._run = Captured(self._run)
+            if self.device.startswith("cuda"):
+                self._run = Captured(self._run, self.device)
             elif not setup.has_encoder:  # convolutions gain too little
                 self._run = Compiled(self._run, setup.config.compile_after)
 

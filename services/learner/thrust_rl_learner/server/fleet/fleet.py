@@ -10,10 +10,12 @@ from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, UsageError, printable
 from thrust_rl_core.v1 import learner_pb2 as pb
 from thrust_rl_learner.admission.join import read_join
-from thrust_rl_learner.admission.validation import DeliveryValidator, declared_steps
+from thrust_rl_learner.admission.validation import DeliveryValidator, check_fragment, declared_steps
 from thrust_rl_learner.algorithms.base import Flow
 from thrust_rl_learner.messages.inbox import Arrival, Inbox, Stopping
 from thrust_rl_learner.messages.view import View
+from thrust_rl_learner.server.fleet.acting import Acting
+from thrust_rl_learner.server.fleet.batcher import Batcher
 from thrust_rl_learner.server.fleet.credit import Ledger
 from thrust_rl_learner.server.fleet.evaluation_dispatch import EvaluationDispatcher
 from thrust_rl_learner.server.fleet.handover import Handover
@@ -50,6 +52,7 @@ class Fleet:
         self._departed: dict[str, SimulatorSession] = {}
         self._ledger = Ledger(Flow(1, 1))
         self._evaluations = EvaluationDispatcher(inbox)
+        self._batcher = Batcher(lambda: self.view)
         self._share = 1.0  # of the group's simulators, and so of its budget
         self._accepted = 0  # in this generation
 
@@ -65,6 +68,8 @@ class Fleet:
             self._ledger, self._accepted = Ledger(view.generation.flow), 0
             for session in self.connected.values():
                 self._welcome(session)
+            for session in self._departed.values():
+                session.acting = None
         for name, steps in dropped.items():
             if sender := self.connected.get(name) or self._departed.get(name):
                 sender.dropped_steps += steps
@@ -76,7 +81,7 @@ class Fleet:
         """Admit a simulator, or raise the reason why not. The session's `outbox` belongs to this stream."""
         if self.size == 0:
             raise UsageError("this run steps inside its learner", "Start it without --simulators 0.")
-        _, environment = read_join(join)
+        agents, environment = read_join(join)
         if join.simulator_id in self.connected or join.simulator_id in self._departed:
             join.code_digest = ""  # its code is no newer than when it first joined
         seed = await asyncio.wrap_future(self._inbox.admit(join))
@@ -95,8 +100,17 @@ class Fleet:
             host, env = printable(join.host, 80), printable(environment.name, 200)
             validator = DeliveryValidator(generation.policy_specs, self._config.info_keys)
             session = SimulatorSession(join.simulator_id, host, env, seed, validator, outbox)
-        session.can_evaluate, session.can_hand_over = join.can_evaluate, join.can_hand_over
+        session.can_evaluate, session.can_hand_over = (
+            join.can_evaluate,
+            join.can_hand_over or join.wants_actions,
+        )
         session.copies = generation.spec.choose_copies(self._config, join, self.size)
+        if not join.wants_actions:
+            session.acting = None
+        elif not session.acting:
+            session.acting = Acting(
+                agents, generation.welcome(self._config, self._run_id, session.seed, session.copies)
+            )
         session.last_seen = time.monotonic()
         self.connected[session.id] = session
         self._log(f"{session} joined, with {session.copies} × {session.env}")
@@ -114,12 +128,14 @@ class Fleet:
         """Note that a stream has ended. Its simulator may already be back on another."""
         outbox.close()
         if session.outbox is outbox and session.id in self.connected:
+            self._collect(session, release=session.said_goodbye)
             del self.connected[session.id]
             self._ledger.leave(session.id)
             self._departed[session.id] = session
             if len(self._departed) > MAX_REMEMBERED:
                 del self._departed[next(iter(self._departed))]
             if session.said_goodbye:
+                session.acting = None
                 self._log(f"{session} left")
             elif not self.stopping and not session.is_silent:
                 self._note_lost(session)
@@ -130,6 +146,8 @@ class Fleet:
         match message.WhichOneof("kind"):
             case "delivery":
                 self._deliver(session, message.delivery)
+            case "action_request":
+                self._take_request(session, message.action_request)
             case "error":
                 self._note_error(session, message.error.message, known=self.size is not None)
             case "evaluation":
@@ -141,9 +159,7 @@ class Fleet:
                 self._ledger.readmit(session.id)
                 self._grant()
             case "handed_over":
-                session.handed_over = True
-                self._ledger.withdraw(session.id, self._ledger.held_by(session.id))
-                self._check_handover()
+                self._note_handed_over(session)
             case "goodbye":
                 session.said_goodbye = True
             case "join":
@@ -234,24 +250,79 @@ class Fleet:
             return
         info = session.validator.read_info(delivery)
         arrival = Arrival(session.id, delivery.generation, *chunk, info, cut_short=delivery.cut_short)
-        if not self._inbox.put(arrival):
+        if self._queue(session, arrival):
+            self.packed_bytes += delivery.ByteSize()
+        else:
             self._refuse(session, delivery, pb.REFUSAL_REASON_STOPPING, "the learner is stopping")
+
+    def _queue(self, session: SimulatorSession, arrival: Arrival) -> bool:
+        """Pass steps to the training thread. Return False if that has stopped."""
+        if not self._inbox.put(arrival):
             self.stopping = True
-            return
-        fragment = chunk.fragment
+            return False
+        fragment = arrival.fragment
         self._accepted += fragment.new_steps
-        self.packed_bytes += delivery.ByteSize()
         self.unpacked_bytes += fragment.byte_size
         session.env_steps += fragment.new_steps
         session.version = int(fragment.columns["policy_version"].max())
+        return True
+
+    def _take_request(self, session: SimulatorSession, request: pb.ActionRequest) -> None:
+        acting, now = session.acting, session.last_seen
+        if not (acting and request.sequence):
+            raise FormatError("a request needs a Join that wants actions, and a sequence number from 1 on")
+        if request.sequence > acting.sequence:
+            session.busy_seconds += _measure(request.busy_seconds) or acting.is_stepping * (
+                now - acting.answered_at
+            )
+            self._count_refused(session, acting.take(request, self.view.opponents))
+            self.packed_bytes += request.ByteSize()
+            if self.view.ending:
+                self._note_handed_over(session)
+            elif acting.must_cut or now - acting.cut_at >= self._config.delivery_interval:
+                self._collect(session)
+                self._grant()
+            if not acting.agents.waiting:
+                acting.answer({}, now)
+        if acting.reply:
+            session.outbox.answer(acting.reply)
+        self._batcher.add(session)
+
+    def _collect(self, session: SimulatorSession, release: bool = False) -> None:
+        """Take the steps that were recorded here for a simulator, as if it had delivered them."""
+        acting, generation = session.acting, self.view.generation
+        if not (acting and generation):
+            return
+        acting.cut_at = time.monotonic()
+        for chunk, info, cut_short in acting.cut(release):
+            try:
+                check_fragment(chunk.fragment, generation.policy_specs, self.view.versions)
+            except FormatError as error:
+                self._note_error(session, f"its steps were refused: {error}")
+            else:
+                if self._queue(
+                    session, Arrival(session.id, generation.number, *chunk, info, cut_short=cut_short)
+                ):
+                    continue
+            self._count_refused(session, chunk.fragment.new_steps)
+        if session.id in self.connected:
+            self._ledger.report(session.id, acting.take_spent(), 0.0, acting.cut_at)
+
+    def _note_handed_over(self, session: SimulatorSession) -> None:
+        self._collect(session, release=True)
+        session.handed_over = True
+        self._ledger.withdraw(session.id, self._ledger.held_by(session.id))
+        self._check_handover()
 
     def _refuse(
         self, session: SimulatorSession, delivery: pb.Delivery, reason: pb.RefusalReason, detail: str
     ) -> None:
-        steps = min(declared_steps(delivery), 1 << 32)
+        self._count_refused(session, min(declared_steps(delivery), 1 << 32))
+        session.outbox.refuse(pb.Refusal(sequence=delivery.sequence, reason=reason, detail=detail))
+
+    def _count_refused(self, session: SimulatorSession, steps: int) -> None:
         session.refused_steps += steps
         self.refused_steps += steps
-        session.outbox.refuse(pb.Refusal(sequence=delivery.sequence, reason=reason, detail=detail))
 
     def _note_error(self, session: SimulatorSession, message: str, known: bool = False) -> None:
         """Note a simulator's error, and log its first, unless `train` has already done so."""
@@ -263,7 +334,10 @@ class Fleet:
     def _welcome(self, session: SimulatorSession) -> None:
         generation = self.view.generation
         assert generation
-        session.outbox.welcome(generation.welcome(self._config, self._run_id, session.seed, session.copies))
+        welcome = generation.welcome(self._config, self._run_id, session.seed, session.copies)
+        session.outbox.welcome(welcome)
+        if session.acting:
+            self._count_refused(session, session.acting.begin(welcome))
         self._ledger.join(session.id, session.copies)
 
     def _grant(self) -> None:
@@ -282,7 +356,10 @@ class Fleet:
         for name, steps in self._ledger.grant(time.monotonic(), self.queued, speed, remaining, held):
             session = self.connected[name]
             usable_lag = self._ledger.flow.usable_lag(self._ledger.outstanding + self.queued)
-            if session.handed_over or not session.outbox.grant(steps, usable_lag):
+            if session.acting and not session.handed_over:
+                session.acting.credit += steps
+                self._batcher.add(session)
+            elif session.handed_over or not session.outbox.grant(steps, usable_lag):
                 self._ledger.withdraw(name, steps)
 
     def _assign_evaluation(self) -> None:
@@ -290,8 +367,11 @@ class Fleet:
 
     def _begin_handover(self) -> None:
         """Ask the simulators that may hold steps: those with credit, or under windows all of them."""
+        for session in (*self.connected.values(), *self._departed.values()):
+            self._collect(session, release=True)
+            session.handed_over |= bool(session.acting and not session.acting.is_stepping)
         windows = self._config.window.holds_steps
-        sessions = (each for each in self.present if windows or self.holds_credit(each))
+        sessions = (each for each in self.present if windows or each.acting or self.holds_credit(each))
         step_seconds = {each: self._ledger.step_seconds(each.id) for each in sessions if each.can_hand_over}
         self._handover = Handover(step_seconds, time.monotonic())
         self._check_handover()

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.v1.learner_pb2 import (
+    ActionReply,
     EvaluationRequest,
     Finished,
     HandOver,
@@ -33,6 +34,7 @@ class Outbox:
         self._wake = asyncio.Event()
         self._welcome: Welcome | None = None
         self._reply = Reply()
+        self._actions: ActionReply | None = None
         self._job: EvaluationJob | None = None
         self._ack = self._sent_ack = 0
         self._sent_versions: dict[str, int] = {}
@@ -66,6 +68,10 @@ class Outbox:
                 return False
         self._reply.grants.append(steps)
         return True
+
+    def answer(self, actions: ActionReply) -> None:
+        self._actions = actions
+        self._wake.set()
 
     def request_evaluation(self, job: EvaluationJob) -> None:
         self._job = job
@@ -113,6 +119,9 @@ class Outbox:
 
     def _take(self) -> list[LearnerMessage]:
         messages = [LearnerMessage(welcome=self._welcome)] if self._welcome else []
+        if self._actions:
+            messages.append(LearnerMessage(action_reply=self._actions))
+            self._actions = None
         if self._job and not self.pacing.lacks_round_trip:
             messages += _evaluation_messages(self._job)
             self._job = None

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from thrust_rl_learner.admission.validation import DeliveryValidator
+from thrust_rl_learner.server.fleet.acting import Acting
 from thrust_rl_learner.server.fleet.outbox import Outbox
 
 
@@ -16,6 +17,7 @@ class SimulatorSession:
     seed: int
     validator: DeliveryValidator
     outbox: Outbox
+    acting: Acting | None = None  # if the learner acts for it
     copies: int = 1
     sequence: int = 0
     env_steps: int = 0

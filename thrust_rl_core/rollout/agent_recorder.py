@@ -81,16 +81,19 @@ class AgentRecorder:
             episode = Episode(trajectory.total_reward, trajectory.first_step + steps, *key, info)
             self._ended.append((fragment, episode))
 
-    def abandon(self, copy: int) -> None:
-        """Discard the unsent steps of a copy's unfinished episodes."""
+    def abandon(self, copy: int) -> bool:
+        """Discard the unsent steps of a copy's unfinished episodes. Return whether any had begun."""
+        had_begun = any(self.has_acted(key) for key in self._trajectories if key[0] == copy)
         self._trajectories = {key: each for key, each in self._trajectories.items() if key[0] != copy}
+        return had_begun
 
-    def forget_steps(self) -> None:
-        """Discard all unsent steps, and let the episodes go on."""
-        self._ended = []
+    def forget_steps(self) -> int:
+        """Discard all unsent steps, and let the episodes go on. Return how many of theirs that was."""
+        self._ended, count = [], sum(len(each.choices) for each in self._trajectories.values())
         for trajectory in self._trajectories.values():
             trajectory.first_step += len(trajectory.choices)
             trajectory.choices, trajectory.rewards, trajectory.infos = [], [], []
+        return count
 
     def cut(self) -> list[Chunk]:
         """Return the whole steps, in a fragment for each policy."""

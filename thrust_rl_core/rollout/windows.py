@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 from thrust_rl_core.fragment import Chunk, Episode, Fragment, concatenate, stitch
 from thrust_rl_core.limits import FULL_FRAGMENT_BYTES
+from thrust_rl_core.rollout.hooks import Hook
+from thrust_rl_core.rollout.info_metrics import InfoMetrics
 from thrust_rl_core.user_code.importing import user_code
 from thrust_rl_core.v1.learner_pb2 import WINDOW_MODE_EPISODES, Welcome, Window
-from thrust_rl_simulator.envs.info_metrics import InfoMetrics
-from thrust_rl_simulator.rollout.hooks import Hook
 
 
 @dataclass

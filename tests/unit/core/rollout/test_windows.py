@@ -12,12 +12,12 @@ from support.data import make_algorithm, make_fragment, make_spaces, snapshot_of
 from support.rows import to_rows
 from thrust_rl import LocalBuffer
 from thrust_rl_core.environment import EnvironmentSpec
+from thrust_rl_core.rollout.windows import Windows
 from thrust_rl_core.transport.codec import encode_episode, encode_fragment
 from thrust_rl_core.user_code import importing
 from thrust_rl_core.v1 import learner_pb2 as pb
 from thrust_rl_learner.admission.validation import DeliveryValidator
 from thrust_rl_simulator.rollout.runner import RolloutRunner
-from thrust_rl_simulator.rollout.windows import Windows
 
 SPACES = make_spaces(gym.spaces.Discrete(2), spaces.Box(0, np.inf, (2,), np.float64))
 SNAPSHOTS = {"default": snapshot_of(make_algorithm("a2c", SPACES, hidden=[2]), SPACES)}
