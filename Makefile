@@ -5,7 +5,7 @@ ENV_DIR := $(or $(ACTIVE),.venv)
 PY := "$(ENV_DIR)/bin/python"
 SET_UP := PYTHON="$(PYTHON)" scripts/set_up.sh "$(ENV_DIR)"
 
-.PHONY: run test test-containers test-ecosystem test-languages test-release lint stubs docs bench scores
+.PHONY: run test test-containers test-ecosystem test-gpu test-languages test-release lint stubs docs bench scores
 
 run:
 	@$(SET_UP)
@@ -25,7 +25,14 @@ test-ecosystem:
 	@$(SET_UP) ecosystem
 	$(PY) -m pytest tests/ecosystem --timeout 900
 
-# Needs cargo and grpcurl.
+# Checks every algorithm on an NVIDIA GPU against the CPU, and times it beside Stable-Baselines3.
+test-gpu:
+	@$(SET_UP) gpu
+	$(PY) -m thrust_rl doctor --device cuda
+	$(PY) -m pytest -m gpu
+	$(PY) benchmarks/gpu.py cuda
+
+# Needs cargo, grpcurl, and the packages that examples/cpp_client/Makefile names.
 test-languages:
 	@$(SET_UP) test
 	$(PY) -m pytest tests/languages --timeout 1200
@@ -57,6 +64,7 @@ bench:
 	$(PY) benchmarks/footprint.py
 	$(PY) benchmarks/scaling.py
 	$(PY) benchmarks/capacity.py
+	$(PY) benchmarks/inference.py
 
 scores:
 	@$(SET_UP) bench

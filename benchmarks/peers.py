@@ -128,6 +128,7 @@ def main() -> None:
     parser.add_argument("--score-every", type=int, help="steps between two greedy scores")
     parser.add_argument("--score", type=float, help="stop at this greedy score")
     parser.add_argument("--delay", type=float, help="seconds for a step, in 8 subprocesses")
+    parser.add_argument("--device", default="cpu")
     given = parser.parse_args()
     torch.set_num_threads(given.threads)
     copies, settings = ZOO[given.algo, given.env]
@@ -149,7 +150,7 @@ def main() -> None:
     else:
         envs = make_vec_env(given.env, copies, seed=given.seed)
     kind = getattr(importlib.import_module(given.peer), given.algo)
-    model = kind(settings.pop("policy", "MlpPolicy"), envs, seed=given.seed, device="cpu", **settings)
+    model = kind(settings.pop("policy", "MlpPolicy"), envs, seed=given.seed, device=given.device, **settings)
     if given.warm_up:
         model.learn(given.warm_up)
     watch, start, before = (

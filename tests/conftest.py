@@ -19,6 +19,14 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_key(tmp_path_factory):
     """Keep the key that signs runs out of the developer's home."""

@@ -10,7 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-import torch
 
 from support.commands import ANY_PORT, ENVS, free_address, is_gone, until
 from thrust_rl import load_policy
@@ -241,14 +240,15 @@ def test_a_simulator_and_a_loaded_policy_need_no_torch(shell):
     assert subprocess.check_output([sys.executable, "-c", script], cwd=shell.cwd, text=True) in ("0\n", "1\n")
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
-def test_a_run_moves_from_the_gpu_to_the_cpu(shell, env):
-    run = shell.serve("train", env, "--device", "cuda", "--run-dir", "run")
+@pytest.mark.gpu
+@pytest.mark.parametrize("algo", ["a2c", "ppo", "dqn", "sac"])
+def test_a_run_moves_from_the_gpu_to_the_cpu(shell, algo):
+    command = ("train", "Pendulum-v1" if algo == "sac" else "CartPole-v1", "--algo", algo, "--run-dir", "run")
+    run = shell.serve(*command, "--device", "cuda")
     assert run.trains_on()["device"] == "cuda:0"
     run.command.process.terminate()
     updates = run.command.json()["updates"]
-    run = shell.serve("train", env, "--device", "cpu", "--run-dir", "run")
+    run = shell.serve(*command, "--device", "cpu")
     assert run.until(lambda status: status["updates"] > updates)["device"] == "cpu"
 
 

@@ -143,6 +143,12 @@ def test_prometheus_is_served_on_request_and_needs_the_admin_token(shell):
     assert (samples["thrust_rl_updates_total",], samples["thrust_rl_simulators",]) == (updates, 1)
     assert (samples["thrust_rl_state", "paused"], samples["thrust_rl_state", "training"]) == (1, 0)
     assert samples["thrust_rl_entropy", "default"] == learner.admin.status()["stats"][0]["entropy"]
+    learner.admin.save("early")
+    learner.admin.resume()
+    learner.trains_on()
+    updates = learner.admin.pause()["updates"]
+    scrape("steer")
+    assert learner.admin.load("early")["updates"] < updates == scrape("steer")["thrust_rl_updates_total",]
     with pytest.raises(urllib.error.HTTPError, match="401"):
         scrape("simulate")
     second = ("learner", "--listen", "127.0.0.1:0", "--prometheus")

@@ -1,10 +1,11 @@
-"""Clients that know only the .proto files. These need cargo and grpcurl."""
+"""Clients that know only the .proto files. These need cargo, grpcurl and gRPC's C++ library."""
 
 import json
 import os
 import subprocess
 from pathlib import Path
 
+import thrust_rl
 from support.commands import DEADLINE, EXAMPLES
 
 
@@ -19,6 +20,24 @@ def test_the_rust_client_trains_a_policy_that_balances_gymnasiums_cartpole(shell
     assert (done.returncode, done.stdout, done.stderr) == (0, "The run is finished: target\n", "")
     learner.command.wait()
     assert shell("eval", "run", "--env", "CartPole-v1", "--json").json()["mean_return"] > 150
+
+
+def test_the_cpp_client_trains_a_policy_that_it_never_holds(shell):
+    subprocess.run(["make", "--silent"], cwd=EXAMPLES / "cpp_client", check=True)
+    tokens = {"THRUST_RL_TOKEN": "simulate", "THRUST_RL_ADMIN_TOKEN": "steer"}
+    arguments = ("--target-return", -4, "--steps", "2e5", "--run-dir", "run")  # random steps earn about -11
+    learner = shell.serve("learner", *arguments, variables=tokens)
+
+    def run(variables):
+        command = [EXAMPLES / "cpp_client/build/client", learner.address]
+        return subprocess.run(command, env=variables, capture_output=True, text=True, timeout=DEADLINE)
+
+    assert "token is missing" in run({}).stderr
+    done = run(tokens)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "The run is finished: target\n", "")
+    learner.command.wait()
+    policy = thrust_rl.load_policy(shell.cwd / "run")
+    assert [policy.act([position]) for position in (-0.8, -0.3, 0.3, 0.8)] == [1, 1, 0, 0]
 
 
 def test_grpcurl_drives_the_admin_service_through_reflection(shell):

@@ -75,6 +75,19 @@ def test_an_install_from_git_trains(clone, tmp_path):
     assert_trains(install(tmp_path / "environment", f"git+file://{clone}"), tmp_path)
 
 
+def test_the_simulators_install_is_small_and_serves_a_learner(clone, shell):
+    tools = install(shell.cwd / "environment", f"git+file://{clone}#subdirectory=services/simulator")
+    size = sum(each.lstat().st_size for each in (shell.cwd / "environment").rglob("*"))
+    print(f"the simulator's environment takes {size / 1e6:.0f} MB")
+    assert size < 200e6
+    learner = shell.serve("learner", "CartPole-v1", "--target-return", 100, "--steps", "1e6")
+    run(tools / "thrust-rl", "doctor", "--learner", learner.address, cwd=shell.cwd)
+    run(tools / "thrust-rl", "simulator", "--learner", learner.address, cwd=shell.cwd)
+    assert learner.command.json()["reason"] == "target"
+    refusal = subprocess.run([tools / "thrust-rl", "train", "CartPole-v1"], capture_output=True, text=True)
+    assert (refusal.returncode, "install thrust-rl itself" in refusal.stderr) == (2, True)
+
+
 @pytest.fixture(scope="module")
 def variables(from_wheel, wheel):
     run(from_wheel / "pip", "install", "--quiet", f"{wheel}[atari]", "mpe2", "pettingzoo", cwd=from_wheel)

@@ -17,9 +17,8 @@ from thrust_rl_learner.algorithms.registry import AlgorithmFactory
 from thrust_rl_learner.buffers import device_replay
 from thrust_rl_learner.runtime.cuda import Captured
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 each_algorithm = pytest.mark.parametrize("name", SETTINGS)
-each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 
 
 def assert_close(ours, theirs):
@@ -111,7 +110,7 @@ def test_when_the_capture_fails_updates_go_on_with_one_warning(caplog):
     assert_same_arrays(sac.state().tensors, train(build("sac", fast=False), range(2)).state().tensors)
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", ["sac", *TORCH_ONLY])
 def test_a_captured_update_equals_the_eager_one_after_a_new_rate_and_a_load(name):
     spaces = spaces_for(name)
