@@ -2,7 +2,8 @@
 
 import json
 import re
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from thrust_rl_core.errors import FormatError, printable
@@ -35,6 +36,9 @@ class EnvironmentSpec:
         if name in ("env", "raw_env", "parallel_env"):  # every one of PettingZoo's has these
             return re.split(r"[./\\]", module.removesuffix(".py"))[-1] + f":{name}"
         return re.sub(r"-v\d+$", "", name)
+
+    def changed(self, arguments: Mapping[str, Any]) -> "EnvironmentSpec":
+        return replace(self, arguments={**self.arguments, **arguments})
 
     def is_another_task_than(self, other: "EnvironmentSpec") -> bool:
         """Whether both are plain ids, and differ in more than their version."""
@@ -95,3 +99,14 @@ class EnvironmentSpec:
         ):
             raise FormatError("the environment's wrappers must be a JSON list, each with a name and args")
         return cls(name, arguments, wrappers)
+
+
+def parse_changes(text: str) -> dict[str, Any]:
+    """Read the arguments that `set-env` changes. An empty text has none."""
+    from thrust_rl_core.v1.learner_pb2 import Environment
+
+    return EnvironmentSpec.from_message(Environment(arguments_json=text)).arguments
+
+
+def changes_json(arguments: Mapping[str, Any]) -> str:
+    return json.dumps(dict(arguments), sort_keys=True) if arguments else ""

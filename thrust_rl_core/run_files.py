@@ -46,6 +46,7 @@ class RunRecord:
     best: dict[str, Any] | None = None  # the version and the score of the best policy
     finished: dict[str, Any] | None = None  # the result, and the limits under which it was reached
     changes: list[dict[str, Any]] = field(default_factory=list)  # of the environment, oldest first
+    env_changes: dict[str, Any] = field(default_factory=dict)  # the arguments that `set-env` has changed
 
 
 def read_record(directory: Path) -> RunRecord:
@@ -53,7 +54,7 @@ def read_record(directory: Path) -> RunRecord:
     try:
         if values["format"] > RunRecord.format:
             raise FormatError(f"{directory} has format {values['format']}, which needs a newer thrust-rl.")
-        values = {"changes": []} | values
+        values = {"changes": [], "env_changes": {}} | values
         return RunRecord(**{each.name: values[each.name] for each in fields(RunRecord)})
     except (KeyError, TypeError) as error:
         raise FormatError(
@@ -98,6 +99,10 @@ def read_metrics(directory: Path) -> list[dict[str, Any]]:
     """Return the rows of a run's metrics, without any that is damaged, as by a crash."""
     path = directory / METRICS
     return list(filter(None, map(parse_metrics_row, path.read_bytes().splitlines() if path.exists() else [])))
+
+
+def numbers_of(row: Mapping[str, Any]) -> dict[str, float]:
+    return {name: each for name, each in row.items() if isinstance(each, int | float)}
 
 
 def parse_metrics_row(line: bytes) -> dict[str, Any] | None:

@@ -1,5 +1,6 @@
 """The client of a running learner's admin service."""
 
+import json
 import os
 import time
 from collections.abc import Iterator
@@ -106,6 +107,10 @@ class Admin:
         message = pb.SetLearningRate(rate=check_learning_rate(rate))
         return self._control(set_learning_rate=message, policy_id=policy)
 
+    def set_env(self, /, **arguments: Any) -> Json:
+        """Change arguments of the environment, from each copy's next episode on."""
+        return self._control(set_environment=set_environment(arguments))
+
     def save(self, path: str | os.PathLike[str]) -> Json:
         """Save a checkpoint at a path inside the learner's run directory."""
         return self._control(save_checkpoint=pb.SaveCheckpoint(path=os.fspath(path)))
@@ -164,6 +169,13 @@ class Admin:
                 self._channel.close()
                 self._channel = self._endpoint.open_channel()
             raise _ERRORS.get(code, ThrustError)(details) from error
+
+
+def set_environment(arguments: Json) -> pb.SetEnvironment:
+    try:
+        return pb.SetEnvironment(arguments_json=json.dumps(arguments, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"an argument cannot be sent: {error}", "Give values that fit JSON.") from error
 
 
 def follow(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from thrust_rl.api.admin import set_environment
 from thrust_rl.api.messages import Json, as_json
 from thrust_rl.api.settings import configured
 from thrust_rl.display.progress import Progress
@@ -17,6 +18,7 @@ from thrust_rl_core.config import Config
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import EnvironmentFailure, UsageError
 from thrust_rl_core.policy.inference import Policy
+from thrust_rl_core.v1.admin_pb2 import ControlMessage
 from thrust_rl_learner.algorithms.specs import SLOW_STEPS, SPECS, choose_algorithm
 from thrust_rl_learner.buffers.hindsight import ComputeReward, missing_compute_reward
 from thrust_rl_learner.learner import Learner
@@ -59,6 +61,10 @@ class Running:
     def policy(self, name: str | None = None) -> Policy:
         """Return the latest version of the policy, or of one of several."""
         return Policy(run_files.pick(self._learner.view.snapshots, name))
+
+    def set_env(self, /, **arguments: Any) -> None:
+        """Change arguments of the environment, as `Admin.set_env` does."""
+        self._learner.control(ControlMessage(set_environment=set_environment(arguments)))
 
     def stop(self) -> None:
         """Save and finish the run, with the reason `shutdown`."""

@@ -88,6 +88,16 @@ def set_lr(admin: "Admin", rate: float, policy: str | None) -> Json:
     return admin.set_learning_rate(rate, policy)
 
 
+@_control("set-env")
+@click.argument("assignments", metavar="KEY=VALUE...", nargs=-1, required=True)
+def set_env(admin: "Admin", assignments: tuple[str, ...]) -> Json:
+    """Change arguments of the environment, from each copy's next episode on."""
+    from thrust_rl_core.config.loading import parse_assignment
+
+    pairs = (parse_assignment(text, within="env_args.") for text in assignments)
+    return admin.set_env(**{key.removeprefix("env_args."): value for key, value in pairs})
+
+
 @_control("pull")
 @click.argument("file", type=click.Path(dir_okay=False))
 @click.option("--version", type=click.IntRange(0, 2**63), metavar="N", help="Default: the latest.")
@@ -97,4 +107,4 @@ def pull(admin: "Admin", file: str, version: int | None, policy: str | None) -> 
     return admin.pull(file, version, policy)
 
 
-COMMANDS = (status, pause, resume, shutdown, save, load, set_lr, pull)
+COMMANDS = (status, pause, resume, shutdown, save, load, set_lr, set_env, pull)

@@ -12,6 +12,7 @@ def status_text(status: Json) -> str:
     facts = {
         "state": status["state"] + (" for a simulator" if status["state"] == "waiting" else ""),
         "run": "  ".join(filter(None, (status["env"], status["algo"], status["device"], status["run_dir"]))),
+        **({"set-env": status["env_changes_json"]} if status["env_changes_json"] else {}),
         "steps": f"{status['env_steps']:,} ({status['steps_per_second']:,.0f}/s), "
         f"{status['queued_steps']:,} queued, {status['dropped_steps']:,} dropped, "
         f"{status['refused_steps']:,} refused",

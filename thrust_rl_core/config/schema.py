@@ -498,7 +498,7 @@ class Config(Section):
     rebuild_every: Count | None = None
     """Replace a simulator's process when a copy has run this many episodes, for environments that leak."""
     accept_env_args: bool = False
-    """Let a simulator take the environment's arguments, and Gymnasium's own wrappers, from the learner."""
+    """Let a simulator take arguments, as from `set-env`, and Gymnasium's own wrappers from the learner."""
     hook: str | None = None
     """A subclass of `thrust_rl.Hook`, as `file.py:Name`, that may keep a simulator's fragments back."""
     first_port: Count = Field(default=20_000, le=65_000)

@@ -26,7 +26,7 @@ from thrust_rl_core.v1 import learner_pb2 as thrust__rl__core_dot_v1_dot_learner
 from thrust_rl_core.v1 import policy_pb2 as thrust__rl__core_dot_v1_dot_policy__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dthrust_rl_core/v1/admin.proto\x12\x0cthrust_rl.v1\x1a\x1fthrust_rl_core/v1/learner.proto\x1a\x1ethrust_rl_core/v1/policy.proto\"\xd3\x02\n\x0e\x43ontrolMessage\x12*\n\x08shutdown\x18\x01 \x01(\x0b\x32\x16.thrust_rl.v1.ShutdownH\x00\x12\x37\n\x0fsave_checkpoint\x18\x02 \x01(\x0b\x32\x1c.thrust_rl.v1.SaveCheckpointH\x00\x12\x37\n\x0fload_checkpoint\x18\x03 \x01(\x0b\x32\x1c.thrust_rl.v1.LoadCheckpointH\x00\x12:\n\x11set_learning_rate\x18\x04 \x01(\x0b\x32\x1d.thrust_rl.v1.SetLearningRateH\x00\x12$\n\x05pause\x18\x05 \x01(\x0b\x32\x13.thrust_rl.v1.PauseH\x00\x12&\n\x06resume\x18\x06 \x01(\x0b\x32\x14.thrust_rl.v1.ResumeH\x00\x12\x11\n\tpolicy_id\x18\x0f \x01(\tB\x06\n\x04kind\"\n\n\x08Shutdown\"\x1e\n\x0eSaveCheckpoint\x12\x0c\n\x04path\x18\x01 \x01(\t\"\x1e\n\x0eLoadCheckpoint\x12\x0c\n\x04path\x18\x01 \x01(\t\"\x1f\n\x0fSetLearningRate\x12\x0c\n\x04rate\x18\x01 \x01(\x01\"\x07\n\x05Pause\"\x08\n\x06Resume\"j\n\x0c\x43ontrolReply\x12\x0f\n\x07message\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x16\n\x0epolicy_version\x18\x03 \x01(\x04\x12\x0f\n\x07updates\x18\x04 \x01(\x04\x12\x12\n\ngeneration\x18\x05 \x01(\x04\"#\n\rStatusRequest\x12\x12\n\nwith_curve\x18\x01 \x01(\x08\"\xc2\x08\n\x06Status\x12\r\n\x05state\x18\x01 \x01(\t\x12\x11\n\tenv_steps\x18\x02 \x01(\x04\x12\x15\n\rdropped_steps\x18\x03 \x01(\x04\x12\x10\n\x08\x65pisodes\x18\x04 \x01(\x04\x12\x0f\n\x07updates\x18\x05 \x01(\x04\x12\x18\n\x0bmean_return\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x16\n\x0epolicy_version\x18\x07 \x01(\x04\x12\x1a\n\rlearning_rate\x18\x08 \x01(\x01H\x01\x88\x01\x01\x12\x18\n\x10steps_per_second\x18\t \x01(\x01\x12\x12\n\nbottleneck\x18\n \x01(\t\x12\x31\n\nsimulators\x18\x0b \x03(\x0b\x32\x1d.thrust_rl.v1.SimulatorStatus\x12\x0e\n\x06run_id\x18\x0c \x01(\t\x12\x0f\n\x07run_dir\x18\r \x01(\t\x12\x12\n\ngeneration\x18\x0e \x01(\x04\x12\x0b\n\x03\x65nv\x18\x0f \x01(\t\x12\x0c\n\x04\x61lgo\x18\x10 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x11 \x01(\t\x12\x0f\n\x07seconds\x18\x12 \x01(\x01\x12\x15\n\rrefused_steps\x18\x13 \x01(\x04\x12\x0e\n\x06\x61\x64vice\x18\x14 \x03(\t\x12*\n\x05stats\x18\x15 \x03(\x0b\x32\x1b.thrust_rl.v1.TrainingStats\x12\x36\n\x0flost_simulators\x18\x16 \x03(\x0b\x32\x1d.thrust_rl.v1.SimulatorStatus\x12\x1c\n\x0freward_per_step\x18\x17 \x01(\x01H\x02\x88\x01\x01\x12,\n\x04info\x18\x18 \x03(\x0b\x32\x1e.thrust_rl.v1.Status.InfoEntry\x12\x32\n\nevaluation\x18\x19 \x01(\x0b\x32\x1e.thrust_rl.v1.EvaluationResult\x12,\n\x08policies\x18\x1a \x03(\x0b\x32\x1a.thrust_rl.v1.PolicyStatus\x12\x10\n\x08learners\x18\x1b \x01(\r\x12\x17\n\npolicy_lag\x18\x1c \x01(\x01H\x03\x88\x01\x01\x12\x18\n\x10\x62ytes_per_second\x18\x1d \x01(\x01\x12\x18\n\x0b\x63ompression\x18\x1e \x01(\x01H\x04\x88\x01\x01\x12\x14\n\x0clearner_busy\x18\x1f \x01(\x01\x12\x17\n\x0fsimulators_busy\x18  \x01(\x01\x12\x0f\n\x07verdict\x18! \x01(\t\x12\'\n\x05\x63urve\x18\" \x03(\x0b\x32\x18.thrust_rl.v1.CurvePoint\x12\x10\n\x08\x66inished\x18# \x01(\t\x12\x14\n\x0cqueued_steps\x18$ \x01(\x04\x12\x11\n\tlink_busy\x18% \x01(\x01\x1a+\n\tInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x0e\n\x0c_mean_returnB\x10\n\x0e_learning_rateB\x12\n\x10_reward_per_stepB\r\n\x0b_policy_lagB\x0e\n\x0c_compression\"4\n\nCurvePoint\x12\x11\n\tenv_steps\x18\x01 \x01(\x04\x12\x13\n\x0bmean_return\x18\x02 \x01(\x01\"\xb5\x01\n\x0cPolicyStatus\x12\x11\n\tpolicy_id\x18\x01 \x01(\t\x12\x0c\n\x04\x61lgo\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x04\x12\x0f\n\x07updates\x18\x04 \x01(\x04\x12\x11\n\tenv_steps\x18\x05 \x01(\x04\x12\x18\n\x0bmean_return\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x15\n\rlearning_rate\x18\x07 \x01(\x01\x12\x0e\n\x06paused\x18\x08 \x01(\x08\x42\x0e\n\x0c_mean_return\"\xa5\x02\n\x0fSimulatorStatus\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0b\n\x03\x65nv\x18\x03 \x01(\t\x12\x0e\n\x06\x63opies\x18\x04 \x01(\r\x12\x11\n\tenv_steps\x18\x05 \x01(\x04\x12\x15\n\rdropped_steps\x18\x06 \x01(\x04\x12\x15\n\rrefused_steps\x18\x07 \x01(\x04\x12\x18\n\x10steps_per_second\x18\x08 \x01(\x01\x12\x16\n\x0epolicy_version\x18\t \x01(\x04\x12\x19\n\x11last_seen_seconds\x18\n \x01(\x01\x12\x12\n\nlast_error\x18\x0b \x01(\t\x12\x12\n\ndifference\x18\x0c \x01(\t\x12\x0f\n\x07learner\x18\r \x01(\r\x12\x14\n\x0c\x63\x61n_evaluate\x18\x0e \x01(\x08\x32\xd5\x01\n\x05\x41\x64min\x12\x43\n\x07\x43ontrol\x12\x1c.thrust_rl.v1.ControlMessage\x1a\x1a.thrust_rl.v1.ControlReply\x12>\n\tGetStatus\x12\x1b.thrust_rl.v1.StatusRequest\x1a\x14.thrust_rl.v1.Status\x12G\n\nWatchStats\x12\x1a.thrust_rl.v1.WatchRequest\x1a\x1b.thrust_rl.v1.TrainingStats0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dthrust_rl_core/v1/admin.proto\x12\x0cthrust_rl.v1\x1a\x1fthrust_rl_core/v1/learner.proto\x1a\x1ethrust_rl_core/v1/policy.proto\"\x8c\x03\n\x0e\x43ontrolMessage\x12*\n\x08shutdown\x18\x01 \x01(\x0b\x32\x16.thrust_rl.v1.ShutdownH\x00\x12\x37\n\x0fsave_checkpoint\x18\x02 \x01(\x0b\x32\x1c.thrust_rl.v1.SaveCheckpointH\x00\x12\x37\n\x0fload_checkpoint\x18\x03 \x01(\x0b\x32\x1c.thrust_rl.v1.LoadCheckpointH\x00\x12:\n\x11set_learning_rate\x18\x04 \x01(\x0b\x32\x1d.thrust_rl.v1.SetLearningRateH\x00\x12$\n\x05pause\x18\x05 \x01(\x0b\x32\x13.thrust_rl.v1.PauseH\x00\x12&\n\x06resume\x18\x06 \x01(\x0b\x32\x14.thrust_rl.v1.ResumeH\x00\x12\x37\n\x0fset_environment\x18\x07 \x01(\x0b\x32\x1c.thrust_rl.v1.SetEnvironmentH\x00\x12\x11\n\tpolicy_id\x18\x0f \x01(\tB\x06\n\x04kind\"\n\n\x08Shutdown\"\x1e\n\x0eSaveCheckpoint\x12\x0c\n\x04path\x18\x01 \x01(\t\"\x1e\n\x0eLoadCheckpoint\x12\x0c\n\x04path\x18\x01 \x01(\t\"\x1f\n\x0fSetLearningRate\x12\x0c\n\x04rate\x18\x01 \x01(\x01\"\x07\n\x05Pause\"\x08\n\x06Resume\"(\n\x0eSetEnvironment\x12\x16\n\x0e\x61rguments_json\x18\x01 \x01(\t\"j\n\x0c\x43ontrolReply\x12\x0f\n\x07message\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x16\n\x0epolicy_version\x18\x03 \x01(\x04\x12\x0f\n\x07updates\x18\x04 \x01(\x04\x12\x12\n\ngeneration\x18\x05 \x01(\x04\"#\n\rStatusRequest\x12\x12\n\nwith_curve\x18\x01 \x01(\x08\"\x89\t\n\x06Status\x12\r\n\x05state\x18\x01 \x01(\t\x12\x11\n\tenv_steps\x18\x02 \x01(\x04\x12\x15\n\rdropped_steps\x18\x03 \x01(\x04\x12\x10\n\x08\x65pisodes\x18\x04 \x01(\x04\x12\x0f\n\x07updates\x18\x05 \x01(\x04\x12\x18\n\x0bmean_return\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x16\n\x0epolicy_version\x18\x07 \x01(\x04\x12\x1a\n\rlearning_rate\x18\x08 \x01(\x01H\x01\x88\x01\x01\x12\x18\n\x10steps_per_second\x18\t \x01(\x01\x12\x12\n\nbottleneck\x18\n \x01(\t\x12\x31\n\nsimulators\x18\x0b \x03(\x0b\x32\x1d.thrust_rl.v1.SimulatorStatus\x12\x0e\n\x06run_id\x18\x0c \x01(\t\x12\x0f\n\x07run_dir\x18\r \x01(\t\x12\x12\n\ngeneration\x18\x0e \x01(\x04\x12\x0b\n\x03\x65nv\x18\x0f \x01(\t\x12\x0c\n\x04\x61lgo\x18\x10 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x11 \x01(\t\x12\x0f\n\x07seconds\x18\x12 \x01(\x01\x12\x15\n\rrefused_steps\x18\x13 \x01(\x04\x12\x0e\n\x06\x61\x64vice\x18\x14 \x03(\t\x12*\n\x05stats\x18\x15 \x03(\x0b\x32\x1b.thrust_rl.v1.TrainingStats\x12\x36\n\x0flost_simulators\x18\x16 \x03(\x0b\x32\x1d.thrust_rl.v1.SimulatorStatus\x12\x1c\n\x0freward_per_step\x18\x17 \x01(\x01H\x02\x88\x01\x01\x12,\n\x04info\x18\x18 \x03(\x0b\x32\x1e.thrust_rl.v1.Status.InfoEntry\x12\x32\n\nevaluation\x18\x19 \x01(\x0b\x32\x1e.thrust_rl.v1.EvaluationResult\x12,\n\x08policies\x18\x1a \x03(\x0b\x32\x1a.thrust_rl.v1.PolicyStatus\x12\x10\n\x08learners\x18\x1b \x01(\r\x12\x17\n\npolicy_lag\x18\x1c \x01(\x01H\x03\x88\x01\x01\x12\x18\n\x10\x62ytes_per_second\x18\x1d \x01(\x01\x12\x18\n\x0b\x63ompression\x18\x1e \x01(\x01H\x04\x88\x01\x01\x12\x14\n\x0clearner_busy\x18\x1f \x01(\x01\x12\x17\n\x0fsimulators_busy\x18  \x01(\x01\x12\x0f\n\x07verdict\x18! \x01(\t\x12\'\n\x05\x63urve\x18\" \x03(\x0b\x32\x18.thrust_rl.v1.CurvePoint\x12\x10\n\x08\x66inished\x18# \x01(\t\x12\x14\n\x0cqueued_steps\x18$ \x01(\x04\x12\x11\n\tlink_busy\x18% \x01(\x01\x12\x18\n\x10\x65nv_changes_json\x18& \x01(\t\x12+\n\x07members\x18\' \x03(\x0b\x32\x1a.thrust_rl.v1.MemberStatus\x1a+\n\tInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x0e\n\x0c_mean_returnB\x10\n\x0e_learning_rateB\x12\n\x10_reward_per_stepB\r\n\x0b_policy_lagB\x0e\n\x0c_compression\"\xc9\x01\n\x0cMemberStatus\x12:\n\x08settings\x18\x01 \x03(\x0b\x32(.thrust_rl.v1.MemberStatus.SettingsEntry\x12\x12\n\x05score\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06\x61\x63ting\x18\x03 \x01(\x08\x12\x13\n\x06parent\x18\x04 \x01(\rH\x01\x88\x01\x01\x1a/\n\rSettingsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x08\n\x06_scoreB\t\n\x07_parent\"4\n\nCurvePoint\x12\x11\n\tenv_steps\x18\x01 \x01(\x04\x12\x13\n\x0bmean_return\x18\x02 \x01(\x01\"\xb5\x01\n\x0cPolicyStatus\x12\x11\n\tpolicy_id\x18\x01 \x01(\t\x12\x0c\n\x04\x61lgo\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x04\x12\x0f\n\x07updates\x18\x04 \x01(\x04\x12\x11\n\tenv_steps\x18\x05 \x01(\x04\x12\x18\n\x0bmean_return\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x15\n\rlearning_rate\x18\x07 \x01(\x01\x12\x0e\n\x06paused\x18\x08 \x01(\x08\x42\x0e\n\x0c_mean_return\"\xbe\x02\n\x0fSimulatorStatus\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0b\n\x03\x65nv\x18\x03 \x01(\t\x12\x0e\n\x06\x63opies\x18\x04 \x01(\r\x12\x11\n\tenv_steps\x18\x05 \x01(\x04\x12\x15\n\rdropped_steps\x18\x06 \x01(\x04\x12\x15\n\rrefused_steps\x18\x07 \x01(\x04\x12\x18\n\x10steps_per_second\x18\x08 \x01(\x01\x12\x16\n\x0epolicy_version\x18\t \x01(\x04\x12\x19\n\x11last_seen_seconds\x18\n \x01(\x01\x12\x12\n\nlast_error\x18\x0b \x01(\t\x12\x12\n\ndifference\x18\x0c \x01(\t\x12\x0f\n\x07learner\x18\r \x01(\r\x12\x14\n\x0c\x63\x61n_evaluate\x18\x0e \x01(\x08\x12\x17\n\x0f\x61\x63\x63\x65pts_changes\x18\x0f \x01(\x08\x32\xd5\x01\n\x05\x41\x64min\x12\x43\n\x07\x43ontrol\x12\x1c.thrust_rl.v1.ControlMessage\x1a\x1a.thrust_rl.v1.ControlReply\x12>\n\tGetStatus\x12\x1b.thrust_rl.v1.StatusRequest\x1a\x14.thrust_rl.v1.Status\x12G\n\nWatchStats\x12\x1a.thrust_rl.v1.WatchRequest\x1a\x1b.thrust_rl.v1.TrainingStats0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,34 +35,42 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_STATUS_INFOENTRY']._loaded_options = None
   _globals['_STATUS_INFOENTRY']._serialized_options = b'8\001'
+  _globals['_MEMBERSTATUS_SETTINGSENTRY']._loaded_options = None
+  _globals['_MEMBERSTATUS_SETTINGSENTRY']._serialized_options = b'8\001'
   _globals['_CONTROLMESSAGE']._serialized_start=113
-  _globals['_CONTROLMESSAGE']._serialized_end=452
-  _globals['_SHUTDOWN']._serialized_start=454
-  _globals['_SHUTDOWN']._serialized_end=464
-  _globals['_SAVECHECKPOINT']._serialized_start=466
-  _globals['_SAVECHECKPOINT']._serialized_end=496
-  _globals['_LOADCHECKPOINT']._serialized_start=498
-  _globals['_LOADCHECKPOINT']._serialized_end=528
-  _globals['_SETLEARNINGRATE']._serialized_start=530
-  _globals['_SETLEARNINGRATE']._serialized_end=561
-  _globals['_PAUSE']._serialized_start=563
-  _globals['_PAUSE']._serialized_end=570
-  _globals['_RESUME']._serialized_start=572
-  _globals['_RESUME']._serialized_end=580
-  _globals['_CONTROLREPLY']._serialized_start=582
-  _globals['_CONTROLREPLY']._serialized_end=688
-  _globals['_STATUSREQUEST']._serialized_start=690
-  _globals['_STATUSREQUEST']._serialized_end=725
-  _globals['_STATUS']._serialized_start=728
-  _globals['_STATUS']._serialized_end=1818
-  _globals['_STATUS_INFOENTRY']._serialized_start=1690
-  _globals['_STATUS_INFOENTRY']._serialized_end=1733
-  _globals['_CURVEPOINT']._serialized_start=1820
-  _globals['_CURVEPOINT']._serialized_end=1872
-  _globals['_POLICYSTATUS']._serialized_start=1875
-  _globals['_POLICYSTATUS']._serialized_end=2056
-  _globals['_SIMULATORSTATUS']._serialized_start=2059
-  _globals['_SIMULATORSTATUS']._serialized_end=2352
-  _globals['_ADMIN']._serialized_start=2355
-  _globals['_ADMIN']._serialized_end=2568
+  _globals['_CONTROLMESSAGE']._serialized_end=509
+  _globals['_SHUTDOWN']._serialized_start=511
+  _globals['_SHUTDOWN']._serialized_end=521
+  _globals['_SAVECHECKPOINT']._serialized_start=523
+  _globals['_SAVECHECKPOINT']._serialized_end=553
+  _globals['_LOADCHECKPOINT']._serialized_start=555
+  _globals['_LOADCHECKPOINT']._serialized_end=585
+  _globals['_SETLEARNINGRATE']._serialized_start=587
+  _globals['_SETLEARNINGRATE']._serialized_end=618
+  _globals['_PAUSE']._serialized_start=620
+  _globals['_PAUSE']._serialized_end=627
+  _globals['_RESUME']._serialized_start=629
+  _globals['_RESUME']._serialized_end=637
+  _globals['_SETENVIRONMENT']._serialized_start=639
+  _globals['_SETENVIRONMENT']._serialized_end=679
+  _globals['_CONTROLREPLY']._serialized_start=681
+  _globals['_CONTROLREPLY']._serialized_end=787
+  _globals['_STATUSREQUEST']._serialized_start=789
+  _globals['_STATUSREQUEST']._serialized_end=824
+  _globals['_STATUS']._serialized_start=827
+  _globals['_STATUS']._serialized_end=1988
+  _globals['_STATUS_INFOENTRY']._serialized_start=1860
+  _globals['_STATUS_INFOENTRY']._serialized_end=1903
+  _globals['_MEMBERSTATUS']._serialized_start=1991
+  _globals['_MEMBERSTATUS']._serialized_end=2192
+  _globals['_MEMBERSTATUS_SETTINGSENTRY']._serialized_start=2124
+  _globals['_MEMBERSTATUS_SETTINGSENTRY']._serialized_end=2171
+  _globals['_CURVEPOINT']._serialized_start=2194
+  _globals['_CURVEPOINT']._serialized_end=2246
+  _globals['_POLICYSTATUS']._serialized_start=2249
+  _globals['_POLICYSTATUS']._serialized_end=2430
+  _globals['_SIMULATORSTATUS']._serialized_start=2433
+  _globals['_SIMULATORSTATUS']._serialized_end=2751
+  _globals['_ADMIN']._serialized_start=2754
+  _globals['_ADMIN']._serialized_end=2967
 # @@protoc_insertion_point(module_scope)

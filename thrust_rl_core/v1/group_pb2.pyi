@@ -45,15 +45,19 @@ class Order(_message.Message):
     def __init__(self, control: _Optional[_Union[_admin_pb2.ControlMessage, _Mapping]] = ..., admit: _Optional[_Union[_learner_pb2.Join, _Mapping]] = ..., stop: _Optional[str] = ..., finish: _Optional[str] = ..., evaluated: _Optional[_Union[Evaluated, _Mapping]] = ..., handed_over: _Optional[_Union[_learner_pb2.HandedOver, _Mapping]] = ...) -> None: ...
 
 class Evaluated(_message.Message):
-    __slots__ = ("generation", "result", "snapshots", "seconds", "code_digest")
+    __slots__ = ("generation", "result", "snapshots", "seconds", "code_digest", "changes_json", "error")
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOTS_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
     CODE_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_JSON_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
     generation: int
     result: _policy_pb2.EvaluationResult
     snapshots: _containers.RepeatedScalarFieldContainer[bytes]
     seconds: float
     code_digest: str
-    def __init__(self, generation: _Optional[int] = ..., result: _Optional[_Union[_policy_pb2.EvaluationResult, _Mapping]] = ..., snapshots: _Optional[_Iterable[bytes]] = ..., seconds: _Optional[float] = ..., code_digest: _Optional[str] = ...) -> None: ...
+    changes_json: str
+    error: str
+    def __init__(self, generation: _Optional[int] = ..., result: _Optional[_Union[_policy_pb2.EvaluationResult, _Mapping]] = ..., snapshots: _Optional[_Iterable[bytes]] = ..., seconds: _Optional[float] = ..., code_digest: _Optional[str] = ..., changes_json: _Optional[str] = ..., error: _Optional[str] = ...) -> None: ...

@@ -44,7 +44,7 @@ class DescribeRequest(_message.Message):
     def __init__(self, wants_turn: bool = ...) -> None: ...
 
 class RunDescription(_message.Message):
-    __slots__ = ("protocol_version", "run_id", "environment", "finished", "generation", "turn", "wants_state", "critic_keys", "inference")
+    __slots__ = ("protocol_version", "run_id", "environment", "finished", "generation", "turn", "wants_state", "critic_keys", "inference", "study_id")
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
@@ -54,6 +54,7 @@ class RunDescription(_message.Message):
     WANTS_STATE_FIELD_NUMBER: _ClassVar[int]
     CRITIC_KEYS_FIELD_NUMBER: _ClassVar[int]
     INFERENCE_FIELD_NUMBER: _ClassVar[int]
+    STUDY_ID_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     run_id: str
     environment: Environment
@@ -63,7 +64,8 @@ class RunDescription(_message.Message):
     wants_state: bool
     critic_keys: _containers.RepeatedScalarFieldContainer[str]
     inference: str
-    def __init__(self, protocol_version: _Optional[int] = ..., run_id: _Optional[str] = ..., environment: _Optional[_Union[Environment, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., generation: _Optional[int] = ..., turn: _Optional[int] = ..., wants_state: bool = ..., critic_keys: _Optional[_Iterable[str]] = ..., inference: _Optional[str] = ...) -> None: ...
+    study_id: str
+    def __init__(self, protocol_version: _Optional[int] = ..., run_id: _Optional[str] = ..., environment: _Optional[_Union[Environment, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., generation: _Optional[int] = ..., turn: _Optional[int] = ..., wants_state: bool = ..., critic_keys: _Optional[_Iterable[str]] = ..., inference: _Optional[str] = ..., study_id: _Optional[str] = ...) -> None: ...
 
 class KeepAliveRequest(_message.Message):
     __slots__ = ("simulator_id", "sending_seconds")
@@ -118,7 +120,7 @@ class SimulatorMessage(_message.Message):
     def __init__(self, join: _Optional[_Union[Join, _Mapping]] = ..., delivery: _Optional[_Union[Delivery, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., error: _Optional[_Union[SimulatorError, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., evaluation: _Optional[_Union[EvaluationReport, _Mapping]] = ..., handed_over: _Optional[_Union[HandedOver, _Mapping]] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., action_request: _Optional[_Union[ActionRequest, _Mapping]] = ...) -> None: ...
 
 class LearnerMessage(_message.Message):
-    __slots__ = ("welcome", "reply", "finished", "evaluation", "opponents", "hand_over", "action_reply")
+    __slots__ = ("welcome", "reply", "finished", "evaluation", "opponents", "hand_over", "action_reply", "environment_change")
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     REPLY_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
@@ -126,6 +128,7 @@ class LearnerMessage(_message.Message):
     OPPONENTS_FIELD_NUMBER: _ClassVar[int]
     HAND_OVER_FIELD_NUMBER: _ClassVar[int]
     ACTION_REPLY_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENT_CHANGE_FIELD_NUMBER: _ClassVar[int]
     welcome: Welcome
     reply: Reply
     finished: Finished
@@ -133,10 +136,11 @@ class LearnerMessage(_message.Message):
     opponents: Opponents
     hand_over: HandOver
     action_reply: ActionReply
-    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., reply: _Optional[_Union[Reply, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., evaluation: _Optional[_Union[EvaluationRequest, _Mapping]] = ..., opponents: _Optional[_Union[Opponents, _Mapping]] = ..., hand_over: _Optional[_Union[HandOver, _Mapping]] = ..., action_reply: _Optional[_Union[ActionReply, _Mapping]] = ...) -> None: ...
+    environment_change: EnvironmentChange
+    def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., reply: _Optional[_Union[Reply, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., evaluation: _Optional[_Union[EvaluationRequest, _Mapping]] = ..., opponents: _Optional[_Union[Opponents, _Mapping]] = ..., hand_over: _Optional[_Union[HandOver, _Mapping]] = ..., action_reply: _Optional[_Union[ActionReply, _Mapping]] = ..., environment_change: _Optional[_Union[EnvironmentChange, _Mapping]] = ...) -> None: ...
 
 class Join(_message.Message):
-    __slots__ = ("protocol_version", "simulator_id", "host", "spaces", "environment", "copies", "copies_are_cheap", "wants_snapshots", "agents", "can_evaluate", "can_hand_over", "sends_receipts", "code_digest", "snapshot_format", "wants_actions")
+    __slots__ = ("protocol_version", "simulator_id", "host", "spaces", "environment", "copies", "copies_are_cheap", "wants_snapshots", "agents", "can_evaluate", "can_hand_over", "sends_receipts", "code_digest", "snapshot_format", "wants_actions", "accepts_changes")
     class SpacesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -166,6 +170,7 @@ class Join(_message.Message):
     CODE_DIGEST_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FORMAT_FIELD_NUMBER: _ClassVar[int]
     WANTS_ACTIONS_FIELD_NUMBER: _ClassVar[int]
+    ACCEPTS_CHANGES_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     simulator_id: str
     host: str
@@ -181,7 +186,14 @@ class Join(_message.Message):
     code_digest: str
     snapshot_format: int
     wants_actions: bool
-    def __init__(self, protocol_version: _Optional[int] = ..., simulator_id: _Optional[str] = ..., host: _Optional[str] = ..., spaces: _Optional[_Mapping[str, _spaces_pb2.PolicySpaces]] = ..., environment: _Optional[_Union[Environment, _Mapping]] = ..., copies: _Optional[int] = ..., copies_are_cheap: bool = ..., wants_snapshots: bool = ..., agents: _Optional[_Mapping[str, _spaces_pb2.PolicySpaces]] = ..., can_evaluate: bool = ..., can_hand_over: bool = ..., sends_receipts: bool = ..., code_digest: _Optional[str] = ..., snapshot_format: _Optional[int] = ..., wants_actions: bool = ...) -> None: ...
+    accepts_changes: bool
+    def __init__(self, protocol_version: _Optional[int] = ..., simulator_id: _Optional[str] = ..., host: _Optional[str] = ..., spaces: _Optional[_Mapping[str, _spaces_pb2.PolicySpaces]] = ..., environment: _Optional[_Union[Environment, _Mapping]] = ..., copies: _Optional[int] = ..., copies_are_cheap: bool = ..., wants_snapshots: bool = ..., agents: _Optional[_Mapping[str, _spaces_pb2.PolicySpaces]] = ..., can_evaluate: bool = ..., can_hand_over: bool = ..., sends_receipts: bool = ..., code_digest: _Optional[str] = ..., snapshot_format: _Optional[int] = ..., wants_actions: bool = ..., accepts_changes: bool = ...) -> None: ...
+
+class EnvironmentChange(_message.Message):
+    __slots__ = ("arguments_json",)
+    ARGUMENTS_JSON_FIELD_NUMBER: _ClassVar[int]
+    arguments_json: str
+    def __init__(self, arguments_json: _Optional[str] = ...) -> None: ...
 
 class ActionRequest(_message.Message):
     __slots__ = ("sequence", "steps", "busy_seconds")
@@ -287,20 +299,22 @@ class Receipt(_message.Message):
     def __init__(self) -> None: ...
 
 class EvaluationRequest(_message.Message):
-    __slots__ = ("piece", "ticket", "episodes", "seed", "max_steps", "against_random")
+    __slots__ = ("piece", "ticket", "episodes", "seed", "max_steps", "against_random", "changes_json")
     PIECE_FIELD_NUMBER: _ClassVar[int]
     TICKET_FIELD_NUMBER: _ClassVar[int]
     EPISODES_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     MAX_STEPS_FIELD_NUMBER: _ClassVar[int]
     AGAINST_RANDOM_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_JSON_FIELD_NUMBER: _ClassVar[int]
     piece: _policy_pb2.PolicySnapshot
     ticket: int
     episodes: int
     seed: int
     max_steps: int
     against_random: bool
-    def __init__(self, piece: _Optional[_Union[_policy_pb2.PolicySnapshot, _Mapping]] = ..., ticket: _Optional[int] = ..., episodes: _Optional[int] = ..., seed: _Optional[int] = ..., max_steps: _Optional[int] = ..., against_random: bool = ...) -> None: ...
+    changes_json: str
+    def __init__(self, piece: _Optional[_Union[_policy_pb2.PolicySnapshot, _Mapping]] = ..., ticket: _Optional[int] = ..., episodes: _Optional[int] = ..., seed: _Optional[int] = ..., max_steps: _Optional[int] = ..., against_random: bool = ..., changes_json: _Optional[str] = ...) -> None: ...
 
 class EvaluationReport(_message.Message):
     __slots__ = ("ticket", "result", "error", "code_digest")

@@ -11,7 +11,7 @@ from thrust_rl_core import DEFAULT_ADDRESS
 from thrust_rl_core.config import Config
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.transport.channels import split_address
-from thrust_rl_core.v1.admin_pb2 import Status
+from thrust_rl_core.v1.admin_pb2 import ControlMessage, Status
 from thrust_rl_core.v1.learner_pb2 import Finished
 from thrust_rl_learner.messages.inbox import Inbox
 from thrust_rl_learner.messages.view import Totals, View, ViewFeed
@@ -85,6 +85,10 @@ class Learner:
 
     def status(self) -> Status:
         return self._server.call(self._server.reporter.status)
+
+    def control(self, message: ControlMessage) -> None:
+        """Carry out an admin control for a caller in this process."""
+        self._server.control(message)
 
     @property
     def view(self) -> View:

@@ -59,6 +59,6 @@ class Settings:
     def beside_learner(self, address: str) -> "Settings":
         """Adapt these for the simulators of `train`, which need no TLS, and wait for as long as it lives."""
         unused = {each.name: None for each in fields(self) if each.name.startswith("tls_")}
-        changes: dict[str, Any] = {"learner": address, "alive_file": None, **unused}
+        changes: dict[str, Any] = {"learner": address, "alive_file": None, "accept_env_args": True, **unused}
         changes |= {"connect_timeout": math.inf, "reconnect_timeout": math.inf}
         return replace(self, **changes)

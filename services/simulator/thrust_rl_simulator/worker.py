@@ -29,43 +29,71 @@ logger = logging.getLogger(__name__)
 def simulate(settings: Settings, watchdog: Watchdog, stop: StopRequest, predecessor: str) -> str:
     """Step until the run is finished or a rebuild is due, and return the reason."""
     connector, simulator_id = Connector(settings), secrets.token_hex(6)
-    while True:
-        try:
-            return _serve_run(settings, connector, simulator_id, watchdog, stop, predecessor)
-        except RunChanged:
-            logger.info("the learner has begun another run. Starting afresh.")
+    with closing(_Environments(settings, watchdog)) as environments:
+        while True:
+            try:
+                return _serve_run(settings, connector, simulator_id, environments, stop, predecessor)
+            except RunChanged:
+                logger.info("the learner has begun another run. Starting afresh.")
+
+
+class _Environments:
+    """A simulator's environments, which it keeps from one trial of a study to the next."""
+
+    def __init__(self, settings: Settings, watchdog: Watchdog) -> None:
+        self._settings, self._watchdog = settings, watchdog
+        # One of our own is built first, so that a wrong name does not wait for a learner.
+        self._runner = self._build(settings.environment) if settings.environment else None
+        self._study_id: str | None = None  # of the last run, which is empty outside a study
+
+    def for_run(self, description: RunDescription) -> RolloutRunner:
+        if self._runner and self._study_id and self._study_id == description.study_id:
+            self._runner.restart()
+            return self._runner
+        if self._study_id is not None:
+            self.close()
+        settings, self._study_id = self._settings, description.study_id
+        self._runner = self._runner or self._build(settings.environment or _offered_environment(settings, description))
+        self._runner.record_states(CriticView(description.wants_state, tuple(description.critic_keys)))
+        return self._runner
+
+    def retire(self) -> None:
+        self.close()
+        self._watchdog.enter(Phase.RETIRED)
+
+    def close(self) -> None:
+        runner, self._runner = self._runner, None
+        if runner:
+            runner.close()
+
+    def _build(self, spec: EnvironmentSpec) -> RolloutRunner:
+        settings = self._settings
+        return RolloutRunner(spec, settings.envs, self._watchdog, settings.hook, settings.first_port)
 
 
 def _serve_run(
     settings: Settings,
     connector: Connector,
     simulator_id: str,
-    watchdog: Watchdog,
+    environments: _Environments,
     stop: StopRequest,
     predecessor: str,
 ) -> str:
-    with ExitStack() as environments, ExitStack() as stack:
-
-        def build(spec: EnvironmentSpec) -> RolloutRunner:
-            runner = RolloutRunner(spec, settings.envs, watchdog, settings.hook, settings.first_port)
-            return environments.enter_context(closing(runner))
-
-        # An environment of our own is built first, so that a wrong name does not wait for a learner.
-        own = build(settings.environment) if settings.environment else None
+    with ExitStack() as stack:
         channel, description = connector.connect()
         stack.enter_context(channel)
         if description.HasField("finished"):
             return description.finished.reason
-        runner = own or build(_offered_environment(settings, description))
-        runner.record_states(CriticView(description.wants_state, tuple(description.critic_keys)))
+        runner = environments.for_run(description)
         predecessor_error = f"rebuilt, because {predecessor}" if predecessor else ""
         evaluations = stack.enter_context(closing(BackgroundEvaluator(Evaluator(settings, runner.spec))))
         join = runner.join(simulator_id, _wants_actions(settings, description))
         terms = (connector, channel, description.run_id, join, predecessor_error, evaluations.add)
         has_images = any(spaces.observation.has_image for spaces in runner.agents.values())
         compression = grpc.Compression.Deflate if has_images else None
+        change = runner.change_arguments if settings.accept_env_args else None
         stream = stack.enter_context(
-            ActionStream(*terms, compression) if join.wants_actions else LearnerStream(*terms)
+            ActionStream(*terms, compression, change) if join.wants_actions else LearnerStream(*terms, None, change)
         )
         stream.holds_nothing = runner.holds_nothing
         if isinstance(stream, ActionStream):
@@ -73,8 +101,7 @@ def _serve_run(
         else:
             reason = _step_against_credit(runner, stream, settings, stop)
         if reason == REBUILD_DUE and evaluations.busy:
-            environments.close()
-            watchdog.enter(Phase.RETIRED)
+            environments.retire()
             while evaluations.busy and stream.welcome:
                 time.sleep(POLL_SECONDS)
         return reason

@@ -39,6 +39,7 @@ class ControlResult(NamedTuple):
     loaded: Path | None = None
     warning: str = ""
     saving: Future[Path] | None = None  # done once the checkpoint is on disk
+    trial: Future[None] | None = None  # done once new arguments have been tried, and are in force
 
 
 class Stopping(ThrustError):

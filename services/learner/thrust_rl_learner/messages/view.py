@@ -10,6 +10,7 @@ from typing import Any
 
 from thrust_rl_core.config import Config
 from thrust_rl_core.environment import EnvironmentSpec
+from thrust_rl_core.errors import printable
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.v1.admin_pb2 import Status
 from thrust_rl_core.v1.group_pb2 import Evaluated
@@ -46,10 +47,12 @@ class EvaluationJob:
     generation: int
     env_steps: int
     began_at: float
+    is_trial: bool = False  # whether it only tries out arguments for `set-env`
 
     def outcome(self, report: EvaluationReport, now: float) -> Evaluated:
         seconds = now - self.began_at
         outcome = Evaluated(generation=self.generation, seconds=seconds, code_digest=report.code_digest)
+        outcome.changes_json, outcome.error = self.request.changes_json, printable(report.error)
         result = report.result
         if report.HasField("result") and math.isfinite(result.mean_return + result.std_return):
             outcome.result.CopyFrom(result)
@@ -120,6 +123,8 @@ class View:
     speed: float = math.inf  # steps a second that the learner can train on
     reward_per_step: float | None = None
     info: Mapping[str, float] = field(default_factory=dict)
+    returns_held: int = 0  # the episodes in the mean return
+    env_changes: Mapping[str, Any] = field(default_factory=dict)  # the arguments that `set-env` has changed
     device: str = ""
     paused: bool = False
     ending: bool = False  # it gives no more credit, and collects the steps that simulators hold

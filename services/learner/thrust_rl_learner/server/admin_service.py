@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from thrust_rl_core.errors import UsageError
+from thrust_rl_core.errors import ThrustError, UsageError
 from thrust_rl_core.limits import MAX_WAITING_CONTROLS, check_learning_rate
 from thrust_rl_core.v1 import admin_pb2 as pb
 from thrust_rl_core.v1.admin_pb2_grpc import AdminServicer
@@ -36,7 +36,7 @@ class AdminService(AdminServicer):
 
     async def Control(self, request: pb.ControlMessage, context: Context) -> pb.ControlReply:
         async with self._controllers.taken(context), errors_as_status(context):
-            message, path, view = await self._apply(request)
+            message, path, view = await self.apply(request)
         named = view.policies.get(request.policy_id)
         return pb.ControlReply(
             message=message,
@@ -55,12 +55,15 @@ class AdminService(AdminServicer):
                 if stats := policy.stats():
                     yield stats
 
-    async def _apply(self, request: pb.ControlMessage) -> tuple[str, Path | None, View]:
+    async def apply(self, request: pb.ControlMessage) -> tuple[str, Path | None, View]:
+        """Carry out a control. Return a message, any checkpoint's path, and the view after it."""
         kind, rate = request.WhichOneof("kind"), request.set_learning_rate.rate
         if kind is None:
             raise UsageError("the control is empty, or newer than this learner", "Set one of its kinds.")
         if kind == "set_learning_rate":
             check_learning_rate(rate)
+        if kind == "set_environment":
+            self._check_all_accept_changes()
         done = self._inbox.control(request)
         if kind == "shutdown":
             with suppress(Stopping):  # it is on its way there already
@@ -70,7 +73,10 @@ class AdminService(AdminServicer):
             return f"shut down, and saved {saved}" if saved else "shut down", saved, self._feed.latest
         result = await asyncio.wrap_future(done)
         path = await _result(result.saving) if result.saving else result.loaded
+        if result.trial:
+            await _result(result.trial)
         messages = {
+            "set_environment": "each copy has the new arguments from its next episode on",
             "pause": "paused",
             "resume": "resumed",
             "set_learning_rate": f"the learning rate is now {rate:g}",
@@ -78,6 +84,14 @@ class AdminService(AdminServicer):
             "load_checkpoint": f"loaded {path}" + (f", but {result.warning}" if result.warning else ""),
         }
         return (f"{request.policy_id}: " if request.policy_id else "") + messages[kind], path, result.view
+
+    def _check_all_accept_changes(self) -> None:
+        simulators = self._reporter.status().simulators
+        if unwilling := [f"{each.id} on {each.host}" for each in simulators if not each.accepts_changes]:
+            problem = f"these simulators take no arguments from the learner: {', '.join(unwilling[:5])}"
+            raise ThrustError(problem, "Start them with --accept-env-args.")
+        if self._fleet.size != 0 and not any(each.can_evaluate for each in simulators):
+            raise ThrustError("no simulator is there to try the arguments", "Start one first.")
 
 
 async def _result(future: Future[T]) -> T:

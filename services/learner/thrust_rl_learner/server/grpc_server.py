@@ -19,6 +19,7 @@ from thrust_rl_core.liveness import LivenessFile
 from thrust_rl_core.transport.channels import SERVER_OPTIONS, split_address
 from thrust_rl_core.transport.tls import server_credentials
 from thrust_rl_core.v1 import admin_pb2_grpc, learner_pb2_grpc
+from thrust_rl_core.v1.admin_pb2 import ControlMessage
 from thrust_rl_learner.messages.inbox import Inbox
 from thrust_rl_learner.messages.view import ViewFeed
 from thrust_rl_learner.runtime.group import Group
@@ -83,6 +84,9 @@ class Server:
             return function()
 
         return asyncio.run_coroutine_threadsafe(run(), self._loop).result()
+
+    def control(self, message: ControlMessage) -> None:
+        asyncio.run_coroutine_threadsafe(self._admin.apply(message), self._loop).result()
 
     def stop(self) -> None:
         self._stopping.set()

@@ -47,6 +47,7 @@ class LearnerService(LearnerServicer):
             wants_state=self._run.config.has_central_critic,
             critic_keys=self._run.config.critic_view.keys,
             inference=self._run.config.inference or "simulator",
+            study_id=self._run.study_id,
         )
 
     async def Stream(self, request_iterator: AsyncIterator[pb.SimulatorMessage], context: Context) -> None:

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from thrust_rl_core.environment import changes_json
 from thrust_rl_core.errors import printable
 from thrust_rl_core.v1.admin_pb2 import CurvePoint, PolicyStatus, SimulatorStatus, Status
 from thrust_rl_learner.messages.inbox import Inbox
@@ -98,6 +99,7 @@ class StatusReporter:
                 stats=filter(None, (policy.stats() for policy in view.policies.values())),
                 reward_per_step=view.reward_per_step,
                 info=view.info,
+                env_changes_json=changes_json(view.env_changes),
                 evaluation=view.evaluation,
                 policies=map(_policy_row, view.policies.values()),
                 queued_steps=view.backlog,
@@ -186,6 +188,7 @@ def _row(session: SimulatorSession, steps_per_second: float, now: float, rank: i
         difference=session.difference,
         learner=rank,
         can_evaluate=session.can_evaluate,
+        accepts_changes=session.outbox.accepts_changes,
     )
 
 

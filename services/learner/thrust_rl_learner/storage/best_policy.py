@@ -35,7 +35,9 @@ class BestPolicy:
 
     def consider(self, view: View) -> None:
         if view.policies and view.totals.mean_return is not None:
-            facts = {"episodes": view.totals.episodes, "mean_return": view.totals.mean_return}
+            is_full = view.returns_held >= self._run.config.return_window
+            episodes = view.totals.episodes if is_full else view.returns_held
+            facts = {"episodes": episodes, "mean_return": view.totals.mean_return}
             if self._score_of(facts) > self._score:
                 self._take(view.snapshots.values(), facts)
             if not self._unevaluated or self._score_of(facts) >= self._score_of(self._unevaluated[1]):

@@ -89,6 +89,7 @@ def _appending(path: Path) -> Iterator[BinaryIO]:
 def _row(view: View, evaluation: EvaluationResult | None) -> dict[str, Any]:
     row = vars(view.totals) | {"reward_per_step": view.reward_per_step, "policy_version": view.version}
     row |= {"learning_rate": view.learning_rate, **view.info}
+    row |= {f"env/{key}": value for key, value in view.env_changes.items()}
     for name, policy in view.policies.items():
         figures = policy.losses.figures() if policy.losses else {}
         if len(view.policies) == 1:

@@ -31,6 +31,7 @@ class Run:
         self._path, self.config, self.record = path, config, record
         self.code_digest = ""  # of the environment, where `train` has read its code on this host
         self.compute_reward: ComputeReward | None = None  # likewise, where this host has built one
+        self.study_id = ""  # if the run is a trial of `tune`
         self.abandoned = False
         self.first_version = record.next_version
         self._mutex = threading.RLock()

@@ -27,7 +27,7 @@ from thrust_rl_core.files import overwrite, remove_partial_files, replacing
 from thrust_rl_core.run_files import RunRecord
 from thrust_rl_core.user_code.digest import code_digest, was_edited
 from thrust_rl_learner.storage import trust
-from thrust_rl_learner.storage.resuming import refreshed_record, resumed_config
+from thrust_rl_learner.storage.resuming import refreshed_record, remaining_changes, resumed_config
 from thrust_rl_learner.storage.run import VERSION_MARGIN, Run, limits_of
 
 logger = logging.getLogger(__name__)
@@ -106,6 +106,7 @@ class RunDirectory(Run):
         if record.resume_from:
             config, changed = resumed_config(given, self.path)
             self._unchanged = stored
+            record = dataclasses.replace(record, env_changes=remaining_changes(record, config, self.path))
         elif not exists and (self.path / run_files.CONFIG).exists():
             raise UsageError(
                 f"{self.path} has a {run_files.CONFIG} that is not a run's", "Use another --run-dir."

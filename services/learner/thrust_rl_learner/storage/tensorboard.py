@@ -8,6 +8,7 @@ from typing import Any
 
 import google_crc32c
 
+from thrust_rl_core.run_files import numbers_of
 from thrust_rl_core.v1.events_pb2 import BoardEvent, BoardRestart, BoardScalar, BoardSummary
 
 _NOT_CURVES = ("time", "generation", "env_steps")
@@ -29,7 +30,7 @@ class EventFile:
         self._size = 0
 
     def write(self, folder: Path, row: Mapping[str, Any]) -> None:
-        curves = {name: each for name, each in row.items() if each is not None and name not in _NOT_CURVES}
+        curves = {name: each for name, each in numbers_of(row).items() if name not in _NOT_CURVES}
         tags = {name: f"{_SECTION_OF.get(name, 'training')}/{name}" for name in curves if "/" not in name}
         scalars = [BoardScalar(tag=tags.get(name, name), value=value) for name, value in curves.items()]
         summary = BoardSummary(scalars=scalars)

@@ -19,13 +19,14 @@ from thrust_rl_learner.admission.join import check_can_run, check_states, read_j
 from thrust_rl_learner.admission.policy_specs import PolicySpecs, named_policies
 from thrust_rl_learner.algorithms.registry import AlgorithmFactory
 from thrust_rl_learner.data.prior import PriorData
-from thrust_rl_learner.messages.inbox import Arrival, ControlResult, Inbox
+from thrust_rl_learner.messages.inbox import Arrival, ControlResult, Inbox, Stopping
 from thrust_rl_learner.messages.view import View
 from thrust_rl_learner.storage.run import Run
 from thrust_rl_learner.storage.run_writer import RunWriter, cannot_load
 from thrust_rl_learner.training.environment_changes import EnvironmentChanges, environment_difference
 from thrust_rl_learner.training.evaluation_schedule import EvaluationSchedule
 from thrust_rl_learner.training.policy_learner import PolicyLearner
+from thrust_rl_learner.training.set_env import ArgumentSetter
 from thrust_rl_learner.training.state import InitialPolicy, TrainingState
 
 logger = logging.getLogger(__name__)
@@ -57,6 +58,7 @@ class Controller:
         self._first_view = replace(view, device=factory.device)
         self._first_rate: float | None = None  # one that was set before there was an algorithm
         self._changes = EnvironmentChanges(run, writer, self.evaluations)
+        self._setter = ArgumentSetter(run, self.evaluations, self._changes)
         self._phase_began_at = self._waiting_since = time.monotonic()
         self._awaited_ranks = set(range(self._group.size))  # whose simulators have yet to hand over
         self._evaluates_last = self._has_saved_early = False
@@ -95,6 +97,7 @@ class Controller:
         """Build the networks from the first simulator's spaces, or refuse spaces that differ from them."""
         agents, environment = read_join(join)
         check_states(self._config, agents)
+        self._setter.check_can_follow(join, environment)
         if self.state:
             generation = self.state.generation
             if mismatch := generation.policy_specs.mismatch(agents):
@@ -173,6 +176,7 @@ class Controller:
 
     def view(self, **more: Any) -> View:
         more |= {"paused": self._is_paused, "ending": bool(self.reason)}
+        more["env_changes"] = self._run.record.env_changes
         if self.state is None:
             return replace(self._first_view, learning_rate=self._first_rate or self._config.lr, **more)
         view = self.state.view(
@@ -196,6 +200,7 @@ class Controller:
     def _end(self, reason: str, evaluate_last: bool) -> None:
         if not self.reason:
             self.reason, self._evaluates_last = reason, evaluate_last
+            self._setter.give_up(Stopping())
             self._enter(Phase.HANDING_OVER)
         elif not evaluate_last:
             self._evaluates_last = False
@@ -261,6 +266,10 @@ class Controller:
                 return ControlResult(self.view(), saving=saving)
             case "load_checkpoint":
                 return self._load(control.load_checkpoint.path)
+            case "set_environment":
+                if self.reason or not self.confirmed_state:
+                    raise Stopping if self.reason else ThrustError("no simulator has stepped", "Start one first.")
+                return ControlResult(self.view(), trial=self._setter.begin(control.set_environment.arguments_json))
             case "shutdown":
                 self._end("shutdown", evaluate_last=False)
         return ControlResult(self.view())
@@ -311,6 +320,10 @@ class Controller:
 
     def _note_evaluated(self, outcome: Evaluated) -> None:
         if not self.state or outcome.generation != self.state.generation.number:
+            return
+        if outcome.changes_json != self.evaluations.changes:  # it is a trial, or from before a change
+            if outcome.changes_json and outcome.changes_json == self.evaluations.trial:
+                self._setter.conclude(self.state, outcome)
             return
         snapshots = {each.policy_id: each for each in map(Snapshot.parse, outcome.snapshots)}
         self.evaluations.record(outcome, snapshots, time.monotonic())

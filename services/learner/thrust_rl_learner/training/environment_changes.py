@@ -80,6 +80,13 @@ class EnvironmentChanges:
         self._scored_code = code_digest if what else self._scored_code or code_digest
         self._apply(state, code_digest, bool(what))
 
+    def note_set(self, state: TrainingState, arguments: str) -> None:
+        """Note that `set-env` has put these arguments in force."""
+        logger.info("the environment now has %s, from step %s", arguments, f"{state.counters.env_steps:,}")
+        self._record(f"set-env gave it {arguments}", state, forget_best=True)
+        self._evaluations.forget_scores()
+        self._apply(state, "", changed=True)
+
     def note_loaded(self, state: TrainingState, code_digest: str, difference: str) -> str:
         """Compare a loaded checkpoint with the run's environment, and return the warning if they differ."""
         if what := _what_changed(state, code_digest, difference):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 from thrust_rl_core.config import Config
 from thrust_rl_core.policy.snapshot import Snapshot
@@ -17,6 +18,8 @@ class EvaluationSchedule:
     """Decides when an evaluation is due, and remembers the latest result."""
 
     def __init__(self, config: Config, now: float) -> None:
+        self.changes = ""  # the arguments that `set-env` has changed, as JSON
+        self.trial = ""  # those that it is about to, which one step of an evaluation tries out first
         self._config, self._against_random = config.evaluation, config.self_play.enabled
         self.job: EvaluationJob | None = None
         self.latest: EvaluationResult | None = None
@@ -47,13 +50,17 @@ class EvaluationSchedule:
         """Make a job if an evaluation is due. The `last` one replaces a job for earlier versions."""
         if self.job and self.job.generation != generation:
             self.job = None
+        if self.trial:
+            if not (self.job and self.job.is_trial):
+                request = self._request(episodes=1, max_steps=1, changes_json=self.trial)
+                self.job = EvaluationJob(request, snapshots, generation, env_steps, now, is_trial=True)
+            return
         is_running = self.job and (self.job.snapshots == snapshots or not last)
         due = not is_running and (last or self._has_waited(env_steps, now))
         if due and self._config.episodes and env_steps and _versions(snapshots) != self._versions:
-            self._tickets += 1
             self._steps = env_steps
             settings = self._config.model_dump(include={"episodes", "seed", "max_steps"})
-            request = EvaluationRequest(ticket=self._tickets, against_random=self._against_random, **settings)
+            request = self._request(against_random=self._against_random, changes_json=self.changes, **settings)
             self.job = EvaluationJob(request, snapshots, generation, env_steps, now)
 
     def record(self, outcome: Evaluated, snapshots: Mapping[str, Snapshot], now: float) -> None:
@@ -64,6 +71,10 @@ class EvaluationSchedule:
         self._seconds = outcome.seconds if succeeded else math.inf
         if succeeded:
             self.latest, self._versions = outcome.result, _versions(snapshots)
+
+    def _request(self, **fields: Any) -> EvaluationRequest:
+        self._tickets += 1
+        return EvaluationRequest(ticket=self._tickets, **fields)
 
     def _has_waited(self, env_steps: int, now: float) -> bool:
         """Return whether the interval has passed. After a failure, only time counts."""

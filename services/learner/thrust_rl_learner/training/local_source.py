@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from thrust_rl_core.errors import FormatError, ThrustError
 from thrust_rl_core.fragment import Chunk, InfoSums
@@ -23,6 +23,7 @@ class LocalSimulator(Protocol):
     opponents: Mapping[str, Sequence[Snapshot]]
 
     def join(self, simulator_id: str) -> Join: ...
+    def change_arguments(self, changes: Mapping[str, Any]) -> None: ...
     def begin(self, welcome: Welcome) -> None: ...
     def collect(
         self, snapshots: Mapping[str, Snapshot], steps: int, interrupted: Callable[[], bool]
@@ -45,12 +46,14 @@ class LocalSource:
     def __init__(self, run: Run, simulator: LocalSimulator, evaluator: LocalEvaluator) -> None:
         self._run, self._simulator, self._evaluator = run, simulator, evaluator
         self.join = simulator.join(SENDER)
+        self.join.accepts_changes = True
         self._generation = 0
         self._job: EvaluationJob | None = None
 
     def collect(self, view: View, steps: int, interrupted: Callable[[], bool]) -> list[Arrival]:
         run, simulator, generation = self._run, self._simulator, view.generation
         assert generation
+        simulator.change_arguments(view.env_changes)
         if generation.number != self._generation:
             self._generation = generation.number
             copies = generation.spec.choose_copies(run.config, self.join, fleet_size=1)
@@ -95,7 +98,7 @@ class LocalSource:
 
     @staticmethod
     def _outcome(job: EvaluationJob, report: EvaluationReport, now: float) -> Evaluated:
-        if report.error:
+        if report.error and not job.is_trial:
             logger.warning("an evaluation failed: %s Training goes on.", report.error)
         return job.outcome(report, now)
 

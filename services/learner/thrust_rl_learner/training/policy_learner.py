@@ -12,6 +12,7 @@ import numpy as np
 
 from thrust_rl_core import DEFAULT_POLICY
 from thrust_rl_core.archive import number
+from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, ThrustError, Unsound
 from thrust_rl_core.policy.diagnosis import Diagnosis
 from thrust_rl_core.policy.inference import Policy
@@ -114,8 +115,10 @@ class PolicyLearner:
         lost = max(0, self._saved_backlog - self.backlog())
         return lost + self.drop_stale().total()
 
-    def note_change(self) -> None:
-        """Note that the steps and returns so far are of another environment."""
+    def note_change(self, environment: EnvironmentSpec) -> None:
+        """Note that the steps and returns so far are of another environment than this."""
+        if vars(environment) != self.snapshot.environment:
+            self._publish(environment=vars(environment))
         self._steps_before_change = self._env_steps
         self._returns = WindowMean(self._run.config.return_window)
 
@@ -160,9 +163,7 @@ class PolicyLearner:
             return False, Counter({"": queued - self.backlog()})
         self._losses, self._failed_updates = losses, 0
         self._updates += 1
-        actor = self._actor()
-        version = self._run.take_version(self._name)
-        self.snapshot = dataclasses.replace(self.snapshot, version=version, actor=actor, masked=self._masked)
+        self._publish(actor=self._actor())
         self._keep_as_opponent()
         seconds = time.perf_counter() - start
         self.update_seconds += (seconds - self.update_seconds) * (0.1 if self.update_seconds else 1)
@@ -194,6 +195,10 @@ class PolicyLearner:
             (self._losses.extras if self._losses else {}).get("policy_lag", self._lag_on_arrival.mean),
             tuple(map(self._named, self._diagnosis.causes.values())),
         )
+
+    def _publish(self, **changes: Any) -> None:
+        version = self._run.take_version(self._name)
+        self.snapshot = dataclasses.replace(self.snapshot, version=version, masked=self._masked, **changes)
 
     def _diagnose(self, arrival: Arrival) -> None:
         """Log each new cause of not learning, once."""

@@ -74,7 +74,7 @@ class TrainingState:
         self.counters = Counters.from_state(config, checkpoint.counters) if checkpoint else Counters(config)
         self.code_digests = checkpoint.code_digests if checkpoint else ()
         self.policies: dict[str, PolicyLearner] = {}
-        memory = MemoryNeeds()
+        memory, present = MemoryNeeds(), environment.changed(run.record.env_changes)
         for index, (name, spaces) in enumerate(policy_specs.spaces.items()):
             algo = choose_algorithm(run.config, spaces, printable(environment.name) or "the environment")
             algorithm, saved = factory.build(algo, spaces, name, index, memory), None
@@ -89,7 +89,7 @@ class TrainingState:
                 algorithm.load_state(saved.state)
             elif start:
                 start.apply_to(name, algorithm, spaces)
-            facts: dict[str, Any] = {"environment": vars(environment), "roles": policy_specs.roles}
+            facts: dict[str, Any] = {"environment": vars(present), "roles": policy_specs.roles}
             describe = partial(Snapshot, spaces=spaces.to_json(), policy_id=name, **facts)
             self.policies[name] = PolicyLearner(run, name, algo, algorithm, describe, saved)
         memory.check_replays()
@@ -194,7 +194,7 @@ class TrainingState:
         """Note that the steps and returns so far are of another environment."""
         self.counters.forget_returns()
         for policy in self.policies.values():
-            policy.note_change()
+            policy.note_change(self.generation.environment.changed(self._run.record.env_changes))
 
     def drop_old_steps(self) -> None:
         self.counters.dropped_steps += sum(policy.drop_old_steps() for policy in self.policies.values())
@@ -223,6 +223,7 @@ class TrainingState:
             self.generation.flow.batch / seconds if seconds else math.inf,
             self.counters.rewards.mean,
             self.counters.info(),
+            self.counters.returns_held,
             **more,
         )
 

@@ -7,10 +7,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import grpc
 
+from thrust_rl_core.environment import parse_changes
 from thrust_rl_core.errors import EnvironmentFailure, ThrustError, printable
 from thrust_rl_core.fragment import Episode, Fragment, InfoSums
 from thrust_rl_core.policy.snapshot import Snapshot, SnapshotAssembler
@@ -118,11 +119,13 @@ class LearnerStream:
         error: str = "",
         evaluate: Evaluate | None = None,
         compression: grpc.Compression | None = None,
+        change_arguments: Callable[[dict[str, Any]], None] | None = None,
     ) -> None:
         """Start the stream's thread. `error`, unless it is empty, is for the learner's log and status."""
         self._first_error, self._compression = error[:400], compression
         self.welcome: pb.Welcome | None = None  # None while there is no stream
         self.cache, self._evaluate = SnapshotCache(), evaluate
+        self._change_arguments, join.accepts_changes = change_arguments, change_arguments is not None
         self.finished: str | None = None
         # Lets this thread answer a hand-over while the one that steps is busy with something else.
         self.holds_nothing: Callable[[], bool] = lambda: False
@@ -224,6 +227,8 @@ class LearnerStream:
                             outgoing.put(pb.SimulatorMessage(receipt=pb.Receipt()))
                     case "action_reply":
                         self._on_actions(message.action_reply)
+                    case "environment_change" if self._change_arguments:
+                        self._change_arguments(parse_changes(message.environment_change.arguments_json))
                     case "hand_over":
                         self._on_hand_over()
                     case "opponents":

@@ -28,7 +28,8 @@ class EnvironmentFactory:
         self.spec, self._first_port = spec, first_port
         self._source = _resolve(spec.name)
         self._wrappers = [_wrapper(each["name"]) for each in spec.wrappers]
-        self._placeholders = ExitStack()
+        self._placeholders: dict[int, ExitStack] = {}  # by the id of the copy
+        self._arguments: dict[int, dict[str, Any]] = {}  # that each copy has, likewise
 
     @property
     def is_bundled(self) -> bool:
@@ -37,9 +38,49 @@ class EnvironmentFactory:
         return str(entry_point).startswith("gymnasium.envs.")
 
     def make(self) -> Env:
+        arguments = self.spec.arguments
+        with ExitStack() as stack:
+            placeholders = stack.enter_context(Placeholders(self._first_port))
+            env = self._make(arguments, placeholders)
+            stack.pop_all()
+        key = id(env.envs if isinstance(env, FirstCopy) else env)
+        self._placeholders[key], self._arguments[key] = placeholders, arguments
+        return env
+
+    def is_outdated(self, env: Env) -> bool:
+        """Return whether `spec` has been given other arguments than a copy, or a vector of them, has."""
+        return self._arguments[id(env)] != self.spec.arguments
+
+    def renewed(self, env: Env) -> Env:
+        """Pass the new arguments to a copy's `set_arguments`, or else close it and build another."""
+        old, new = self._arguments.pop(id(env)), self.spec.arguments
+        changes = {key: value for key, value in new.items() if old.get(key, ...) != value}
+        if not self.set_arguments(env, changes):
+            close(env)
+            self._placeholders.pop(id(env), ExitStack()).close()
+            if not is_vectorized(env):
+                env = self.make()
+            elif self.is_bundled:
+                env = self.make_native(env.num_envs) or gym.vector.SyncVectorEnv([self.make] * env.num_envs)
+            else:
+                env = self.make().envs
+        self._arguments[id(env)] = new
+        return env
+
+    def set_arguments(self, env: Env, changes: dict[str, Any]) -> bool:
+        """Call the environment's method of this name, and return False if there is none that can serve."""
+        if is_vectorized(env):  # the method of one of its copies would leave the others as they were
+            method = getattr(env.unwrapped, "set_arguments", None)
+        else:
+            method = wrapped_attribute(env, "set_arguments")
+        if not method or ("max_episode_steps" in changes and isinstance(self._source, EnvSpec)):
+            return False
+        method(**changes)
+        return True
+
+    def _make(self, env_args: dict[str, Any], placeholders: Placeholders) -> Env:
         name, source = self.spec.name, self._source
-        placeholders = self._placeholders.enter_context(Placeholders(self._first_port))
-        env = _build(name, source, arguments=placeholders.expand(self.spec.arguments), setting="--env-arg")
+        env = _build(name, source, arguments=placeholders.expand(env_args), setting="--env-arg")
         for wrapper, named in zip(self._wrappers, self.spec.wrappers, strict=True):
             try:
                 arguments = placeholders.expand(named["args"])
@@ -66,26 +107,28 @@ class EnvironmentFactory:
 
         Another package's need not be, and even Gymnasium's reads a missing time limit in another way.
         """
-        source = self._source
+        source, arguments = self._source, self.spec.arguments
         if not isinstance(source, EnvSpec) or source.vector_entry_point is None or source.additional_wrappers:
             return None
-        limit = self.spec.arguments.get("max_episode_steps", source.max_episode_steps)
+        limit = arguments.get("max_episode_steps", source.max_episode_steps)
         if not (self.is_bundled and isinstance(limit, int) and limit > 0):
             return None
-        if self._wrappers or Placeholders.is_needed_for(self.spec.arguments):
+        if self._wrappers or Placeholders.is_needed_for(arguments):
             return None
         with user_code(f"building {self.spec.name}"):
             try:
-                envs = gym.make_vec(source, copies, "vector_entry_point", **self.spec.arguments)
+                envs = gym.make_vec(source, copies, "vector_entry_point", **arguments)
             except TypeError:
                 return None
             if envs.metadata.get("autoreset_mode") == gym.vector.AutoresetMode.NEXT_STEP:
+                self._arguments[id(envs)] = arguments
                 return envs
             envs.close()
         return None
 
     def close(self) -> None:
-        self._placeholders.close()
+        while self._placeholders:
+            self._placeholders.popitem()[1].close()
 
 
 def layers_of(env: Env) -> Iterator[Env]:

@@ -1,7 +1,7 @@
 """Copies of an environment that step together."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -17,6 +17,8 @@ from thrust_rl_simulator.envs.factory import Env, close
 from thrust_rl_simulator.envs.mask_finder import MaskFinder
 from thrust_rl_simulator.envs.vectorized import VectorEnv, info_of_copy, masks_of, mode_of
 from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
+
+Renew = Callable[[Env], Env]  # returns a copy with the latest arguments, which may be the one that it is given
 
 
 class Outcome(NamedTuple):
@@ -35,8 +37,10 @@ class Vector(ABC):
     """A vectorised environment that resets in a call of its own, and reports true final observations."""
 
     resets_next_step = False  # whether a copy spends the step after an episode's end on its reset
+    was_replaced = False  # whether the last step cut all episodes off, for a vector with new arguments
 
     def __init__(self, copies: int, spaces: Spaces, watchdog: Watchdog) -> None:
+        self.renew: Renew = lambda env: env
         self.copies, self._spaces, self._watchdog = copies, spaces, watchdog
         self.info_metrics = InfoMetrics()
         self._masks: list[Array | None] = [None] * copies
@@ -78,10 +82,12 @@ class NativeVector(Vector):
         self._envs = envs
         self.resets_next_step = mode_of(envs) == gym.vector.AutoresetMode.NEXT_STEP
         self._seed: int | None = copy_seeds(seed, 1)[0]
+        self._random = np.random.default_rng(seed)
         self.restart()
 
     def observe(self) -> list[Array]:
         if not self._observations:
+            self._envs = self.renew(self._envs)
             self._watchdog.enter(Phase.RESET)
             self._store(*self._envs.reset(seed=self._seed))
             self._seed = None
@@ -106,6 +112,11 @@ class NativeVector(Vector):
                 for leaf, final in zip(following, self._spaces.split(own["final_obs"]), strict=True):
                     leaf[index] = final
         rewards = np.array(rewards, np.float64).reshape(self.copies)
+        old, self._envs = self._envs, self.renew(self._envs)
+        self.was_replaced = self._envs is not old
+        if self.was_replaced:  # its copies cannot be rebuilt one by one
+            truncated, self._seed = ~terminated, int(self._random.integers(2**31))
+            self.restart()
         return Outcome(following, rewards, terminated, truncated, real, infos)
 
     def restart(self) -> None:
@@ -137,6 +148,7 @@ class SerialVector(Vector):
         super().__init__(len(envs), spaces, watchdog)
         self._envs, self._finders = envs, [MaskFinder(env) for env in envs]
         self._seeds: list[int | None] = [*copy_seeds(seed, len(envs))]
+        self._random = np.random.default_rng(seed)
         self._observations = self._empty()
         self._all_real = np.ones(self.copies, bool)
         self.restart()
@@ -145,6 +157,9 @@ class SerialVector(Vector):
         if self._ended:
             self._observations = [leaf.copy() for leaf in self._observations]  # the old ones are recorded
             for index in self._ended:
+                if (env := self.renew(self._envs[index])) is not self._envs[index]:
+                    self._envs[index], self._finders[index] = env, MaskFinder(env)
+                    self._seeds[index] = int(self._random.integers(2**31))
                 self._watchdog.enter(Phase.RESET)
                 observation, info = reset_env(self._envs[index], self._seeds[index])
                 self._store(index, observation)

@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
-from thrust_rl_core.environment import EnvironmentSpec
+from thrust_rl_core.environment import EnvironmentSpec, parse_changes
 from thrust_rl_core.errors import ThrustError
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.user_code.digest import files_digest
@@ -42,6 +42,7 @@ class Evaluator:
         self.close()
         evaluation = {name: getattr(request, name) for name in _TERMS}
         evaluation["snapshots"] = [base64.b64encode(data).decode() for data in snapshots]
+        evaluation["changes"] = parse_changes(request.changes_json) if self._settings.accept_env_args else {}
         self._ticket = request.ticket
         self._process = SimulatorProcess(self._settings, logging.ERROR, evaluation=evaluation)
 
@@ -70,9 +71,13 @@ def evaluate_in_child(settings: Settings, watchdog: Watchdog, evaluation: dict[s
     player = Player({each.policy_id: each for each in snapshots}, seed)
     watchdog.enter(Phase.BUILD)
     code_digest = files_digest(settings.environment)
-    with closing(EnvironmentFactory(settings.environment, settings.first_port)) as factory:
+    changes = evaluation["changes"]
+    with closing(EnvironmentFactory(settings.environment.changed(changes), settings.first_port)) as factory:
         env = factory.make()
         try:
+            if changes:  # the copies that train take them this way, so it must work too
+                with user_code(name):
+                    factory.set_arguments(env, changes)
             runner = EpisodeRunner(env, name, evaluation["max_steps"], watchdog)
             if evaluation["against_random"]:
                 result = runner.match(player, Player({}, seed), evaluation["episodes"], seed)

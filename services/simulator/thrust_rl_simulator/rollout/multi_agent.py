@@ -33,7 +33,7 @@ class MultiAgentCollector(Collector):
     def forget_steps(self, restart: bool) -> None:
         self._agents.forget_steps(restart)
         if restart:
-            self._source.ended = set(range(len(self._source.episodes)))
+            self._source.restart()
 
     def close(self) -> None:
         self._source.close()

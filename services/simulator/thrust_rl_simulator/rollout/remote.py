@@ -47,7 +47,9 @@ class RemoteCollector(Collector):
         """Do nothing, since no step is recorded here."""
 
     def forget_steps(self, restart: bool) -> None:
-        """Do nothing, for the same reason."""
+        if restart:
+            self.unsent = []
+            self._source.restart()
 
     def close(self) -> None:
         self._source.close()

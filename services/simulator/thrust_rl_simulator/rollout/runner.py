@@ -122,11 +122,20 @@ class RolloutRunner:
             self._global_seeds.enter_context(seeded_globals(global_seed))
             self._collector = self._build(welcome)
             self._watchdog.enter(Phase.OURS)
-        else:  # episodes go on if they can, since one may have taken hours
+        elif not self._wants_actions:  # episodes go on if they can, since one may have taken hours
             self._collector.forget_steps(restart=welcome.window.mode == WINDOW_MODE_EPISODES)
         self._collector.past_opponent_share = welcome.past_opponent_share
         self._output.begin(welcome)
         self.recorded = 0
+
+    def restart(self) -> None:
+        """Abandon the episodes in progress, for the sake of a new run."""
+        if self._collector:
+            self._collector.forget_steps(restart=True)
+
+    def change_arguments(self, changes: Mapping[str, Any]) -> None:
+        """Give each copy these arguments from its next episode on. Any thread may call this."""
+        self._factory.spec = self.spec.changed(changes)
 
     def step(self, snapshots: Snapshots) -> tuple[int, float]:
         """Step every copy once. Return the credit that this cost, and the seconds that resets took."""
@@ -229,6 +238,12 @@ class RolloutRunner:
         self._watchdog.enter(Phase.BUILD)
         return self._factory.make()
 
+    def _renew(self, env: Env) -> Env:
+        if not self._factory.is_outdated(env):
+            return env
+        self._watchdog.enter(Phase.BUILD)
+        return self._factory.renewed(env)
+
     def _copies(self) -> list[Env]:
         return [self._first, *(self._make() for _ in range(self.copies - 1))]
 
@@ -243,7 +258,7 @@ class RolloutRunner:
             vector.info_metrics = self._output.info_metrics
             source: TimeStepSource = VectorSource(vector, spaces)
         else:
-            source = GameSource(self._copies(), roles, welcome.seed, self._watchdog)
+            source = GameSource(self._copies(), roles, welcome.seed, self._watchdog, self._renew)
         if self._wants_actions:
             return RemoteCollector(source, roles, InfoMetrics(welcome.info_keys))
         return MultiAgentCollector(source, roles, self._output, generator)
@@ -255,6 +270,7 @@ class RolloutRunner:
             native = self._first.envs
         elif native:
             close(self._first)
-        if native:
-            return NativeVector(native, spaces, welcome.seed, self._watchdog)
-        return SerialVector(self._copies(), spaces, welcome.seed, self._watchdog)
+        terms = (spaces, welcome.seed, self._watchdog)
+        vector = NativeVector(native, *terms) if native else SerialVector(self._copies(), *terms)
+        vector.renew = self._renew
+        return vector

@@ -17,7 +17,7 @@ from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_simulator.envs.adapters import EnvAdapter, Events, copy_seeds, make_adapter
 from thrust_rl_simulator.envs.factory import Env, close
 from thrust_rl_simulator.envs.game_state import GameState
-from thrust_rl_simulator.envs.vector import Vector
+from thrust_rl_simulator.envs.vector import Renew, Vector
 from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
 
 
@@ -38,6 +38,10 @@ class TimeStepSource(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def restart(self) -> None:
+        """Abandon the episodes in progress."""
+        self.ended = set(range(len(self.episodes)))
 
 
 class VectorSource(TimeStepSource):
@@ -70,9 +74,13 @@ class VectorSource(TimeStepSource):
             )
             steps.append(step)
             self.episodes[copy] += step.done
-            if step.done and not self._vector.resets_next_step:
+            if step.done and (self._vector.was_replaced or not self._vector.resets_next_step):
                 self.ended.add(copy)
         return steps
+
+    def restart(self) -> None:
+        super().restart()
+        self._vector.restart()
 
     def close(self) -> None:
         self._vector.close()
@@ -83,6 +91,7 @@ class VectorSource(TimeStepSource):
 
 @dataclass
 class _Game:
+    env: Env
     adapter: EnvAdapter
     seed: int | None
     state: GameState | None
@@ -91,20 +100,18 @@ class _Game:
 class GameSource(TimeStepSource):
     """The copies of an environment with several agents."""
 
-    def __init__(self, envs: list[Env], roles: Roles, seed: int, watchdog: Watchdog) -> None:
+    def __init__(self, envs: list[Env], roles: Roles, seed: int, watchdog: Watchdog, renew: Renew) -> None:
         super().__init__(len(envs))
-        self._roles, self._watchdog = roles, watchdog
-        agents = {agent: roles.spaces_of(agent) for agent in roles.agents}
-        has_state = any(spaces.state and not spaces.critic_keys for spaces in agents.values())
-        self._games = [
-            _Game(make_adapter(env), own, GameState(env, agents) if has_state else None)
-            for env, own in zip(envs, copy_seeds(seed, len(envs)), strict=True)
-        ]
+        self._roles, self._watchdog, self._renew = roles, watchdog, renew
+        self._random = np.random.default_rng(seed)
+        self._games = list(map(self._game, envs, copy_seeds(seed, len(envs))))
 
     def reset_ended(self) -> list[TimeStep]:
         steps = []
         for copy in sorted(self.ended):
             game = self._games[copy]
+            if (env := self._renew(game.env)) is not game.env:
+                game = self._games[copy] = self._game(env, int(self._random.integers(2**31)))
             self._watchdog.enter(Phase.RESET)
             if game.state:
                 game.state.forget()
@@ -128,6 +135,11 @@ class GameSource(TimeStepSource):
         for game in self._games:
             self._watchdog.enter(Phase.CLOSE)
             close(game.adapter.env)
+
+    def _game(self, env: Env, seed: int) -> _Game:
+        agents = {agent: self._roles.spaces_of(agent) for agent in self._roles.agents}
+        has_state = any(spaces.state and not spaces.critic_keys for spaces in agents.values())
+        return _Game(env, make_adapter(env), seed, GameState(env, agents) if has_state else None)
 
     def _new_episode(self, copy: int) -> TimeStep:
         return TimeStep(copy, self._roles.agents[0], first=True)

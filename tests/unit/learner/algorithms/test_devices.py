@@ -17,7 +17,6 @@ CASES = {
     **{f"{name} on images": (name, make_spaces("discrete", IMAGES), {}) for name in ("ppo", "dqn")},
     "ppo with a GRU": ("ppo", make_spaces("multi"), {"memory": {"kind": "gru", "size": 8, "steps": 4}}),
 }
-each_case = pytest.mark.parametrize("case", CASES)
 
 
 def first_losses(case, **more):
@@ -32,7 +31,7 @@ def first_losses(case, **more):
     return algorithm, algorithm.update()
 
 
-@each_case
+@pytest.mark.parametrize("case", [*CASES][:-1])  # the shapes of a GRU's batch depend on its values
 def test_an_update_leaves_no_tensor_on_the_cpu(case, monkeypatch):
     """The meta device holds no values, but refuses a tensor from the CPU as a GPU does."""
     read = []
@@ -53,7 +52,7 @@ def test_an_update_leaves_no_tensor_on_the_cpu(case, monkeypatch):
 
 
 @pytest.mark.gpu
-@each_case
+@pytest.mark.parametrize("case", CASES)
 def test_the_gpu_computes_the_losses_and_the_gradient_that_the_cpu_does(case):
     (_, on_cpu), (algorithm, on_gpu) = (
         first_losses(case, device=each, fast=False) for each in ("cpu", "cuda")

@@ -43,7 +43,7 @@ class EvaluationDispatcher:
             and not self._answered
         ):
             self._answered = True
-            if report.error:
+            if report.error and not job.is_trial:
                 session.last_error = f"an evaluation failed: {printable(report.error)}"
                 logger.warning(
                     "%s Training goes on. To do without, set evaluation.episodes=0.", session.last_error

@@ -114,8 +114,8 @@ class Fleet:
         session.last_seen = time.monotonic()
         self.connected[session.id] = session
         self._log(f"{session} joined, with {session.copies} × {session.env}")
-        expected = self.environment or environment
-        session.difference = environment.difference(expected) if environment.name else None
+        expected, changes = self.environment or environment, self.view.env_changes
+        session.difference = environment.changed(changes).difference(expected.changed(changes)) if environment.name else None
         if session.difference:
             remedy = "Check its --env, --env-arg and wrappers."
             self._log(f"{session} has {session.difference}. {remedy}", logging.WARNING)

@@ -5,9 +5,11 @@ import math
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 
+from thrust_rl_core.environment import changes_json
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.v1.learner_pb2 import (
     ActionReply,
+    EnvironmentChange,
     EvaluationRequest,
     Finished,
     HandOver,
@@ -30,6 +32,7 @@ class Outbox:
 
     def __init__(self, latest: Callable[[], View], join: Join) -> None:
         self._latest, self._wants_snapshots = latest, join.wants_snapshots
+        self.accepts_changes, self._sent_changes = join.accepts_changes, ""
         self.pacing = Pacing(join.sends_receipts)
         self._wake = asyncio.Event()
         self._welcome: Welcome | None = None
@@ -118,7 +121,12 @@ class Outbox:
             yield LearnerMessage(finished=self._finished)
 
     def _take(self) -> list[LearnerMessage]:
-        messages = [LearnerMessage(welcome=self._welcome)] if self._welcome else []
+        messages, view = [], self._latest()
+        if self.accepts_changes and (changes := changes_json(view.env_changes)) != self._sent_changes:
+            messages.append(LearnerMessage(environment_change=EnvironmentChange(arguments_json=changes)))
+            self._sent_changes = changes
+        if self._welcome:
+            messages.append(LearnerMessage(welcome=self._welcome))
         if self._actions:
             messages.append(LearnerMessage(action_reply=self._actions))
             self._actions = None
@@ -126,7 +134,6 @@ class Outbox:
             messages += _evaluation_messages(self._job)
             self._job = None
         reply, self._reply, self._welcome = self._reply, Reply(), None
-        view = self._latest()
         if self._sends_snapshots:
             messages += self._new_opponents(view)
             pieces = self._new_pieces(view)
