@@ -50,10 +50,11 @@ class TimeStep(NamedTuple):
 
 
 def encode_time_step(step: TimeStep, info: Mapping[str, float]) -> pb.TimeStep:
+    leaves = step.observation
     return pb.TimeStep(
         copy=step.copy,
         agent_id=step.agent,
-        observation=step.observation and pb.Observation(leaves=map(encode_array, step.observation)),
+        observation=None if leaves is None else pb.Observation(leaves=map(encode_array, leaves)),
         action_mask=None if step.mask is None else step.mask.tolist(),
         reward=step.reward,
         terminated=step.terminated,
