@@ -53,7 +53,9 @@ class _Environments:
         if self._study_id is not None:
             self.close()
         settings, self._study_id = self._settings, description.study_id
-        self._runner = self._runner or self._build(settings.environment or _offered_environment(settings, description))
+        self._runner = self._runner or self._build(
+            settings.environment or _offered_environment(settings, description)
+        )
         self._runner.record_states(CriticView(description.wants_state, tuple(description.critic_keys)))
         return self._runner
 
@@ -93,7 +95,9 @@ def _serve_run(
         compression = grpc.Compression.Deflate if has_images else None
         change = runner.change_arguments if settings.accept_env_args else None
         stream = stack.enter_context(
-            ActionStream(*terms, compression, change) if join.wants_actions else LearnerStream(*terms, None, change)
+            ActionStream(*terms, compression, change)
+            if join.wants_actions
+            else LearnerStream(*terms, None, change)
         )
         stream.holds_nothing = runner.holds_nothing
         if isinstance(stream, ActionStream):

@@ -83,7 +83,9 @@ def refreshed_record(path: Path, stored: RunRecord) -> RunRecord:
 def remaining_changes(record: RunRecord, config: Config, path: Path) -> dict[str, Any]:
     """Return what `set-env` has changed, without any argument that this resume gives a new value."""
     before = run_files.read_json(path / run_files.CONFIG).get("env_args", {})
-    return {key: each for key, each in record.env_changes.items() if config.env_args.get(key) == before.get(key)}
+    return {
+        key: each for key, each in record.env_changes.items() if config.env_args.get(key) == before.get(key)
+    }
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[str]:

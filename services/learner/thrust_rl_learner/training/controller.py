@@ -268,8 +268,14 @@ class Controller:
                 return self._load(control.load_checkpoint.path)
             case "set_environment":
                 if self.reason or not self.confirmed_state:
-                    raise Stopping if self.reason else ThrustError("no simulator has stepped", "Start one first.")
-                return ControlResult(self.view(), trial=self._setter.begin(control.set_environment.arguments_json))
+                    raise (
+                        Stopping
+                        if self.reason
+                        else ThrustError("no simulator has stepped", "Start one first.")
+                    )
+                return ControlResult(
+                    self.view(), trial=self._setter.begin(control.set_environment.arguments_json)
+                )
             case "shutdown":
                 self._end("shutdown", evaluate_last=False)
         return ControlResult(self.view())

@@ -60,7 +60,9 @@ class EvaluationSchedule:
         if due and self._config.episodes and env_steps and _versions(snapshots) != self._versions:
             self._steps = env_steps
             settings = self._config.model_dump(include={"episodes", "seed", "max_steps"})
-            request = self._request(against_random=self._against_random, changes_json=self.changes, **settings)
+            request = self._request(
+                against_random=self._against_random, changes_json=self.changes, **settings
+            )
             self.job = EvaluationJob(request, snapshots, generation, env_steps, now)
 
     def record(self, outcome: Evaluated, snapshots: Mapping[str, Snapshot], now: float) -> None:

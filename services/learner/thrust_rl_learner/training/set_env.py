@@ -30,7 +30,9 @@ class ArgumentSetter:
     def begin(self, arguments_json: str) -> Future[None] | None:
         """Start a trial. Return its outcome, or None if these arguments are in force already."""
         if self._run.study_id:
-            raise UsageError("the trials of a study must share one environment", "Use set-env on a plain run.")
+            raise UsageError(
+                "the trials of a study must share one environment", "Use set-env on a plain run."
+            )
         if self._evaluations.trial:
             raise ThrustError("another change is being tried", "Wait for its answer.")
         if not (arguments := parse_changes(arguments_json)):

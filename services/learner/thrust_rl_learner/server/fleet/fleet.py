@@ -115,7 +115,9 @@ class Fleet:
         self.connected[session.id] = session
         self._log(f"{session} joined, with {session.copies} × {session.env}")
         expected, changes = self.environment or environment, self.view.env_changes
-        session.difference = environment.changed(changes).difference(expected.changed(changes)) if environment.name else None
+        session.difference = (
+            environment.changed(changes).difference(expected.changed(changes)) if environment.name else None
+        )
         if session.difference:
             remedy = "Check its --env, --env-arg and wrappers."
             self._log(f"{session} has {session.difference}. {remedy}", logging.WARNING)
