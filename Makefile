@@ -71,6 +71,7 @@ scores:
 	$(PY) benchmarks/few_steps.py
 	$(PY) benchmarks/prior_data.py
 	$(PY) benchmarks/hidden_state.py
+	$(PY) benchmarks/tuning.py
 	$(PY) benchmarks/learning.py
 	$(PY) benchmarks/slow.py
 	$(PY) benchmarks/agents.py

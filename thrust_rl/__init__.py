@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from thrust_rl.api.simulator import Simulator
     from thrust_rl.api.train import Result, Running, train
     from thrust_rl.display.plots import plot
+    from thrust_rl.tuning.tune import tune
     from thrust_rl_core.rollout.hooks import Hook, LocalBuffer
     from thrust_rl_core.transport.tls import ClientTls
 
@@ -36,6 +37,7 @@ __all__ = [
     "plot",
     "record",
     "train",
+    "tune",
 ]
 
 # Each is imported when first used, so that a simulator or an admin command loads only what it needs.
@@ -43,6 +45,7 @@ _MODULES = {
     "thrust_rl.api.admin": ("Admin",),
     "thrust_rl.api.check": ("check",),
     "thrust_rl.api.train": ("Result", "Running", "train"),
+    "thrust_rl.tuning.tune": ("tune",),
     "thrust_rl.api.evaluate": ("evaluate",),
     "thrust_rl.api.imitate": ("imitate",),
     "thrust_rl.api.record": ("record",),

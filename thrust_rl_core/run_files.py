@@ -19,6 +19,7 @@ RECORD = "run.json"
 CONFIG = "config.json"
 METRICS = "metrics.jsonl"
 ROLLED_BACK = "rolled-back.jsonl"
+LINEAGE = "lineage.jsonl"
 EVENTS = "tensorboard"
 VERSIONS = "versions.json"
 BEST = "best.policy"
@@ -95,10 +96,20 @@ def read_json(path: Path) -> Any:
         raise FormatError(f"cannot read {path}: {error}", "Restore it, or start a new run.") from error
 
 
-def read_metrics(directory: Path) -> list[dict[str, Any]]:
-    """Return the rows of a run's metrics, without any that is damaged, as by a crash."""
-    path = directory / METRICS
+def read_metrics(directory: Path, name: str = METRICS) -> list[dict[str, Any]]:
+    """Return the rows of a run's metrics or lineage, without any that is damaged, as by a crash."""
+    path = directory / name
     return list(filter(None, map(parse_metrics_row, path.read_bytes().splitlines() if path.exists() else [])))
+
+
+def without_rolled_back(rows: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Leave out the rows that a run has gone back on, by resuming from an earlier checkpoint."""
+    kept: list[dict[str, Any]] = []
+    for row in rows:
+        while kept and kept[-1]["env_steps"] > row["env_steps"]:
+            kept.pop()
+        kept.append(row)
+    return kept
 
 
 def numbers_of(row: Mapping[str, Any]) -> dict[str, float]:

@@ -74,6 +74,30 @@ class Running:
 Callback = Callable[[Running], object]
 
 
+class LocalFleet:
+    """The simulator processes on this machine. In a study they serve one learner after another."""
+
+    def __init__(self, directory: Path, study_id: str = "") -> None:
+        self.study_id, self.address = study_id, ""  # the latter is where the last learner listened
+        self._logs, self._connects_to = directory / run_files.LOGS, ""
+        self._supervisor: Supervisor | None = None
+
+    def serve(self, address: str, settings: Settings, count: int) -> Supervisor:
+        """Return the supervisor, with new processes if the present ones look for a learner elsewhere."""
+        if self._supervisor is None or self._connects_to != settings.learner:
+            self.close()
+            verbose = logger.isEnabledFor(logging.DEBUG)
+            level, logs = (logging.DEBUG, None) if verbose else (logging.ERROR, self._logs)
+            self._supervisor = Supervisor(settings, count, level, logs)
+        self.address, self._connects_to = address, settings.learner
+        return self._supervisor
+
+    def close(self) -> None:
+        supervisor, self._supervisor = self._supervisor, None
+        if supervisor:
+            supervisor.close()
+
+
 def train(
     env: Any = None,
     *,
@@ -90,8 +114,11 @@ def train(
         return run_cluster(loaded, progress, callback)
 
 
-def run_cluster(config: Config, progress: bool, callback: Callback | None = None) -> Result:
-    with _learner(config, with_simulators=True) as learner, ExitStack() as stack:
+def run_cluster(
+    config: Config, progress: bool, callback: Callback | None = None, fleet: LocalFleet | None = None
+) -> Result:
+    """Train. The simulators are those of `fleet`, which outlive the run, or else the run's own."""
+    with _learner(config, True, fleet.study_id if fleet else "") as learner, ExitStack() as stack:
         config = learner.run.config
         if learner.ended:
             return Result(**learner.outcome())
@@ -107,10 +134,8 @@ def run_cluster(config: Config, progress: bool, callback: Callback | None = None
             learner.start(LocalSource(learner.run, runner, Evaluator(settings, spec)))
             return _wait_for_result(learner, progress, callback)
 
-        verbose = logger.isEnabledFor(logging.DEBUG)
-        level, logs = (logging.DEBUG, None) if verbose else (logging.ERROR, learner.run.path / run_files.LOGS)
-        simulators = Supervisor(settings, config.simulators, level, logs)
-        stack.callback(simulators.close)
+        fleet = fleet or stack.enter_context(closing(LocalFleet(learner.run.path)))
+        simulators = fleet.serve(learner.address, settings, config.simulators)
         simulators.running()  # they start while the learner does
         learner.start()
         return _wait_for_result(learner, progress, callback, simulators.running)
@@ -129,9 +154,14 @@ def run_learner(config: Config, progress: bool) -> Result:
 
 
 @contextmanager
-def _learner(config: Config, with_simulators: bool) -> Iterator[Learner]:
-    learner, failed = Learner(config, with_simulators), True
+def _learner(config: Config, with_simulators: bool, study_id: str = "") -> Iterator[Learner]:
+    learner, failed, tracking = Learner(config, with_simulators, study_id), True, None
     try:
+        if learner.run.config.track and learner.group.leads and not learner.ended:
+            from thrust_rl.tracking.tracking import Tracking
+
+            tracking = Tracking(learner.run.config, learner.run.record.run_id, learner.run.path)
+            learner.run.on_metrics = tracking.log
         with ExitStack() as stack:
             if not learner.ended:
                 learner.run.compute_reward = _compute_reward(stack, learner.run.config, with_simulators)
@@ -143,6 +173,8 @@ def _learner(config: Config, with_simulators: bool) -> Iterator[Learner]:
         failed = False
     finally:
         learner.close(failed)
+        if tracking:
+            tracking.close(learner.run.path / run_files.BEST, failed)
 
 
 def _compute_reward(stack: ExitStack, config: Config, must_build: bool) -> ComputeReward | None:

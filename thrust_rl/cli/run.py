@@ -1,7 +1,8 @@
-"""The commands `train`, `learner` and `simulator`."""
+"""The commands `train`, `tune`, `learner` and `simulator`."""
 
 import dataclasses
 import logging
+import shlex
 import time
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ import click
 
 from thrust_rl.cli import options
 from thrust_rl.cli.output import Output, RunOutput, number
+from thrust_rl.display.tables import brief
 
 if TYPE_CHECKING:
     from thrust_rl.api.train import Result
@@ -25,6 +27,9 @@ _ENDINGS = {
 }
 
 _envs = click.option("--envs", metavar="N", help="Copies of the environment in each simulator.")
+_simulators = click.option(
+    "--simulators", metavar="N", help="Processes. 0 steps in the learner and repeats bit for bit."
+)
 _inference = click.option(
     "--inference",
     metavar="simulator|learner",
@@ -55,6 +60,14 @@ _training = options.together(
     ),
     click.option("--reward", metavar="FILE.py:NAME", help="Recompute the rewards of those steps."),
     options.switch("--keep-steps", "Store every step in the run directory, for a later --data."),
+    click.option(
+        "--search",
+        multiple=True,
+        metavar="KEY=VALUES",
+        callback=lambda context, option, given: list(given) or None,
+        help="A setting for tune or a population to vary, over a,b,c or low..high or low..high:log.",
+    ),
+    click.option("--population", metavar="N", help="Train N members together, on one stream of steps."),
     click.option("--lr", metavar="RATE", help="The learning rate."),
     click.option("--seed", metavar="S", help="Default: a random one."),
     click.option("--device", metavar="cpu|cuda|auto", help="Default: auto."),
@@ -86,7 +99,7 @@ POLL_SECONDS = 0.1
 
 @click.command()
 @_training
-@click.option("--simulators", metavar="N", help="Processes. 0 steps in the learner and repeats bit for bit.")
+@_simulators
 @_envs
 def train(as_json: bool, quiet: bool, fail_if_interrupted: bool, **flags: Any) -> int:
     """Run a learner and simulators on this machine."""
@@ -94,6 +107,30 @@ def train(as_json: bool, quiet: bool, fail_if_interrupted: bool, **flags: Any) -
     from thrust_rl.api.train import run_cluster
 
     return _report(output, run_cluster(config, progress=not quiet), fail_if_interrupted)
+
+
+@click.command()
+@_training
+@click.option("--trials", metavar="N", help="Default: 20, or each combination of the listed values once.")
+@_simulators
+@_envs
+def tune(as_json: bool, quiet: bool, fail_if_interrupted: bool, **flags: Any) -> int:
+    """Search for good settings. The limits hold for each trial, and the same command resumes a study."""
+    output, config = RunOutput(as_json), options.config_from(**flags)
+    from thrust_rl.tuning.tune import run_tuning
+
+    report = run_tuning(config, progress=not quiet)
+    if (best := report["best"]) is None:
+        output.result(report, f"Interrupted. To go on, repeat the command with --run-dir {report['run_dir']}")
+        return int(fail_if_interrupted)
+    settings = ", ".join(f"{key}={brief(value)}" for key, value in best["settings"].items()) or "the defaults"
+    output.result(
+        report,
+        f"The best is {best['run_dir']}, with {settings}.\nIt scored {number(best['score'])}, and "
+        f"{number(best['fresh_score'])} on fresh seeds. To train with its settings:\n"
+        + shlex.join(["thrust-rl", "train", "--config", best["config"]]),
+    )
+    return 0
 
 
 @click.command()
@@ -160,4 +197,4 @@ def _report(output: Output, result: "Result", fail_if_interrupted: bool) -> int:
     return int(fail_if_interrupted and result.reason == "interrupted")
 
 
-COMMANDS = (train, learner, simulator)
+COMMANDS = (train, tune, learner, simulator)

@@ -1,9 +1,10 @@
 """A status as plain text."""
 
-from collections.abc import Sequence
+import json
 
 from thrust_rl.api.messages import Json
 from thrust_rl.cli.output import facts_text, number
+from thrust_rl.display.tables import aligned, brief
 from thrust_rl_core.errors import printable
 
 
@@ -30,6 +31,8 @@ def status_text(status: Json) -> str:
     lines = facts_text(facts.items()).splitlines()
     if len(status["policies"]) > 1:
         lines += ["", *_policy_table(status["policies"])]
+    if status["members"]:
+        lines += ["", *_member_table(status["members"])]
     if status["simulators"]:
         lines += ["", *_simulator_table(status["simulators"])]
     errors = [f"{each['id']}: {each['last_error']}" for each in status["simulators"] if each["last_error"]]
@@ -60,7 +63,19 @@ def _policy_table(policies: list[Json]) -> list[str]:
         algo = each["algo"] + (", paused" if each["paused"] else "")
         figures = (f"{each['env_steps']:,}", number(each["mean_return"]), f"{each['learning_rate']:g}")
         rows.append((each["policy_id"], algo, *figures, str(each["version"])))
-    return _aligned([("policy", "algo", "steps", "return", "rate", "version"), *rows])
+    return aligned([("policy", "algo", "steps", "return", "rate", "version"), *rows])
+
+
+def _member_table(members: list[Json]) -> list[str]:
+    rows = [("member", "copy of", "score", *members[0]["settings"])]
+    for index, each in enumerate(members):
+        name, parent = (
+            f"{index}{', acting' * each['acting']}",
+            "" if each["parent"] is None else str(each["parent"]),
+        )
+        values = (brief(json.loads(value)) for value in each["settings"].values())
+        rows.append((name, parent, number(each["score"]), *values))
+    return aligned(rows)
 
 
 def _simulator_table(simulators: list[Json]) -> list[str]:
@@ -70,13 +85,7 @@ def _simulator_table(simulators: list[Json]) -> list[str]:
         rows.append(
             (each["id"], each["host"][:20], str(each["copies"]), *counts, str(each["policy_version"]))
         )
-    return _aligned(rows)
-
-
-def _aligned(rows: Sequence[tuple[str, ...]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    formats = [f"{'<' if index < 2 else '>'}{width}" for index, width in enumerate(widths)]
-    return ["  ".join(map(format, row, formats)) for row in rows]
+    return aligned(rows)
 
 
 def plain_line(status: Json) -> str:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from thrust_rl.display.lineage import draw_lineage
 from thrust_rl_core import run_files
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.config import Config
@@ -78,9 +79,7 @@ def band(xs: Sequence[Array], ys: Sequence[Array]) -> Band:
 
 def _series(directory: Path, rows: list[dict[str, Any]], metric: str) -> Series:
     points: list[tuple[float, float, float]] = []
-    for row in rows:
-        while points and points[-1][0] > row["env_steps"]:  # the run went back to a checkpoint
-            points.pop()
+    for row in run_files.without_rolled_back(rows):
         if isinstance(value := row.get(metric), int | float) and math.isfinite(value):
             points.append((row["env_steps"], row.get("seconds", math.nan), value))
     return Series(directory, *np.reshape(points, (-1, 3)).T)
@@ -104,6 +103,13 @@ def plot(
     """Draw a metric of some runs, by steps and by time. Return the path, and each curve's runs."""
     if (kind := Path(out).suffix.lower()[1:]) not in FORMATS:
         raise UsageError(f"cannot draw to {out}", "Name a file that ends in .png, .svg or .pdf.")
+    if metric == "lineage":
+        rounds = run_files.read_metrics(Path(*run_dirs[:1]).expanduser(), run_files.LINEAGE)
+        if len(run_dirs) != 1 or not rounds:
+            raise UsageError(
+                "there is no lineage to draw", "Name one run of a population that has had a round."
+            )
+        return {"path": str(write_for_user(out, draw_lineage(rounds, kind))), "curves": []}
     sets = compare([Path(each) for each in run_dirs], metric)
     path = write_for_user(out, draw(sets, metric.replace("_", " "), kind))
     curves = [{"label": label, "runs": [str(each.directory) for each in runs]} for label, runs in sets]

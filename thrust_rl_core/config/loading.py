@@ -76,6 +76,11 @@ def validated(settings: Mapping[str, Any], place: Callable[[Sequence[Any]], str]
         raise UsageError(place(problem["loc"]) + _explain(problem)) from error
 
 
+def changed(config: Config, settings: Mapping[str, Any]) -> Config:
+    """Return a config with other values for these dotted keys."""
+    return validated(merged(config.model_dump(mode="json", exclude_unset=True), _nested(settings.items())))
+
+
 def known_keys(section: type[Section] = Config) -> Iterator[str]:
     """Yield the dotted name of every setting."""
     for name, field in section.model_fields.items():

@@ -18,8 +18,10 @@ from thrust_rl_core.config.values import (
     PositiveOrAuto,
     Rate,
     Real,
+    Search,
     Seconds,
     Size,
+    Trackers,
     Whole,
     Widths,
     algorithm_name,
@@ -417,6 +419,17 @@ class Config(Section):
     seed: Whole | None = None
     """By default one is drawn, and recorded in the run directory."""
 
+    search: Search = Field(default_factory=list)
+    """What `tune` or a population varies, each as `KEY=a,b,c`, `KEY=low..high` or `KEY=low..high:log`."""
+    trials: Count | None = None
+    """How many trials `tune` runs. By default 20, or each combination of the listed values once."""
+    population: Count | None = Field(default=None, ge=2, le=64)
+    """Train this many members together, which differ in the settings of `search`."""
+    turn_steps: Count | None = None
+    """A member is scored on the episodes that begin in this many steps. By default 200, or 8 batches."""
+    track: Trackers = Field(default_factory=list)
+    """Also log the settings, the metrics and the best policy to `mlflow` or `wandb`."""
+
     steps: Count | None = None
     """Stop after this many environment steps, those before a resume included."""
     max_time: Duration | None = None
@@ -545,7 +558,7 @@ LIMITS = ("steps", "max_time", "target_return", "return_window")
 TRAINING_SETTINGS = (
     *("env", "env_args", "wrappers", "algo", "algo_args", "policies", "init_from", "clip_rewards", "preset"),
     *("lr", "lr_decay_steps", "seed", *ALGORITHMS, "observations", "self_play", "window"),
-    *("data", "reward", "hindsight", "memory", "critic", "critic_keys"),
+    *("data", "reward", "hindsight", "memory", "critic", "critic_keys", "search", "population", "turn_steps"),
 )
 # A group takes these from its leader.
 SHARED_SETTINGS = (*TRAINING_SETTINGS, *LIMITS, "evaluation", "info_keys", "hook", "old_steps", "keep_steps")

@@ -72,6 +72,19 @@ def _paths(value: Any) -> Any:
     return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in items if item != ""]
 
 
+def _search(value: Any) -> Any:
+    """Read one KEY=VALUES, a list of them, or a table from keys to values."""
+    if not isinstance(value := _from_json(value), dict):
+        return _paths(value)
+    texts = []
+    for key, values in value.items():
+        if isinstance(values, dict):
+            texts += [f"{key}.{text}" for text in _search(values)]
+        else:
+            texts.append(f"{key}={','.join(map(str, values)) if isinstance(values, list) else values}")
+    return texts
+
+
 def _size(value: Any) -> int:
     try:
         return _whole(value)
@@ -140,4 +153,6 @@ Duration = Annotated[float, Field(gt=0), BeforeValidator(_duration)]
 Widths = Annotated[list[Count], BeforeValidator(_listed)]
 Names = Annotated[list[str], BeforeValidator(_listed)]
 Paths = Annotated[list[str], BeforeValidator(_paths)]
+Search = Annotated[list[str], BeforeValidator(_search)]
+Trackers = Annotated[list[Literal["mlflow", "wandb"]], BeforeValidator(_listed)]
 Size = Annotated[int, Field(ge=100_000), BeforeValidator(_size)]

@@ -35,11 +35,17 @@ Outcome = dict[str, Any]
 class Learner:
     """Builds the training thread and the network thread, and connects them. `start` begins to train."""
 
-    def __init__(self, config: Config, with_simulators: bool = False) -> None:
-        """Take the run directory and the port. `with_simulators`, as under `train`, any port will do."""
+    def __init__(self, config: Config, with_simulators: bool = False, study_id: str = "") -> None:
+        """Take the run directory and the port. `with_simulators`, as under `train`, any port will do.
+
+        A trial of a study does not tell simulators that it has finished, so they stay for the next.
+        """
+        if config.search and not config.population:
+            raise UsageError("a plain run has nothing to search with", "Use tune, or add --population.")
         tokens = Tokens.for_address(config.listen, config.insecure)
         self.group = _join_group(config)
         self.run = self._open_run(config, with_simulators)
+        self.run.study_id = study_id
         self.fleet_size = fleet_size = self.run.config.simulators if with_simulators else None
         self._inbox = Inbox()
         self._feed = ViewFeed()
@@ -139,8 +145,11 @@ class Learner:
             "this run is finished (%s). To go on, change a limit or pass --reopen.", outcome["reason"]
         )
         self._inbox.close()
-        self._fleet.stop(Finished(reason=outcome["reason"]))
+        self._fleet.stop(self._finished(outcome["reason"]))
         self._ended.set_result(outcome)
+
+    def _finished(self, reason: str) -> Finished | None:
+        return None if reason == "interrupted" or self.run.study_id else Finished(reason=reason)
 
     def _train(self, source: LocalSource | None) -> None:
         try:
@@ -148,10 +157,9 @@ class Learner:
                 reason = self._loop.run(source)
             view = self._feed.latest
             outcome = {"reason": reason, **dataclasses.asdict(view.totals), "policy_version": view.version}
-            finished = None if reason == "interrupted" else Finished(reason=reason)
-            if finished:
+            if reason != "interrupted":
                 self.run.mark_finished(outcome)
-            self._server.call(lambda: self._fleet.stop(finished))
+            self._server.call(lambda: self._fleet.stop(self._finished(reason)))
         except BaseException as error:
             if not self.run.abandoned:  # or the server may be gone
                 self._server.call(lambda: self._fleet.stop(None))

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -54,6 +54,11 @@ class Flow:
             all(flow.lock_step for flow in flows),
             min((flow.max_lag for flow in flows if flow.max_lag is not None), default=None),
         )
+
+    @property
+    def reuses_steps(self) -> bool:
+        """Whether steps of any age and any policy can be trained on."""
+        return self.max_lag is None and not self.lock_step
 
     def part(self, share: float) -> "Flow":
         """Return one learner's share of its group's flow."""
@@ -221,6 +226,10 @@ class Algorithm(ABC):
     def forget_steps(self, newest_kept: int) -> None:
         """Discard the stored steps but for the newest, since the environment has changed."""
         raise UsageError("this algorithm has no forget_steps", "Define it, or leave old_steps=drop out.")
+
+    def share_steps_of(self, keeper: Self) -> None:
+        """Learn from the steps that another instance stores and saves. Called only on a new instance."""
+        raise UsageError("this algorithm cannot form a population", "Use tune without --population.")
 
     def alarm(self) -> Exception | None:
         """Return a reason to save a checkpoint and fail, if the last update gave one."""

@@ -59,12 +59,16 @@ class AlgorithmFactory:
         policy_id: str = DEFAULT_POLICY,
         index: int = 0,
         memory: MemoryNeeds | None = None,
+        config: Config | None = None,
     ) -> Algorithm:
-        """Build an algorithm. `index` counts the run's policies, which differ in seed and share `memory`."""
+        """Build an algorithm, with the run's config unless another is given.
+
+        `index` counts the run's policies, which differ in seed and share `memory`.
+        """
         seed = np.random.SeedSequence(self._seed, spawn_key=(2, index) if index else (0,))
-        memory = memory or MemoryNeeds()
+        memory, config = memory or MemoryNeeds(), config or self._config
         setup = Setup(
-            self._config,
+            config,
             spaces,
             seed,
             self.device,
@@ -79,14 +83,14 @@ class AlgorithmFactory:
             algorithm = _NUMPY_CLASSES[name](setup)
         elif name in SPECS:
             set_torch_threads(self._config.threads)
-            module = "xqc" if name == "sac" and self._config.sac.variant == "xqc" else name
+            module = "xqc" if name == "sac" and config.sac.variant == "xqc" else name
             algorithm = getattr(importlib.import_module(f"{__package__}.{module}"), module.upper())(setup)
         else:
             algorithm = _build_users(name, setup)
-        if self._config.hindsight.enabled and not algorithm.relabels_goals:
+        if config.hindsight.enabled and not algorithm.relabels_goals:
             remedy = f"Use --algo {'dqn' if spaces.action.discrete else 'sac'}."
             raise UsageError("only DQN and SAC can learn from relabelled goals", remedy)
-        algorithm.learning_rate = self._config.lr or algorithm.learning_rate
+        algorithm.learning_rate = config.lr or algorithm.learning_rate
         return algorithm
 
 

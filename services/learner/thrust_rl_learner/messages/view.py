@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,7 @@ from thrust_rl_core.config import Config
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import printable
 from thrust_rl_core.policy.snapshot import Snapshot
-from thrust_rl_core.v1.admin_pb2 import Status
+from thrust_rl_core.v1.admin_pb2 import MemberStatus, Status
 from thrust_rl_core.v1.group_pb2 import Evaluated
 from thrust_rl_core.v1.learner_pb2 import EvaluationReport, EvaluationRequest, Welcome
 from thrust_rl_core.v1.policy_pb2 import EvaluationResult, TrainingStats
@@ -125,6 +125,7 @@ class View:
     info: Mapping[str, float] = field(default_factory=dict)
     returns_held: int = 0  # the episodes in the mean return
     env_changes: Mapping[str, Any] = field(default_factory=dict)  # the arguments that `set-env` has changed
+    members: Sequence[MemberStatus] = ()  # of a population
     device: str = ""
     paused: bool = False
     ending: bool = False  # it gives no more credit, and collects the steps that simulators hold

@@ -102,6 +102,7 @@ class StatusReporter:
                 env_changes_json=changes_json(view.env_changes),
                 evaluation=view.evaluation,
                 policies=map(_policy_row, view.policies.values()),
+                members=view.members,
                 queued_steps=view.backlog,
                 learners=self._group.size,
                 policy_lag=max(

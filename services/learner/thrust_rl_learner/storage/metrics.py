@@ -53,6 +53,7 @@ class MetricsLog:
         rate = (totals.env_steps - last.env_steps) / seconds if seconds >= SHORTEST_INTERVAL / 2 else None
         row = _row(view, evaluation)
         row.update(steps_per_second=rate, time=time.time(), generation=generation.number)
+        self._run.on_metrics(row)
         with suppress(OSError):
             with _appending(self._run.path / run_files.METRICS) as file:
                 file.write(json.dumps(row).encode() + b"\n")

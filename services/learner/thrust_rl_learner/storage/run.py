@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ class Run:
         self.code_digest = ""  # of the environment, where `train` has read its code on this host
         self.compute_reward: ComputeReward | None = None  # likewise, where this host has built one
         self.study_id = ""  # if the run is a trial of `tune`
+        self.on_metrics: Callable[[dict[str, Any]], None] = lambda row: None
         self.abandoned = False
         self.first_version = record.next_version
         self._mutex = threading.RLock()

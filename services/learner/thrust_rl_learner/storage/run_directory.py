@@ -38,7 +38,7 @@ class RunDirectory(Run):
 
     def __init__(self, config: Config, reads_code: bool = False) -> None:
         """Open or create the run. With `reads_code`, the environment's code on this host is digested."""
-        self._path = _choose_path(config).expanduser().resolve()
+        self._path = choose_path(config).expanduser().resolve()
         self._lock_stat: os.stat_result | None = None  # while the run is open
         self._unchanged: RunRecord | None = None  # what to put back if a resume is refused
         try:
@@ -187,7 +187,7 @@ class RunDirectory(Run):
             ) from error
 
 
-def _choose_path(config: Config) -> Path:
+def choose_path(config: Config) -> Path:
     if config.run_dir:
         return Path(config.run_dir)
     name = re.sub(r"[^\w.-]+", "-", (config.env or "run").rpartition(":")[2])

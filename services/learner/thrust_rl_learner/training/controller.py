@@ -209,6 +209,8 @@ class Controller:
 
     def _conclude(self) -> None:
         """Now that all steps are in, wait for an evaluation of the last policy, or stop."""
+        if self.state:
+            self.state.end()
         snapshots = self.state.snapshots if self.state else {}
         if self._evaluates_last and self.evaluations.is_worth_waiting_for(snapshots):
             if self.phase == Phase.HANDING_OVER:

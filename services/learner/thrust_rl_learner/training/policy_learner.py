@@ -163,11 +163,15 @@ class PolicyLearner:
             return False, Counter({"": queued - self.backlog()})
         self._losses, self._failed_updates = losses, 0
         self._updates += 1
-        self._publish(actor=self._actor())
+        self.publish_actor()
         self._keep_as_opponent()
         seconds = time.perf_counter() - start
         self.update_seconds += (seconds - self.update_seconds) * (0.1 if self.update_seconds else 1)
         return True, self.drop_stale()
+
+    def publish_actor(self) -> None:
+        """Give the algorithm's present policy a new version."""
+        self._publish(actor=self._actor())
 
     def saved(self) -> SavedPolicy:
         counts = {

@@ -4,10 +4,11 @@ import math
 import time
 from collections import Counter
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from thrust_rl_core import archive, run_files
 from thrust_rl_core.archive import malformed_as_error
+from thrust_rl_core.config import Config
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, UsageError, printable
 from thrust_rl_core.policy.inference import Policy
@@ -25,6 +26,9 @@ from thrust_rl_learner.storage.checkpoints import Checkpoint
 from thrust_rl_learner.storage.run import Run
 from thrust_rl_learner.training.counters import Counters
 from thrust_rl_learner.training.policy_learner import PolicyLearner
+
+if TYPE_CHECKING:
+    from thrust_rl_learner.population.population import Population
 
 
 class InitialPolicy:
@@ -74,10 +78,15 @@ class TrainingState:
         self.counters = Counters.from_state(config, checkpoint.counters) if checkpoint else Counters(config)
         self.code_digests = checkpoint.code_digests if checkpoint else ()
         self.policies: dict[str, PolicyLearner] = {}
+        self._population: Population | None = None
+        if config.population and (config.data or len(policy_specs.spaces) > 1):
+            raise UsageError("a population needs a single policy, and no --data", "Use tune without it.")
         memory, present = MemoryNeeds(), environment.changed(run.record.env_changes)
         for index, (name, spaces) in enumerate(policy_specs.spaces.items()):
             algo = choose_algorithm(run.config, spaces, printable(environment.name) or "the environment")
             algorithm, saved = factory.build(algo, spaces, name, index, memory), None
+            if config.population:
+                algorithm = self._population = _population(run, factory, algorithm, algo, spaces, name)
             if (prior := PriorData(config, name)).steps:
                 algorithm.add_prior(prior.episodes(spaces), prior.steps)
             if isinstance(start, Checkpoint):
@@ -86,6 +95,8 @@ class TrainingState:
                     raise FormatError(f"it is of {printable(saved.algo)}, and this run is of {algo}")
                 if spaces.critic_view != config.critic_view:
                     raise FormatError("it was trained with other values of critic or critic_keys")
+                if checkpoint and checkpoint.config.get("population") != config.population:
+                    raise FormatError("it was trained with another value of population")
                 algorithm.load_state(saved.state)
             elif start:
                 start.apply_to(name, algorithm, spaces)
@@ -195,6 +206,13 @@ class TrainingState:
         self.counters.forget_returns()
         for policy in self.policies.values():
             policy.note_change(self.generation.environment.changed(self._run.record.env_changes))
+        if self._population:
+            self._population.forget_scores()
+
+    def end(self) -> None:
+        """Note that training is over, so that a population's last policy is that of its strongest member."""
+        if self._population and self._population.end():
+            next(iter(self.policies.values())).publish_actor()
 
     def drop_old_steps(self) -> None:
         self.counters.dropped_steps += sum(policy.drop_old_steps() for policy in self.policies.values())
@@ -224,6 +242,7 @@ class TrainingState:
             self.counters.rewards.mean,
             self.counters.info(),
             self.counters.returns_held,
+            members=self._population.status() if self._population else (),
             **more,
         )
 
@@ -231,6 +250,18 @@ class TrainingState:
         if dropped:
             self.counters.dropped_steps += dropped.total()
             self._dropped += dropped
+
+
+def _population(
+    run: Run, factory: AlgorithmFactory, keeper: Algorithm, algo: str, spaces: Spaces, name: str
+) -> "Population":
+    from thrust_rl_learner.population.population import Population
+
+    def build(index: int, config: Config) -> Algorithm:
+        return factory.build(algo, spaces, name, index, config=config)
+
+    lineage = (lambda: run.path / run_files.LINEAGE) if factory.group.leads else None
+    return Population(keeper, build, run.config, algo, lineage)
 
 
 def _configured_rate(settings: dict[str, Any], spec: AlgorithmSpec) -> float:

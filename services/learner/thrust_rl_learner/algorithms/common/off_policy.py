@@ -4,6 +4,7 @@ import logging
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
+from typing import Self
 
 import numpy as np
 
@@ -53,6 +54,7 @@ class OffPolicy(Algorithm):
         self._spaces, self._memory, self._copies = setup.spaces, setup.memory, copies
         self._history_steps = setup.history.steps
         self.replay = self._make_replay(config.replay_size, most_steps)
+        self._keeps_steps = True
         self.imitation = Imitation(setup.spaces, self.replay)
         self.rewards: ReturnScaler | RewardScaler = ReturnScaler(config.gamma)
         # NumPy's generator, because its state means the same on every device.
@@ -114,6 +116,10 @@ class OffPolicy(Algorithm):
         steps = min(len(fragment), self._received - self._warmup_steps)
         self._optional_updates = min(self._optional_updates + extra * max(0, steps), extra * self.flow.budget)
 
+    def share_steps_of(self, keeper: Self) -> None:
+        self.replay.store, self.replay.inputs = keeper.replay.store, keeper.replay.inputs
+        self._keeps_steps = False
+
     def add_prior(self, episodes: Iterable[PriorEpisode], steps: int) -> None:
         capacity = min(steps * self._copies, self.config.replay_size)
         prior, share = self._make_replay(capacity, capacity), capacity / steps
@@ -151,7 +157,8 @@ class OffPolicy(Algorithm):
     def forget_steps(self, newest_kept: int) -> None:
         self._episodes.flush()
         if newest_kept < len(self.replay):
-            self.replay.keep_newest(newest_kept)
+            if self._keeps_steps:
+                self.replay.keep_newest(newest_kept)
             self._optional_updates = 0
             # The replay must hold a warm-up's worth of steps again before it is drawn from.
             self._steps_paid = max(self._steps_paid, self._received - newest_kept + self._warmup_steps)
@@ -180,12 +187,15 @@ class OffPolicy(Algorithm):
             "pretrained": self._pretrained,
         }
         tensors = self.model_state.tensors() | self.rewards.tensors() | self.imitation.tensors()
+        if not self._keeps_steps:
+            return State(values, tensors)
         frozen = self.replay.store.freeze()
         return State(values, tensors, lambda: with_prefix("replay/", frozen.copy()))
 
     def load_state(self, state: State) -> None:
         self.model_state.load(state.tensors)
-        self.replay.store.load(under_prefix("replay/", state.tensors))
+        if self._keeps_steps:
+            self.replay.store.load(under_prefix("replay/", state.tensors))
         self.rewards.load(state.tensors)
         self.learning_rate = state.learning_rate
         self._steps_paid = state.number("steps_paid")
@@ -224,7 +234,8 @@ class OffPolicy(Algorithm):
         return Replay(self._spaces, capacity, self.config.gamma, self.config.n_steps, self._history_steps)
 
     def _store(self, replay: Replay, fragment: Fragment, sender: str) -> None:
-        replay.add(fragment, sender)
+        if self._keeps_steps:
+            replay.add(fragment, sender)
         self.rewards.observe(fragment, sender)
         if self.model_state.scaler.learns:
             rows = np.arange(max(replay.store.start, replay.store.end - len(fragment)), replay.store.end)

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections import Counter, deque
 from collections.abc import Collection, Iterator
 from contextlib import nullcontext
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -82,6 +82,7 @@ class OnPolicy(Algorithm):
         self._queue = RolloutQueue(
             setup.spaces, config.batch_size, config.trace_length, max_lag, setup.config.memory
         )
+        self._keeps_steps = True
         self._shuffler = np.random.default_rng(child_seed(setup.seed, 3))
         guard = EntropyGuard(config.entropy_guard, self.spec.name)
         self._guard = guard if setup.spaces.action.discrete else None
@@ -96,7 +97,11 @@ class OnPolicy(Algorithm):
         if self._queue.max_lag == 0 and fragment.segments[0].agent_id:
             # An agent's step is whole only at its next turn, which may follow an update.
             self._queue.max_lag = 1
-        self._queue.add(fragment, sender)
+        if self._keeps_steps:
+            self._queue.add(fragment, sender)
+
+    def share_steps_of(self, keeper: Self) -> None:
+        self._queue, self._keeps_steps = keeper._queue, False
 
     def steps_wanted(self) -> int:
         return max(0, self.config.batch_size - len(self._queue) + self.steps_held())
@@ -160,11 +165,14 @@ class OnPolicy(Algorithm):
             "critic_only_steps": self._critic_only_steps,
             "random": self._shuffler.bit_generator.state,
         }
-        return State(values, self.model_state.tensors() | self._queue.tensors())
+        return State(
+            values, self.model_state.tensors() | (self._queue.tensors() if self._keeps_steps else {})
+        )
 
     def load_state(self, state: State) -> None:
         self.model_state.load(state.tensors)
-        self._queue.load(state.tensors)
+        if self._keeps_steps:
+            self._queue.load(state.tensors)
         self.learning_rate = state.learning_rate
         self._load_scale(state)
         if "random" in state.values:  # which A2C's checkpoints of release 0.1.0 lack

@@ -1,0 +1,1 @@
+"""Population-based training. Only a run that sets `population` loads this."""

@@ -1,0 +1,1 @@
+"""Logging to experiment trackers. Only a run that sets `track` loads this."""

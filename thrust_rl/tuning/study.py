@@ -1,0 +1,164 @@
+"""Separate trials, which Optuna chooses and prunes, and keeps in a file so that a study resumes."""
+
+import itertools
+import json
+import logging
+import math
+import secrets
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.trial import TrialState
+from sqlalchemy import URL
+
+from thrust_rl.api.messages import Json
+from thrust_rl.api.train import LocalFleet, Result, run_cluster, run_learner
+from thrust_rl.display.tables import trial_lines
+from thrust_rl.tuning.judge import Judge
+from thrust_rl_core.config import Config
+from thrust_rl_core.config.loading import changed
+from thrust_rl_core.config.schema import LIMITS, TRAINING_SETTINGS
+from thrust_rl_core.config.search import Range
+from thrust_rl_core.errors import EnvironmentFailure, ThrustError, UsageError
+from thrust_rl_learner.storage.resuming import differences
+
+logger = logging.getLogger(__name__)
+
+STORE = "study.db"
+DEFAULT_TRIALS = 20
+STAGES = 4  # a trial is scored, and may be pruned, after each equal share of its limit
+UNPRUNED_TRIALS, RANDOM_TRIALS = 3, 5
+MOST_FAILURES = 3  # in a row
+_STATES = {TrialState.COMPLETE: "complete", TrialState.PRUNED: "pruned", TrialState.FAIL: "failed"}
+
+
+class Study:
+    def __init__(self, config: Config, ranges: Sequence[Range], directory: Path, judge: Judge) -> None:
+        """Open the study in `directory`, or begin one."""
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self._ranges, self._directory, self._judge = ranges, directory, judge
+        url = URL.create("sqlite", database=str(directory / STORE)).render_as_string()
+        self._storage, pruner = optuna.storages.RDBStorage(url), optuna.pruners.MedianPruner(UNPRUNED_TRIALS)
+        self._study = optuna.create_study(
+            storage=self._storage, study_name="tune", direction="maximize", pruner=pruner, load_if_exists=True
+        )
+        self._config = self._settled(config)
+        combinations = math.prod(len(each.choices) or math.inf for each in ranges)
+        self._count = config.trials or int(min(DEFAULT_TRIALS, combinations))
+        if combinations <= self._count:
+            for values in itertools.product(*(map(json.dumps, each.choices) for each in ranges)):
+                keys = (each.key for each in ranges)
+                self._study.enqueue_trial(dict(zip(keys, values, strict=True)), skip_if_exists=True)
+
+    def rows(self) -> list[Json]:
+        """Describe each trial that has ended."""
+        return [
+            {"number": each.number, "state": _STATES[each.state], "score": each.value, "env_steps": 0}
+            | {"settings": {}, "reason": None, "error": None, "run_dir": str(self._run_dir(each.number))}
+            | each.user_attrs
+            for each in self._study.trials
+            if each.state in _STATES
+        ]
+
+    def run(self, progress: bool) -> None:
+        """Run the trials that are left. Ctrl-C saves the present one, and raises KeyboardInterrupt."""
+        failures, shown, last = 0, 0, None
+        with closing(LocalFleet(self._directory, self._study.user_attrs["id"])) as fleet:
+            while len(self.rows()) < self._count:
+                trial = self._next_trial()
+                try:
+                    last, failures = self._train(trial, fleet, progress), 0
+                except ThrustError as error:
+                    failures += 1
+                    if isinstance(error, EnvironmentFailure) or failures == MOST_FAILURES:
+                        raise
+                    logger.warning("trial %d failed: %s", trial.number, error)
+                    trial.set_user_attr("error", str(error))
+                    self._study.tell(trial, state=TrialState.FAIL)
+                    fleet.close()  # its simulators may have been refused
+                lines = trial_lines(self.rows(), [each.key for each in self._ranges])
+                if progress:
+                    print(*lines[shown:], sep="\n", file=sys.stderr, flush=True)
+                shown = len(lines)
+        if last and "listen" in self._config.model_fields_set:
+            run_learner(last, progress=False)  # that run is finished, and tells simulators on other hosts so
+
+    def _settled(self, config: Config) -> Config:
+        """Return the config with the study's seed, and refuse settings that differ from the study's."""
+        stored = self._study.user_attrs.get("settings")
+        if config.seed is None:
+            config = changed(config, {"seed": stored["seed"] if stored else secrets.randbits(31)})
+        settings = config.model_dump(mode="json", include={*TRAINING_SETTINGS, *LIMITS, "evaluation"})
+        if not stored:
+            self._study.set_user_attr("id", secrets.token_hex(6))
+            self._study.set_user_attr("settings", settings)
+        elif changes := "; ".join(differences(stored, settings)):
+            problem = f"the study in {self._directory} has other settings: {changes}"
+            raise UsageError(problem, "Repeat its command, or use another --run-dir.")
+        return config
+
+    def _next_trial(self) -> optuna.Trial:
+        """Return the trial that was cut short, or else a new one."""
+        seed = ((self._config.seed or 0) + len(self.rows())) % 2**32  # so that a resume repeats no draw
+        self._study.sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
+        for each in self._study.get_trials(states=[TrialState.RUNNING]):
+            study = self._storage.get_study_id_from_name(self._study.study_name)
+            return optuna.Trial(
+                self._study, self._storage.get_trial_id_from_study_id_trial_number(study, each.number)
+            )
+        return self._study.ask()
+
+    def _train(self, trial: optuna.Trial, fleet: LocalFleet, progress: bool) -> Config:
+        """Train until the trial ends or is pruned, and return the config of its last stage."""
+        tries_defaults = trial.number == 0 and not self._config.search
+        settings = {} if tries_defaults else {each.key: _suggest(trial, each) for each in self._ranges}
+        trial.set_user_attr("settings", settings)
+        for stage in range(len(self._study.trials[trial.number].intermediate_values) + 1, STAGES + 1):
+            config = changed(self._config, settings | self._stage(trial.number, stage, fleet))
+            result = run_cluster(config, progress, fleet=fleet)
+            score = self._score(trial, result)
+            if stage == STAGES or result.reason not in ("steps", "time"):
+                self._study.tell(trial, score)
+                break
+            trial.report(score, stage)
+            if trial.should_prune():
+                self._study.tell(trial, state=TrialState.PRUNED)
+                break
+        return config
+
+    def _stage(self, number: int, stage: int, fleet: LocalFleet) -> dict[str, Any]:
+        """Return the settings with which a trial's run goes on to the end of a stage."""
+        config, share = self._config, stage / STAGES
+        return {
+            "run_dir": self._run_dir(number),
+            "search": [],
+            "listen": fleet.address or None,
+            "steps": config.steps and math.ceil(share * config.steps),
+            "max_time": config.max_time and share * config.max_time,
+            # Only the judge's scores count, and these would cost steps.
+            "evaluation.episodes": None if config.evaluation.decides_target else 0,
+        }
+
+    def _score(self, trial: optuna.Trial, result: Result) -> float:
+        if result.reason == "interrupted":
+            raise KeyboardInterrupt
+        trial.set_user_attr("env_steps", result.env_steps)
+        trial.set_user_attr("reason", result.reason)
+        return self._judge.score(result.run_dir, result.reason)
+
+    def _run_dir(self, number: int) -> Path:
+        return self._directory / f"trial-{number}"
+
+
+def _suggest(trial: optuna.Trial, values: Range) -> Any:
+    if values.choices:
+        return json.loads(
+            trial.suggest_categorical(values.key, [json.dumps(each) for each in values.choices])
+        )
+    if values.is_whole:
+        return trial.suggest_int(values.key, int(values.low), int(values.high), log=values.log)
+    return trial.suggest_float(values.key, values.low, values.high, log=values.log)

@@ -1,0 +1,142 @@
+"""`tune`: run separate trials or one population, score the winner again, and write its settings."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+import yaml
+
+from thrust_rl.api.messages import Json
+from thrust_rl.api.settings import configured
+from thrust_rl.api.train import run_cluster
+from thrust_rl.display.lineage import draw_lineage
+from thrust_rl.tuning.judge import Judge
+from thrust_rl_core import run_files
+from thrust_rl_core.config import Config
+from thrust_rl_core.config.loading import changed
+from thrust_rl_core.config.schema import COMMAND_SETTINGS
+from thrust_rl_core.config.search import Range, search_ranges
+from thrust_rl_core.errors import ThrustError, UsageError
+from thrust_rl_core.files import write_for_user
+from thrust_rl_learner.storage.run_directory import choose_path
+
+logger = logging.getLogger(__name__)
+
+BEST_SETTINGS, LINEAGE_PLOT = "best.yaml", "lineage.png"
+_OF_THE_STUDY = {*COMMAND_SETTINGS, "search", "trials", "population", "turn_steps", "seed"}
+
+
+def tune(
+    env: Any = None, *, config: str | os.PathLike[str] | None = None, progress: bool = True, **settings: Any
+) -> Json:
+    """Search for good settings, and return what `thrust-rl tune --json` prints.
+
+    `settings` are those of `train`, with `search`, `trials` and `population`. Limits hold for each trial.
+    """
+    with configured({"env": env, **settings}, config) as loaded:
+        return run_tuning(loaded, progress)
+
+
+def run_tuning(config: Config, progress: bool) -> Json:
+    if (spec := config.environment) is None:
+        raise UsageError("no environment is named", "Give one, as in: thrust-rl tune CartPole-v1 --steps 1e4")
+    if not (config.steps or config.max_time):
+        raise UsageError("a trial needs a limit", "Give --steps or --max-time.")
+    if not config.evaluation.episodes:
+        raise UsageError("trials are scored by evaluation", "Raise evaluation.episodes.")
+    with ExitStack() as stack:
+        judge = Judge(stack, config, spec)
+        ranges = search_ranges(config, judge.algo)
+        directory = stack.enter_context(_locked(choose_path(config).expanduser().resolve()))
+        logger.info("keeping the study in %s", directory)
+        if config.population:
+            trials, reason = _evolve(config, directory, judge, progress)
+        else:
+            trials, reason = _search(config, ranges, directory, judge, progress)
+        report = {"reason": reason, "best": None, "trials": trials, "run_dir": str(directory)}
+        if reason == "interrupted":
+            return report
+        if not (complete := [each for each in trials if each["state"] == "complete"]):
+            raise ThrustError(f"every trial failed, the last because {trials[-1]['error']}")
+        winner = max(complete, key=lambda each: (each["score"], -each["env_steps"]))
+        settings = changed(config, winner["settings"]).model_dump(
+            mode="json", exclude_unset=True, exclude=_OF_THE_STUDY
+        )
+        file = write_for_user(directory / BEST_SETTINGS, yaml.safe_dump(settings, encoding="utf-8"))
+        fresh_score = judge.score(winner["run_dir"], winner["reason"], fresh=True)
+    return report | {"best": winner | {"fresh_score": fresh_score, "config": str(file)}}
+
+
+def _search(
+    config: Config, ranges: Sequence[Range], directory: Path, judge: Judge, progress: bool
+) -> tuple[list[Json], str]:
+    try:
+        from thrust_rl.tuning.study import Study
+    except ModuleNotFoundError as error:
+        raise UsageError(f"tune needs the package {error.name}", "Run: pip install optuna") from error
+
+    study = Study(config, ranges, directory, judge)
+    try:
+        with _only_warnings_of_runs():
+            study.run(progress)
+    except KeyboardInterrupt:
+        return study.rows(), "interrupted"
+    return study.rows(), "finished"
+
+
+def _evolve(config: Config, directory: Path, judge: Judge, progress: bool) -> tuple[list[Json], str]:
+    """Train a population. It is one trial, with the settings of the last round's strongest member."""
+    if config.trials not in (None, config.population):
+        logger.warning("trials is ignored, since a population trains its %d members once.", config.population)
+    result = run_cluster(changed(config, {"run_dir": directory / "population"}), progress)
+    if result.reason == "interrupted":
+        return [], result.reason
+    if not (rounds := run_files.read_metrics(Path(result.run_dir), run_files.LINEAGE)):
+        raise UsageError(
+            "the run ended before every member had had a turn", "Raise the limit, or lower turn_steps."
+        )
+    write_for_user(directory / LINEAGE_PLOT, draw_lineage(rounds, "png"))
+    strongest = max(rounds[-1]["members"], key=lambda each: each["score"])
+    trial = {"number": 0, "state": "complete", "score": judge.score(result.run_dir, result.reason)}
+    trial |= {"env_steps": result.env_steps, "settings": strongest["settings"], "reason": result.reason}
+    return [trial | {"error": None, "run_dir": result.run_dir}], "finished"
+
+
+@contextmanager
+def _locked(directory: Path) -> Iterator[Path]:
+    if (directory / run_files.RECORD).exists():
+        raise UsageError(f"{directory} is a run, and not a study", "Use another --run-dir.")
+    lock = filelock.FileLock(directory / run_files.LOCK)
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise ThrustError(
+            f"another study is using {directory}", "Stop it, or use another --run-dir."
+        ) from None
+    except OSError as error:
+        raise ThrustError(
+            f"cannot write to {directory}: {error.strerror}", "Use another --run-dir."
+        ) from error
+    try:
+        yield directory
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _only_warnings_of_runs() -> Iterator[None]:
+    """Keep each stage of each trial from announcing itself in the middle of the table."""
+    names = () if logger.isEnabledFor(logging.DEBUG) else ("thrust_rl_learner", run_cluster.__module__)
+    levels = {each: each.level for each in map(logging.getLogger, names)}
+    for each in levels:
+        each.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        for each, level in levels.items():
+            each.setLevel(level)

@@ -1,0 +1,89 @@
+"""The settings that `tune` and a population vary, and the values that each may take."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from thrust_rl_core.config.loading import changed, flattened, parse_assignment
+from thrust_rl_core.config.schema import TRAINING_SETTINGS, Config
+from thrust_rl_core.errors import UsageError
+
+DEFAULT_SEARCHES = {
+    "a2c": ("lr=2e-4..5e-3:log", "gamma=0.95,0.99,0.997", "entropy_coef=1e-4..0.05:log"),
+    "ppo": ("lr=1e-4..3e-3:log", "gamma=0.95,0.99,0.995", "entropy_coef=1e-4..0.05:log", "epochs=3..12"),
+    "sac": ("lr=2e-4..3e-3:log", "gamma=0.95,0.99,0.997", "tau=0.005..0.1:log", "n_steps=1,3,5"),
+    "dqn": ("lr=2e-4..3e-3:log", "gamma=0.95,0.99,0.997", "tau=0.005..0.1:log", "n_steps=1,3,5"),
+}
+# One fleet and one measure serve all trials, so what defines the task or its records cannot vary.
+_FIXED = {"env", "env_args", "wrappers", "policies", "critic", "critic_keys", "window", "preset"}
+_FIXED |= {"search", "population", "turn_steps"}
+_FORMS = "Write KEY=a,b,c or KEY=low..high or KEY=low..high:log."
+
+
+@dataclass(frozen=True)
+class Range:
+    """The values of one setting: some `choices`, or else the numbers from `low` to `high`."""
+
+    key: str
+    choices: tuple[Any, ...] = ()
+    low: float = 0  # an int where the setting takes whole numbers
+    high: float = 0
+    log: bool = False
+
+    @classmethod
+    def parse(cls, text: str, config: Config) -> "Range":
+        """Read KEY=VALUES, and check each choice or end as that setting of `config`."""
+        key, _, values = (part.strip() for part in text.partition("="))
+        key = key.replace("-", "_")
+        if interval := re.fullmatch(r"([^,/]*?)\.\.([^,/]*?)(:log)?", values):
+            low, high = (_read(config, key, end.strip()) for end in interval.group(1, 2))
+            if not all(type(end) in (int, float) for end in (low, high)):
+                raise UsageError(f"{key} takes no range of numbers", f"List its values, as {key}=a,b.")
+            if low >= high:
+                raise UsageError(f"the range {values} of {key} is empty", "Put the lower end first.")
+            if interval[3] and low <= 0:
+                raise UsageError(f"the range {values} of {key} has no logarithm", "Start it above 0.")
+            return cls(key, (), low, high, bool(interval[3]))
+        words = dict.fromkeys(map(str.strip, re.findall(r"\s*\[.*?\]|[^,]+", values)))
+        if not (key and any(words)):
+            raise UsageError(f"{text!r} names no values to search", _FORMS)
+        return cls(key, tuple(_read(config, key, word) for word in words if word))
+
+    @property
+    def is_whole(self) -> bool:
+        return isinstance(self.low, int) and isinstance(self.high, int)
+
+
+def search_ranges(config: Config, algo: str) -> list[Range]:
+    """Return the ranges of `config.search`, or else the default ones of the algorithm."""
+    if not (config.search or algo in DEFAULT_SEARCHES):
+        raise UsageError(f"{algo} has no default search", "Give one, as in: --search lr=1e-4..1e-2:log")
+    given = dict(flattened(config.model_dump(exclude_unset=True)))
+    defaults = (f"{algo}.{text}" for text in DEFAULT_SEARCHES.get(algo, ()))
+    unset = [text for text in defaults if text.partition("=")[0] not in given]
+    if config.lr:
+        unset = [text for text in unset if not text.startswith(f"{algo}.lr=")]
+    ranges = {each.key: each for each in (Range.parse(text, config) for text in config.search or unset)}
+    if not ranges:
+        raise UsageError("every setting of the default search is fixed", "Give --search.")
+    for key in ranges:
+        section = key.partition(".")[0]
+        if section in _FIXED or section not in TRAINING_SETTINGS:
+            raise UsageError(f"{key} cannot be searched", "Search the settings of learning, such as lr.")
+        if section in DEFAULT_SEARCHES and section != algo and "algo" not in ranges:
+            raise UsageError(f"{key} has no effect on {algo}", f"Pass --algo {section}.")
+        if key == f"{section}.lr" and (config.lr or "lr" in ranges):
+            raise UsageError(f"{key} has no effect, since lr replaces it", "Leave one of them out.")
+    return list(ranges.values())
+
+
+def values_of(config: Config, keys: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values that a config has for these dotted keys."""
+    settings = dict(flattened(config.model_dump(mode="json")))
+    return {key: settings.get(key) for key in keys}
+
+
+def _read(config: Config, key: str, word: str) -> Any:
+    setting = dict([parse_assignment(f"{key}={word}")])
+    return values_of(changed(config, setting), setting)[key]
