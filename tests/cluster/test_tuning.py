@@ -121,7 +121,8 @@ def test_status_shows_the_members_and_a_crash_resumes_them_all(shell):
 
 
 def test_a_plain_run_loads_no_tuning_population_or_tracking(shell):
-    script = "import sys, thrust_rl; thrust_rl.train('CartPole-v1', steps=99, listen='127.0.0.1:0'); print(*sys.modules)"
+    train = "thrust_rl.train('CartPole-v1', steps=99, listen='127.0.0.1:0')"
+    script = f"import sys, thrust_rl; {train}; print(*sys.modules)"
     loaded = shell(program=("-c", script)).wait().stdout.split()
     assert "thrust_rl_learner.learner" in loaded
     assert not {*".".join(loaded).split(".")} & {

@@ -1,4 +1,4 @@
-"""Environments whose rewards show which arguments they have, and whose files show how often they were built."""
+"""Environments whose rewards show their arguments, and which count how often they are built."""
 
 import os
 from pathlib import Path
