@@ -37,9 +37,7 @@ def test_wandb_gets_the_same_while_another_tracker_fails(shell):
         *TRAIN, "--set", f"track={json.dumps(['mlflow', 'wandb'])}", "--steps", 1000, variables=variables
     )
     assert command.json()["reason"] == "steps"
-    assert ("cannot log to mlflow" in command.stderr, "cannot log to wandb" in command.stderr) == (
-        True,
-        False,
-    )
+    assert "cannot log to mlflow" in command.stderr
+    assert "cannot log to wandb" not in command.stderr
     (store,) = shell.cwd.glob("run/wandb/offline-run-*/*.wandb")
     assert all(each in store.read_bytes() for each in (b"CartPole-v1", b"mean_return", b"best.policy"))

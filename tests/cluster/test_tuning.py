@@ -46,7 +46,8 @@ def test_simulators_on_other_hosts_stay_for_every_trial_and_then_end(shell):
 
 
 def test_a_trial_that_falls_behind_is_pruned(tune):
-    report = tune(search={"a2c.lr": [0.01, 0.011, 0.012, 1e-9]}, **{"a2c.gamma": 0})
+    too_large_to_fill = 4096
+    report = tune(search={"a2c.batch_size": [32, 33, 34, too_large_to_fill]}, **{"a2c.gamma": 0})
     assert [(each["state"], each["env_steps"]) for each in report["trials"]] == [
         *[("complete", 800)] * 3,
         ("pruned", 200),
@@ -125,11 +126,5 @@ def test_a_plain_run_loads_no_tuning_population_or_tracking(shell):
     script = f"import sys, thrust_rl; {train}; print(*sys.modules)"
     loaded = shell(program=("-c", script)).wait().stdout.split()
     assert "thrust_rl_learner.learner" in loaded
-    assert not {*".".join(loaded).split(".")} & {
-        "tuning",
-        "population",
-        "tracking",
-        "optuna",
-        "mlflow",
-        "wandb",
-    }
+    extras = {"tuning", "population", "tracking", "optuna", "mlflow", "wandb"}
+    assert not extras & {*".".join(loaded).split(".")}
