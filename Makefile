@@ -62,13 +62,15 @@ bench:
 	$(PY) benchmarks/races.py
 	$(PY) benchmarks/throughput.py
 	$(PY) benchmarks/footprint.py
+	$(PY) benchmarks/image_replay.py
 	$(PY) benchmarks/scaling.py
 	$(PY) benchmarks/capacity.py
 	$(PY) benchmarks/inference.py
 
 scores:
-	@$(SET_UP) bench
+	@$(SET_UP) ecosystem
 	$(PY) benchmarks/few_steps.py
+	$(PY) benchmarks/real_simulators.py
 	$(PY) benchmarks/prior_data.py
 	$(PY) benchmarks/hidden_state.py
 	$(PY) benchmarks/tuning.py

@@ -17,11 +17,11 @@ from thrust_rl_learner.population.variation import first_settings
 sys.path.append(str(harness.HERE.parent / "examples"))
 from curriculum import DIGITS, Lock, train_with_curriculum
 
-SIZE, SEEDS, LOCK_STEPS = 4, 3, 15_000
+SIZE, SEEDS, LOCK_STEPS = 4, 3, 8000
 # Each range ends at the default rate, and reaches a hundred times lower.
 TASKS = {
-    "cartpole": ("CartPole-v1", "dqn", 475, 20_000, 500),
-    "pendulum": ("Pendulum-v1", "sac", -200, 8000, 200),
+    "cartpole": ("CartPole-v1", "dqn", 475, 10_000, 500),
+    "pendulum": ("Pendulum-v1", "sac", -200, 4000, 200),
 }
 SEARCH = "lr=1e-5..1e-3:log"
 kept = partial(harness.kept, harness.HERE.parent / "build" / "tuning")

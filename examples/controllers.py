@@ -29,3 +29,11 @@ class PID:
         _, _, angle, turning = observation
         self.total += angle
         return int(angle + 0.01 * self.total + 0.3 * turning > 0)
+
+
+def brake(observation: np.ndarray) -> int:
+    """Keep to the lane of highway-env, and slow down behind a car that is near."""
+    present, ahead, aside = observation[1:, :3].T  # of the other cars, relative to ours
+    is_blocked = np.any((present > 0) & (ahead > 0) & (ahead < 0.2) & (abs(aside) < 0.1))
+    slower, faster = 4, 3
+    return slower if is_blocked else faster

@@ -12,6 +12,7 @@ import thrust_rl
 
 DIGITS, CHOICES = 12, 4
 CODE = np.random.default_rng(0).integers(CHOICES, size=DIGITS)
+PLACES = np.eye(DIGITS + 1, dtype=np.float32)
 
 
 class Lock(gym.Env[np.ndarray, int]):
@@ -32,19 +33,13 @@ class Lock(gym.Env[np.ndarray, int]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
         self.place = DIGITS - self.digits
-        return np.eye(DIGITS + 1, dtype=np.float32)[self.place], {}
+        return PLACES[self.place], {}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         is_right = bool(action == CODE[self.place])
         self.place += is_right
         is_open = self.place == DIGITS
-        return (
-            np.eye(DIGITS + 1, dtype=np.float32)[self.place],
-            float(is_open),
-            is_open or not is_right,
-            False,
-            {},
-        )
+        return PLACES[self.place], float(is_open), is_open or not is_right, False, {}
 
 
 def train_with_curriculum(**settings: Any) -> thrust_rl.Result:
@@ -60,8 +55,6 @@ def train_with_curriculum(**settings: Any) -> thrust_rl.Result:
 
 
 if __name__ == "__main__":
-    result = train_with_curriculum(algo="dqn", steps=15_000)
-    print(
-        "on the whole lock:",
-        thrust_rl.evaluate(result.run_dir, Lock, env_args={"digits": DIGITS})["mean_return"],
-    )
+    result = train_with_curriculum(algo="dqn", steps=8000)
+    report = thrust_rl.evaluate(result.run_dir, Lock, env_args={"digits": DIGITS})
+    print("on the whole lock:", report["mean_return"])
