@@ -86,6 +86,11 @@ class EnvironmentFactory:
                 arguments = placeholders.expand(named["args"])
                 if is_vectorized(env) and ":" not in named["name"]:
                     env, wrapper = as_vector_env(env), _vector_wrapper(named["name"])
+                if ":" not in named["name"]:  # Gymnasium's wrappers want shapes as tuples, which JSON lacks
+                    arguments = {
+                        key: tuple(each) if isinstance(each, list) else each
+                        for key, each in arguments.items()
+                    }
                 env = _build(named["name"], wrapper, env, arguments=arguments, setting="its args")
             except BaseException:
                 with user_code(f"closing {name}"):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import socket
+from contextlib import closing
 
 import numpy as np
 import onnxruntime
@@ -12,6 +13,7 @@ from gymnasium import spaces as gym_spaces
 from support import tasks
 from support.commands import SUPPORT, free_ports
 from support.data import assert_same_arrays, make_algorithm, make_fragment, make_spaces, shake, snapshot_of
+from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.policy.inference import Policy
 from thrust_rl_core.policy.onnx_export import to_onnx
@@ -19,6 +21,7 @@ from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.spaces.masks import flat_mask
 from thrust_rl_learner.buffers.normalization import SMALLEST_DEVIATION, ObservationScaler, RewardScaler
 from thrust_rl_learner.networks.encoders import ImageEncoder, UsersEncoder
+from thrust_rl_simulator.envs.factory import EnvironmentFactory
 from thrust_rl_simulator.envs.placeholders import Placeholders
 
 
@@ -218,3 +221,9 @@ def test_placeholders_are_filled_in_and_other_text_stays(tmp_path, monkeypatch):
             (tmp_path / first.workdir / "old").touch()
         with Placeholders(taken) as third:
             assert (third.workdir, list((tmp_path / third.workdir).iterdir())) == (first.workdir, [])
+
+
+def test_a_wrapper_of_gymnasiums_gets_a_list_as_the_tuple_that_it_wants():
+    square = [{"name": "ReshapeObservation", "args": {"shape": [2, 2]}}]
+    with closing(EnvironmentFactory(EnvironmentSpec("CartPole-v1", {}, square))) as factory:
+        assert factory.make().reset()[0].shape == (2, 2)
