@@ -10,7 +10,8 @@ from pathlib import Path
 
 from thrust_rl_core.config.loading import flattened
 from thrust_rl_core.config.presets import HINDSIGHT_DEFAULTS, PRESETS
-from thrust_rl_core.config.schema import Config, Section
+from thrust_rl_core.config.schema import Config
+from thrust_rl_core.config.section import Section
 
 PAGE = Path(__file__).parents[1] / "docs" / "configuration.md"
 MARKER = "<!-- Generated from here on by `make docs`. -->\n"
@@ -19,7 +20,7 @@ MARKER = "<!-- Generated from here on by `make docs`. -->\n"
 def descriptions(section: type[Section]) -> dict[str, str]:
     sections = [each for each in reversed(section.mro()) if issubclass(each, Section)]
     return {
-        field.target.id: text.value.value
+        field.target.id: " ".join(text.value.value.split())
         for each in sections
         for field, text in pairwise(ast.parse(inspect.getsource(each)).body[0].body)
         if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr)
@@ -51,7 +52,8 @@ def presets() -> Iterator[str]:
         "",
         "## Presets",
         "",
-        "`classic` is in the tables above. The last row is no preset, but that setting acts as one.",
+        "A preset is a named set of settings. The values of `classic` are in the tables above.",
+        "The last row is not a preset, but turning that setting on changes these defaults in the same way.",
         "",
         "| Preset | Sets |",
         "| --- | --- |",

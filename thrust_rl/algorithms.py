@@ -1,6 +1,6 @@
 """What an algorithm of your own is written with. Importing this loads torch."""
 
-from thrust_rl_core.config.schema import OffPolicyConfig
+from thrust_rl_core.config.algorithms import OffPolicyConfig
 from thrust_rl_core.fragment import Fragment, Segment
 from thrust_rl_core.policy.snapshot import Actor
 from thrust_rl_learner.algorithms.a2c import A2C

@@ -49,7 +49,7 @@ def status(admin: "Admin") -> Json:
 @_control("pause")
 @options.policy
 def pause(admin: "Admin", policy: str | None) -> Json:
-    """Stop stepping and training until `resume`. One policy of several goes on acting."""
+    """Stop stepping and training until `resume`. With --policy, only that policy's training stops."""
     return admin.pause(policy)
 
 
@@ -100,7 +100,12 @@ def set_env(admin: "Admin", assignments: tuple[str, ...]) -> Json:
 
 @_control("pull")
 @click.argument("file", type=click.Path(dir_okay=False))
-@click.option("--version", type=click.IntRange(0, 2**63), metavar="N", help="Default: the latest.")
+@click.option(
+    "--version",
+    type=click.IntRange(0, 2**63),
+    metavar="N",
+    help="Which version to write. Default: the latest.",
+)
 @options.policy
 def pull(admin: "Admin", file: str, version: int | None, policy: str | None) -> Json:
     """Write a snapshot of the policy to FILE on this machine."""

@@ -15,8 +15,8 @@ MOST_AGENTS_SHOWN = 8
 @click.command()
 @click.argument("env", required=False)
 @click.option("--algo", metavar="NAME", help="The algorithm to time. Default: as `train` would choose.")
-@click.option("--steps", metavar="N", help="Random steps to take. Default: 1000, within 5 seconds.")
-@click.option("--max-time", metavar="TIME", help="In place of those 5 seconds.")
+@click.option("--steps", metavar="N", help="How many random steps to take at most. Default: 1000.")
+@click.option("--max-time", metavar="TIME", help="How long to take them for at most. Default: 5s.")
 @options.configuration
 @options.reporting
 def check(as_json: bool, **flags: Any) -> int:

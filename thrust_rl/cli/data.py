@@ -12,7 +12,7 @@ from thrust_rl.cli.output import Output, RunOutput, number
 @click.argument("source", type=click.Path())
 @click.option("--out", required=True, metavar="DIR", type=click.Path(), help="The dataset's folder.")
 @options.playing
-@click.option("--processes", metavar="N", help="Episodes to play at once. Default: 1.")
+@click.option("--processes", metavar="N", help="How many episodes to play at once. Default: 1.")
 @options.configuration
 @options.quiet
 @options.reporting
@@ -35,9 +35,11 @@ def record(as_json: bool, quiet: bool, **flags: Any) -> None:
 @click.argument("data", type=click.Path(), nargs=-1, required=True)
 @click.option("--out", required=True, metavar="FILE.policy", type=click.Path(), help="The snapshot to write.")
 @click.option("--env", metavar="ENV", help="The data's environment. Only an .npz needs it, for its spaces.")
-@click.option("--updates", type=click.IntRange(1), metavar="N", help="Gradient steps. Default: 4000.")
-@click.option("--seed", metavar="S", help="Default: 0.")
-@click.option("--device", metavar="cpu|cuda|auto", help="Default: auto.")
+@click.option(
+    "--updates", type=click.IntRange(1), metavar="N", help="How many gradient steps to take. Default: 4000."
+)
+@click.option("--seed", metavar="S", help="The seed of all randomness. Default: 0.")
+@click.option("--device", metavar="cpu|cuda|auto", help="Where to train. Default: auto.")
 @options.configuration
 @options.quiet
 @options.reporting

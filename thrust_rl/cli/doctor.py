@@ -27,12 +27,14 @@ WAIT_SECONDS = 5.0
 @click.command()
 @click.option("--device", metavar="cpu|cuda|auto", help="With cuda, the lack of a GPU is a problem.")
 @click.option("--listen", metavar="HOST:PORT", help="Where a learner would listen. Default: 127.0.0.1:50051.")
-@options.switch("--insecure", "As that learner would have it.")
+@options.switch("--insecure", "Check as if that learner needed no tokens.")
 @click.option("--tls-cert", metavar="FILE", help="That learner's certificate.")
-@click.option("--tls-key", metavar="FILE", help="Its key.")
+@click.option("--tls-key", metavar="FILE", help="The private key of that certificate.")
 @click.option("--learner", metavar="HOST:PORT", help="A learner to reach. Default: 127.0.0.1:50051.")
 @options.client_tls
-@click.option("--config", metavar="FILE", type=click.Path(), help="Settings in TOML or YAML.")
+@click.option(
+    "--config", metavar="FILE", type=click.Path(), help="Read settings from this TOML or YAML file."
+)
 @options.reporting
 def doctor(as_json: bool, **flags: Any) -> int:
     """Say what this host can do, and what stands in the way.

@@ -17,7 +17,9 @@ _TRIAL = ("episodes", "stochastic", "max_steps", "policy", "opponent", "baseline
 @options.playing
 @click.option("--baseline", is_flag=True, help="Measure random play on the same episodes too.")
 @click.option("--video", type=click.Path(dir_okay=False), help="Record the episodes, as .mp4, .webm or .gif.")
-@click.option("--opponent", metavar="SOURCE|random", help="Take each seat in turn against this.")
+@click.option(
+    "--opponent", metavar="SOURCE|random", help="Play against this opponent, taking each side in turn."
+)
 @options.policy
 @options.configuration
 @options.reporting

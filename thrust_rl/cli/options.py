@@ -56,8 +56,8 @@ client_tls = together(
         )
         for name, metavar, text in (
             ("ca", "FILE", "Use TLS, and trust this certificate."),
-            ("client-cert", "FILE", "Our own certificate, for mutual TLS."),
-            ("client-key", "FILE", "Its key."),
+            ("client-cert", "FILE", "This client's own certificate, for mutual TLS."),
+            ("client-key", "FILE", "The private key of that certificate."),
             ("server-name", "NAME", "The name in the learner's certificate."),
         )
     )
@@ -68,23 +68,31 @@ connection = together(
         default=DEFAULT_ADDRESS,
         envvar="THRUST_RL_LEARNER",
         metavar="HOST:PORT",
-        help=f"Default: THRUST_RL_LEARNER, or {DEFAULT_ADDRESS}.",
+        help=f"The learner's address. Default: THRUST_RL_LEARNER, or {DEFAULT_ADDRESS}.",
     ),
     client_tls,
 )
 quiet = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
-policy = click.option("--policy", metavar="NAME", help="One of several policies.")
+policy = click.option("--policy", metavar="NAME", help="Which policy is meant, if the run has several.")
 playing = together(
-    click.option("--env", metavar="ENV", help="Default: the one that the policy was trained in."),
-    click.option("--episodes", type=click.IntRange(1), default=10, metavar="N", help="Default: 10."),
-    click.option("--seed", metavar="S", help="Default: 0."),
+    click.option(
+        "--env", metavar="ENV", help="The environment to play. Default: the one that it was trained in."
+    ),
+    click.option(
+        "--episodes",
+        type=click.IntRange(1),
+        default=10,
+        metavar="N",
+        help="How many episodes to play. Default: 10.",
+    ),
+    click.option("--seed", metavar="S", help="The seed of the episodes. Default: 0."),
     click.option("--stochastic", is_flag=True, help="Sample actions instead of taking the likeliest."),
     click.option(
         "--max-steps",
         type=click.IntRange(1),
         default=100_000,
         metavar="N",
-        help="Of one episode. Default: 100000.",
+        help="Cut an episode off after this many steps. Default: 100000.",
     ),
 )
 configuration = together(
@@ -95,14 +103,20 @@ configuration = together(
         multiple=True,
         metavar="NAME",
         callback=lambda context, option, given: list(given) or None,
-        help="One of Gymnasium's, or file.py:Name. Innermost first.",
+        help="A wrapper of Gymnasium's, or your own as file.py:Name. The first one is the innermost.",
     ),
     click.option(
         "--env-arg", "env_arg", multiple=True, metavar="KEY=VALUE", help="An argument for the environment."
     ),
-    click.option("--config", metavar="FILE", type=click.Path(), help="Settings in TOML or YAML."),
     click.option(
-        "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Any setting, as a2c.gamma=0.98."
+        "--config", metavar="FILE", type=click.Path(), help="Read settings from this TOML or YAML file."
+    ),
+    click.option(
+        "--set",
+        "assignments",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="Give any setting, as in a2c.gamma=0.98.",
     ),
 )
 

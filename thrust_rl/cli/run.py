@@ -26,9 +26,11 @@ _ENDINGS = {
     "interrupted": "Interrupted",
 }
 
-_envs = click.option("--envs", metavar="N", help="Copies of the environment in each simulator.")
+_envs = click.option("--envs", metavar="N", help="How many copies of the environment each simulator steps.")
 _simulators = click.option(
-    "--simulators", metavar="N", help="Processes. 0 steps in the learner and repeats bit for bit."
+    "--simulators",
+    metavar="N",
+    help="How many simulator processes to start. With 0, the learner steps by itself. Default: 1.",
 )
 _inference = click.option(
     "--inference",
@@ -45,7 +47,7 @@ _training = options.together(
     click.option(
         "--algo",
         metavar="a2c|sac|ppo|dqn",
-        help="Or your own, as file.py:Name. Default: SAC for continuous actions, else A2C.",
+        help="The algorithm, or your own as file.py:Name. Default: SAC for continuous actions, else A2C.",
     ),
     click.option(
         "--init-from", metavar="SOURCE", type=click.Path(), help="Start a new run from this policy."
@@ -58,7 +60,9 @@ _training = options.together(
         callback=lambda context, option, given: list(given) or None,
         help="Learn from these steps too: a dataset, an .npz or a run. It may be repeated.",
     ),
-    click.option("--reward", metavar="FILE.py:NAME", help="Recompute the rewards of those steps."),
+    click.option(
+        "--reward", metavar="FILE.py:NAME", help="Recompute the rewards of --data with this function."
+    ),
     options.switch("--keep-steps", "Store every step in the run directory, for a later --data."),
     click.option(
         "--search",
@@ -69,25 +73,31 @@ _training = options.together(
     ),
     click.option("--population", metavar="N", help="Train N members together, on one stream of steps."),
     click.option("--lr", metavar="RATE", help="The learning rate."),
-    click.option("--seed", metavar="S", help="Default: a random one."),
-    click.option("--device", metavar="cpu|cuda|auto", help="Default: auto."),
+    click.option("--seed", metavar="S", help="The seed of all randomness. Default: a random one."),
+    click.option("--device", metavar="cpu|cuda|auto", help="Where to train. Default: auto."),
     click.option("--steps", metavar="N", help="Stop after this many steps in all, such as 1e6."),
     click.option("--max-time", metavar="TIME", help="Stop after this long, such as 90s or 60h."),
     click.option("--target-return", metavar="R", help="Stop when the mean return reaches this."),
-    options.switch("--greedy-target", "Judge that target by greedy evaluation, not by training episodes."),
+    options.switch(
+        "--greedy-target", "Judge --target-return by greedy evaluation, not by training episodes."
+    ),
     click.option("--eval-every", metavar="N", help="Evaluate every N steps. Default: every minute."),
-    click.option("--return-window", metavar="N", help="Episodes in the mean return. Default: 100."),
+    click.option(
+        "--return-window", metavar="N", help="How many episodes the mean return covers. Default: 100."
+    ),
     click.option(
         "--run-dir", metavar="DIR", type=click.Path(), help="Where the run is kept, and resumed from."
     ),
     options.switch("--allow-changes", "Resume even though settings differ from the run's."),
     options.switch("--reopen", "Continue a run that was shut down."),
-    click.option("--listen", metavar="HOST:PORT", help="Default: 127.0.0.1:50051."),
-    click.option("--prometheus", metavar="HOST:PORT", help="Serve metrics here. Default: nowhere."),
+    click.option("--listen", metavar="HOST:PORT", help="The address to serve at. Default: 127.0.0.1:50051."),
+    click.option("--prometheus", metavar="HOST:PORT", help="Serve metrics for Prometheus at this address."),
     options.switch("--insecure", "Listen beyond loopback without tokens."),
     click.option("--tls-cert", metavar="FILE", help="Serve TLS with this certificate."),
-    click.option("--tls-key", metavar="FILE", help="Its key."),
-    click.option("--tls-client-ca", metavar="FILE", help="Admit only clients that this has signed."),
+    click.option("--tls-key", metavar="FILE", help="The private key of that certificate."),
+    click.option(
+        "--tls-client-ca", metavar="FILE", help="Admit only clients whose certificate this one has signed."
+    ),
     _inference,
     options.configuration,
     _fail_if_interrupted,
@@ -111,7 +121,9 @@ def train(as_json: bool, quiet: bool, fail_if_interrupted: bool, **flags: Any) -
 
 @click.command()
 @_training
-@click.option("--trials", metavar="N", help="Default: 20, or each combination of the listed values once.")
+@click.option(
+    "--trials", metavar="N", help="How many trials to run. Default: 20, or one for each combination."
+)
 @_simulators
 @_envs
 def tune(as_json: bool, quiet: bool, fail_if_interrupted: bool, **flags: Any) -> int:
@@ -144,18 +156,24 @@ def learner(as_json: bool, quiet: bool, fail_if_interrupted: bool, **flags: Any)
 
 
 @click.command()
-@click.option("--learner", metavar="HOST:PORT", help="Or several, with commas. Default: 127.0.0.1:50051.")
-@click.option("--env", metavar="ENV", help="Default: the learner's, if that is a registered id.")
+@click.option(
+    "--learner",
+    metavar="HOST:PORT",
+    help="The learner's address, or several with commas between them. Default: 127.0.0.1:50051.",
+)
+@click.option(
+    "--env", metavar="ENV", help="The environment. Default: the learner's, if that is a registered id."
+)
 @_envs
 @_inference
-@click.option("--processes", metavar="N", help="Default: 1.")
+@click.option("--processes", metavar="N", help="How many simulator processes to start. Default: 1.")
 @click.option(
     "--connect-timeout", metavar="TIME", help="How long to wait for a learner at first. Default: 60s."
 )
 @click.option(
     "--reconnect-timeout", metavar="TIME", help="How long to wait for a lost learner. Default: 10m."
 )
-@options.switch("--accept-env-args", "Take the environment's arguments from the learner.")
+@options.switch("--accept-env-args", "Take the environment's arguments from the learner, as set-env needs.")
 @options.client_tls
 @options.configuration
 @_fail_if_interrupted

@@ -18,7 +18,7 @@ Statuses = Iterator[tuple[Json, float | None]]
 
 @click.command()
 @options.connection
-@click.option("--interval", default="1s", metavar="TIME", help="Between two looks. Default: 1s.")
+@click.option("--interval", default="1s", metavar="TIME", help="How often to refresh. Default: 1s.")
 @click.option(
     "--reconnect-timeout", metavar="TIME", help="How long to wait for a lost learner. Default: 10m."
 )
@@ -71,10 +71,13 @@ def _print(statuses: Statuses, as_json: bool) -> Json:
     "--out",
     default="plot.png",
     type=click.Path(dir_okay=False),
-    help="A .png, .svg or .pdf. Default: plot.png.",
+    help="The .png, .svg or .pdf file to write. Default: plot.png.",
 )
 @click.option(
-    "--metric", default="mean_return", metavar="NAME", help="Any key of metrics.jsonl. Default: mean_return."
+    "--metric",
+    default="mean_return",
+    metavar="NAME",
+    help="What to draw: a key of metrics.jsonl, or lineage. Default: mean_return.",
 )
 @options.reporting
 def plot(run_dirs: tuple[str, ...], out: str, metric: str, as_json: bool) -> None:

@@ -12,7 +12,8 @@ from pydantic import ValidationError
 
 from thrust_rl_core.config.files import holds_variables, line_of, read_settings
 from thrust_rl_core.config.presets import HINDSIGHT_DEFAULTS, PRESETS
-from thrust_rl_core.config.schema import Config, Section
+from thrust_rl_core.config.schema import Config
+from thrust_rl_core.config.section import Section
 from thrust_rl_core.errors import UsageError, suggestion
 
 logger = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from thrust_rl_core.arrays import Array
-from thrust_rl_core.config.schema import DQNConfig
+from thrust_rl_core.config.algorithms import DQNConfig
 from thrust_rl_core.policy.snapshot import Actor, Exploration
 from thrust_rl_learner.algorithms.base import Losses, Setup, State
 from thrust_rl_learner.algorithms.common.model_state import ModelState

@@ -3,7 +3,7 @@
 import torch
 
 from thrust_rl_core.arrays import Array
-from thrust_rl_core.config.schema import PPOConfig
+from thrust_rl_core.config.algorithms import PPOConfig
 from thrust_rl_learner.algorithms.common.actor_critic import ActorCritic, read_result
 from thrust_rl_learner.algorithms.common.on_policy import UpdateResult
 from thrust_rl_learner.algorithms.common.returns import MAX_LOG_RATIO

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from thrust_rl_core.arrays import Array
-from thrust_rl_core.config.schema import SACConfig
+from thrust_rl_core.config.algorithms import SACConfig
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.policy.snapshot import Actor
 from thrust_rl_learner.algorithms.base import Losses, Setup, State

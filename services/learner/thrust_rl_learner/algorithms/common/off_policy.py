@@ -10,7 +10,7 @@ import numpy as np
 
 from thrust_rl_core.archive import under_prefix, with_prefix
 from thrust_rl_core.arrays import Array
-from thrust_rl_core.config.schema import OffPolicyConfig
+from thrust_rl_core.config.algorithms import OffPolicyConfig
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.policy.snapshot import Actor

@@ -12,7 +12,7 @@ import numpy as np
 
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.config import EntropyGuardConfig, OnPolicyConfig
-from thrust_rl_core.config.schema import PPOConfig
+from thrust_rl_core.config.algorithms import PPOConfig
 from thrust_rl_core.errors import EntropyCollapse
 from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.policy.snapshot import Actor

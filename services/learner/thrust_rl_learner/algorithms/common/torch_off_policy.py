@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from thrust_rl_core.arrays import Array
-from thrust_rl_core.config.schema import OffPolicyConfig
+from thrust_rl_core.config.algorithms import OffPolicyConfig
 from thrust_rl_learner.algorithms.base import Setup
 from thrust_rl_learner.algorithms.common.off_policy import OffPolicy
 from thrust_rl_learner.buffers.device_replay import DeviceReplay

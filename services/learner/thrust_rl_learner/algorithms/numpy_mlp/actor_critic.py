@@ -7,7 +7,7 @@ import numpy as np
 
 from thrust_rl_core.archive import with_prefix
 from thrust_rl_core.arrays import Array
-from thrust_rl_core.config.schema import PPOConfig
+from thrust_rl_core.config.algorithms import PPOConfig
 from thrust_rl_learner.algorithms.base import Losses, Setup
 from thrust_rl_learner.algorithms.common.model_state import ModelState
 from thrust_rl_learner.algorithms.common.on_policy import OnPolicy, UpdateResult

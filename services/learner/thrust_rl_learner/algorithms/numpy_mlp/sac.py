@@ -7,7 +7,7 @@ import numpy as np
 
 from thrust_rl_core.archive import under_prefix, with_prefix
 from thrust_rl_core.arrays import Array
-from thrust_rl_core.config.schema import SACConfig
+from thrust_rl_core.config.algorithms import SACConfig
 from thrust_rl_learner.algorithms.base import Losses, Setup
 from thrust_rl_learner.algorithms.common.model_state import ModelState
 from thrust_rl_learner.algorithms.common.off_policy import OffPolicy
