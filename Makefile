@@ -5,7 +5,7 @@ ENV_DIR := $(or $(ACTIVE),.venv)
 PY := "$(ENV_DIR)/bin/python"
 SET_UP := PYTHON="$(PYTHON)" scripts/set_up.sh "$(ENV_DIR)"
 
-.PHONY: run test test-containers test-ecosystem test-gpu test-languages test-release lint stubs docs bench scores
+.PHONY: run test test-containers test-ecosystem test-gpu test-languages test-wheel test-release lint stubs docs bench scores
 
 run:
 	@$(SET_UP)
@@ -37,7 +37,12 @@ test-languages:
 	@$(SET_UP) test
 	$(PY) -m pytest tests/languages --timeout 1200
 
-# Needs the package index, cargo, grpcurl, and port 50051 free. It tests the last commit.
+# Needs the package index. It tests the last commit.
+test-wheel:
+	@$(SET_UP) test
+	$(PY) -m pytest tests/release --timeout 1800 -k the_wheel_is_whole
+
+# Also needs what test-languages does, and port 50051 free.
 test-release:
 	@$(SET_UP) test
 	$(PY) -m pytest tests/release --timeout 1800

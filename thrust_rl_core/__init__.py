@@ -1,6 +1,6 @@
 """What the learner and the simulator share. Nothing here imports torch."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 PROTOCOL_VERSION = 1
 DEFAULT_POLICY = "default"

@@ -14,7 +14,9 @@ import pytest
 ROOT = Path(__file__).parents[2]
 CLEAN = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
 # Blocks that need containers, keys or other machines have tests of their own, in tests/containers.
-ELSEWHERE = re.compile(r"docker|kubectl|gpu-host|openssl|\.env\b|THRUST_RL_ENV=|^make ", re.MULTILINE)
+ELSEWHERE = re.compile(
+    r"docker|kubectl|gpu-host|openssl|\.env\b|THRUST_RL_ENV=|^make (run|test)", re.MULTILINE
+)
 BLOCKS = {
     f"{page.name} {index}": (language, text)
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
@@ -90,7 +92,8 @@ def test_the_simulators_install_is_small_and_serves_a_learner(clone, shell):
 
 @pytest.fixture(scope="module")
 def variables(from_wheel, wheel):
-    run(from_wheel / "pip", "install", "--quiet", f"{wheel}[atari]", "mpe2", "pettingzoo", cwd=from_wheel)
+    others = ("mpe2", "pettingzoo", "eclipse-sumo", "sumo-rl", "highway-env")
+    run(from_wheel / "pip", "install", "--quiet", f"{wheel}[atari,data,tune]", *others, cwd=from_wheel)
     return CLEAN | {"PATH": f"{from_wheel}{os.pathsep}{CLEAN['PATH']}", "GLOO_SOCKET_IFNAME": "lo"}
 
 
