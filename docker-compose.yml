@@ -84,6 +84,7 @@ services:
 
   simulator:
     <<: [*simulator-image, *restarting]
+    command: [simulator]
     environment:
       <<: [*environment, *client]
       THRUST_RL_TOKEN: ${THRUST_RL_TOKEN:-}
