@@ -110,6 +110,19 @@ def variation(label: str, *arguments: object, seeds: int = 3) -> None:
         report(f"{name}, {label}", task, results)
 
 
+def more_updates() -> None:
+    """Compare one update for each step with four, at a budget that is too small for the task."""
+    for name, steps in {"pendulum": 1000, "cartpole": 2500}.items():
+        task = TASKS[name]._replace(steps=steps)
+        for ratio in (1, 4):
+            options = (steps, task.env, "--set", f"{task.algo}.updates_per_step={ratio}")
+            results = [
+                kept(f"{name}-{ratio}-updates-{seed}", partial(ours, task, seed, *options))
+                for seed in range(3)
+            ]
+            report(f"{name}, {ratio} updates for each step", task, results)
+
+
 def plot() -> None:
     figure = Figure((3.2 * len(PLOTTED), 3), layout="constrained")
     for name, axes in zip(PLOTTED, figure.subplots(1, len(PLOTTED)), strict=True):
@@ -161,6 +174,7 @@ CASES: dict[str, Callable[[], object]] = {
     "small-rewards": partial(variation, "times-1e-4", "--env-arg", "factor=1e-4"),
     "large-rewards": partial(variation, "times-1e4", "--env-arg", "factor=1e4"),
     "fewer-updates": partial(variation, "0.25-updates", "--set", "dqn.updates_per_step=0.25"),
+    "more-updates": more_updates,
     "plot": plot,
     **{f"race-{name}": partial(race, name, algo) for name, algo in RACES.items()},
 }
