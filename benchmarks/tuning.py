@@ -17,7 +17,7 @@ from thrust_rl_learner.population.variation import first_settings
 sys.path.append(str(harness.HERE.parent / "examples"))
 from curriculum import DIGITS, Lock, train_with_curriculum
 
-SIZE, SEEDS, LOCK_STEPS = 4, 3, 8000
+SIZE, SEEDS, LOCK_STEPS = 4, 3, 15_000
 # Each range ends at the default rate, and reaches a hundred times lower.
 TASKS = {
     "cartpole": ("CartPole-v1", "dqn", 475, 10_000, 500),
@@ -42,7 +42,8 @@ def population(name: str) -> None:
         together = kept(f"{name}-{seed}", partial(run, "--population", SIZE, "--search", SEARCH))
         rates = sorted(each["lr"] for each in first_settings(ranges, SIZE, np.random.default_rng(seed)))
         apart = [kept(f"{name}-{seed}-{rate:.1e}", partial(run, "--lr", rate)) for rate in rates]
-        ratios.append(sum(each["env_steps"] for each in apart) / together["env_steps"])
+        has_reached = together["reason"] == "target"
+        ratios.append(has_reached * sum(each["env_steps"] for each in apart) / together["env_steps"])
         print(f"{name}, seed {seed}: together {together}, apart {apart}", flush=True)
     harness.judge("times fewer steps", statistics.median(ratios), 3)
 

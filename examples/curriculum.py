@@ -55,6 +55,6 @@ def train_with_curriculum(**settings: Any) -> thrust_rl.Result:
 
 
 if __name__ == "__main__":
-    result = train_with_curriculum(algo="dqn", steps=8000)
+    result = train_with_curriculum(algo="dqn", steps=15_000)
     report = thrust_rl.evaluate(result.run_dir, Lock, env_args={"digits": DIGITS})
     print("on the whole lock:", report["mean_return"])
