@@ -12,8 +12,12 @@ from thrust_rl_learner.storage.metrics import MetricsLog
 from thrust_rl_learner.storage.metrics_file import sample_rows
 
 
+def log_in(directory):
+    return MetricsLog(SimpleNamespace(path=directory, on_metrics=lambda row: None))
+
+
 def test_going_back_undoes_later_updates_even_at_the_same_step(tmp_path):
-    log = MetricsLog(SimpleNamespace(path=tmp_path))
+    log = log_in(tmp_path)
     for number, first, places in [(1, (0, 0), [(5, 1), (9, 2), (9, 3), (12, 4)]), (2, (9, 2), [(10, 2)])]:
         generation = SimpleNamespace(number=number, first_totals=Totals(first[0], updates=first[1]))
         for steps, updates in places:
@@ -33,7 +37,7 @@ def write_history(directory, rows, damaged=()):
 def resume(directory, steps):
     generation = SimpleNamespace(number=2, first_totals=Totals(steps, updates=steps // 10))
     view = View(Totals(steps + 5, updates=steps // 10), generation=generation)
-    MetricsLog(SimpleNamespace(path=directory)).write(view)
+    log_in(directory).write(view)
 
 
 @pytest.mark.parametrize("steps", [0, 10, 45, 50, 80, 90, 500])
