@@ -144,9 +144,9 @@ def plot() -> None:
     figure.savefig(RESULTS.parent / "few-steps.png", dpi=90)
 
 
-def our_race(task: Task, seed: int) -> dict[str, Any]:
-    slow = (CHANGED, "--env-arg", f"task={task.env}", "--env-arg", "delay=0.02", "--simulators", 8)
-    policies = policies_of(task, seed, task.steps // 20, *slow)
+def first_to_reach(task: Task, seed: int, *arguments: object) -> dict[str, Any]:
+    """Find the first policy of a run that reaches the score. They are scored afterwards, at full speed."""
+    policies = policies_of(task, seed, task.steps // 20, CHANGED, "--env-arg", f"task={task.env}", *arguments)
     first = next((each for each in policies if tasks.reaches(task.env, each[2].act, task.target)), None)
     steps, seconds, _ = first or policies[-1]
     return {"reached": first is not None, "env_steps": steps, "seconds_to_score": seconds}
@@ -157,7 +157,7 @@ def race(name: str, algo: str) -> None:
     task = TASKS[name]
     options = ("--steps", 5 * task.steps, "--score-every", task.steps // 20, "--score", task.target)
     entrants = {
-        "thrust-rl": partial(our_race, task),
+        "thrust-rl": lambda seed: first_to_reach(task, seed, "--env-arg", "delay=0.02", "--simulators", 8),
         f"sb3-{algo}": lambda seed: theirs(task, seed, algo, *options, "--delay", 0.02),
     }
     for label, run in entrants.items():

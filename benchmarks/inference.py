@@ -11,6 +11,7 @@ from contextlib import contextmanager
 import grpc
 import numpy as np
 
+import few_steps
 import harness
 from thrust_rl import Admin
 from thrust_rl_core.v1 import learner_pb2 as pb
@@ -59,11 +60,11 @@ def pace() -> None:
 
 def steps() -> None:
     """Count the steps in which the same fleet solves CartPole under DQN."""
-    target = ("--algo", "dqn", "--target-return", 475, "--greedy-target", "--eval-every", 1000)
     for mode in MODES:
-        options = (*SLOW_CARTPOLE, *target, "--steps", 30_000, "--simulators", 16, "--inference", mode)
-        counts = [harness.train(*options, "--seed", seed)["env_steps"] for seed in range(5)]
-        print(f"the {mode} acts: {counts} steps, with a median of {statistics.median(counts):,}", flush=True)
+        options = ("--env-arg", f"delay={STEP_SECONDS}", "--simulators", 16, "--inference", mode)
+        results = [few_steps.first_to_reach(few_steps.TASKS["cartpole"], seed, *options) for seed in range(3)]
+        counts = [each["env_steps"] if each["reached"] else None for each in results]
+        print(f"the {mode} acts: {counts} steps", flush=True)
 
 
 def traffic() -> None:
