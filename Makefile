@@ -40,7 +40,7 @@ test-languages:
 # Needs the package index. It tests the last commit.
 test-wheel:
 	@$(SET_UP) test
-	$(PY) -m pytest tests/release --timeout 1800 -k the_wheel_is_whole
+	$(PY) -m pytest tests/release --timeout 1800 -k 'the_wheel_is_whole or the_simulators_install'
 
 # Also needs what test-languages does, and port 50051 free.
 test-release:
