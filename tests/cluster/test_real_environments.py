@@ -10,6 +10,7 @@ import pytest
 
 import thrust_rl
 from support.commands import ANY_PORT, QUIRKS, is_gone, options, until
+from thrust_rl_learner.algorithms.specs import SLOW_STEPS
 
 SHORT = ("--steps", 300, "--run-dir", "run", *ANY_PORT)
 
@@ -61,7 +62,11 @@ def test_train_gives_a_warning_once_for_all_simulators_and_export_repeats_it(she
 def test_a_run_that_cannot_learn_says_why(shell):
     learner = shell.serve("train", f"{QUIRKS}:Dimmed", "--env-arg", "worth=0")
     causes = ["Every reward so far is 0", "The observation Box(0, 2"]
-    learner.until(lambda status: [line[:24] for line in status["advice"]] == causes)
+
+    def diagnosis(status):  # On a busy host, any environment's steps may be found slow.
+        return [line[:24] for line in status["advice"] if not line.startswith(SLOW_STEPS)]
+
+    learner.until(lambda status: diagnosis(status) == causes)
     until(lambda: "values that uint8 cannot hold" in learner.command.stderr)
     assert learner.command.stderr.count("warning: Every reward so far is 0") == 1
 

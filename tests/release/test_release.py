@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 CLEAN = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
 # Blocks that need containers, keys or other machines have tests of their own, in tests/containers.
 ELSEWHERE = re.compile(
-    r"docker|kubectl|gpu-host|openssl|\.env\b|THRUST_RL_ENV=|^make (run|test)", re.MULTILINE
+    r"docker|kubectl|gpu-host|openssl| \.env\b|THRUST_RL_ENV=|^make (run|test)", re.MULTILINE
 )
 BLOCKS = {
     f"{page.name} {index}": (language, text)
