@@ -40,10 +40,10 @@ def watch_learner():
     @wrap(Fleet, "_deliver")
     def deliver(original, fleet, session, delivery):
         current.update(sender=session.id, sequence=delivery.sequence)
-        before = fleet.refused_steps
+        before = fleet.intake.refused_steps
         original(fleet, session, delivery)
-        if fleet.refused_steps != before:
-            note("refused", **current, steps=fleet.refused_steps - before, error=session.last_error)
+        if fleet.intake.refused_steps != before:
+            note("refused", **current, steps=fleet.intake.refused_steps - before, error=session.last_error)
 
     @wrap(Fleet, "_take_request")
     def take_request(original, fleet, session, request):
@@ -51,9 +51,9 @@ def watch_learner():
             note(
                 "taken", sender=session.id, sequence=request.sequence, generation=fleet.view.generation.number
             )
-        before = fleet.refused_steps
+        before = fleet.intake.refused_steps
         original(fleet, session, request)
-        if steps := fleet.refused_steps - before:
+        if steps := fleet.intake.refused_steps - before:
             note(
                 "refused", sender=session.id, sequence=request.sequence, steps=steps, error=session.last_error
             )

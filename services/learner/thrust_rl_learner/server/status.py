@@ -120,7 +120,7 @@ class StatusReporter:
 
     def _own_status(self) -> Status:
         """Return the part that is measured on this learner's own simulators."""
-        fleet, view, rank = self._fleet, self._fleet.view, self._group.rank
+        fleet, view, intake, rank = self._fleet, self._fleet.view, self._fleet.intake, self._group.rank
         then, now = self._samples[0], self._sample()
         seconds = max(now.time - then.time, 1e-3)
         recent = {session: work.since(then.work.get(session, Work())) for session, work in now.work.items()}
@@ -137,7 +137,7 @@ class StatusReporter:
         return Status(
             steps_per_second=(now.env_steps - then.env_steps) / seconds,
             bytes_per_second=(now.packed_bytes - then.packed_bytes) / seconds,
-            compression=fleet.unpacked_bytes / fleet.packed_bytes if fleet.packed_bytes else None,
+            compression=intake.unpacked_bytes / intake.packed_bytes if intake.packed_bytes else None,
             bottleneck=bottleneck,
             learner_busy=learner_busy,
             simulators_busy=simulators_busy,
@@ -146,7 +146,7 @@ class StatusReporter:
                 _row(session, work.steps / seconds, now.time, rank) for session, work in recent.items()
             ],
             lost_simulators=[_row(session, 0, now.time, rank) for session in fleet.lost.values()],
-            refused_steps=fleet.refused_steps,
+            refused_steps=intake.refused_steps,
             advice=advice(self._run.config, view, recent),
         )
 
@@ -170,7 +170,7 @@ class StatusReporter:
         fleet, now = self._fleet, time.monotonic()
         work = {each: Work(each.env_steps, each.dropped_steps, each.busy_seconds) for each in fleet.present}
         idle = self._inbox.idle_seconds(now)
-        return _Sample(now, fleet.view.totals.env_steps, idle, fleet.packed_bytes, work)
+        return _Sample(now, fleet.view.totals.env_steps, idle, fleet.intake.packed_bytes, work)
 
 
 def _row(session: SimulatorSession, steps_per_second: float, now: float, rank: int) -> SimulatorStatus:

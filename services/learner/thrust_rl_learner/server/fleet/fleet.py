@@ -10,15 +10,16 @@ from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, UsageError, printable
 from thrust_rl_core.v1 import learner_pb2 as pb
 from thrust_rl_learner.admission.join import read_join
-from thrust_rl_learner.admission.validation import DeliveryValidator, check_fragment, declared_steps
+from thrust_rl_learner.admission.validation import DeliveryValidator
 from thrust_rl_learner.algorithms.base import Flow
-from thrust_rl_learner.messages.inbox import Arrival, Inbox, Stopping
+from thrust_rl_learner.messages.inbox import Inbox, Stopping
 from thrust_rl_learner.messages.view import View
 from thrust_rl_learner.server.fleet.acting import Acting
 from thrust_rl_learner.server.fleet.batcher import Batcher
 from thrust_rl_learner.server.fleet.credit import Ledger
 from thrust_rl_learner.server.fleet.evaluation_dispatch import EvaluationDispatcher
 from thrust_rl_learner.server.fleet.handover import Handover
+from thrust_rl_learner.server.fleet.intake import Intake
 from thrust_rl_learner.server.fleet.outbox import Outbox
 from thrust_rl_learner.server.fleet.session import SimulatorSession
 from thrust_rl_learner.server.fleet.snapshot_history import SnapshotHistory
@@ -34,7 +35,7 @@ SLOW_UPLOAD_SECONDS = 1.0
 
 
 class Fleet:
-    """Admits simulators, accepts their steps, and gives them credit."""
+    """Admits simulators, answers their messages, and gives them credit."""
 
     def __init__(self, run: Run, inbox: Inbox, view: View, size: int | None) -> None:
         """Start with no simulator. `size` is their number, where `train` knows it. With 0, none may join."""
@@ -45,16 +46,14 @@ class Fleet:
         self.connected: dict[str, SimulatorSession] = {}
         self.lost: dict[str, SimulatorSession] = {}  # gone without a goodbye, or connected but silent
         self._handover: Handover | None = None
-        self.refused_steps = 0
-        self.packed_bytes = self.unpacked_bytes = 0  # of the steps that were accepted
+        self.intake = Intake(inbox)
         self.finished: pb.Finished | None = None
-        self.stopping = False
+        self._was_stopped = False
         self._departed: dict[str, SimulatorSession] = {}
         self._ledger = Ledger(Flow(1, 1))
         self._evaluations = EvaluationDispatcher(inbox)
         self._batcher = Batcher(lambda: self.view)
         self._share = 1.0  # of the group's simulators, and so of its budget
-        self._accepted = 0  # in this generation
 
     def advance(self, view: View, dropped: Counter[str]) -> None:
         """Take a new view from the training thread."""
@@ -65,7 +64,7 @@ class Fleet:
             if snapshot is not before.snapshots.get(name):
                 self.histories[name].add(snapshot)
         if view.generation and view.generation is not before.generation:
-            self._ledger, self._accepted = Ledger(view.generation.flow), 0
+            self._ledger, self.intake.accepted_steps = Ledger(view.generation.flow), 0
             for session in self.connected.values():
                 self._welcome(session)
             for session in self._departed.values():
@@ -151,7 +150,7 @@ class Fleet:
             case "action_request":
                 self._take_request(session, message.action_request)
             case "error":
-                self._note_error(session, message.error.message, known=self.size is not None)
+                session.note_error(message.error.message, known=self.size is not None)
             case "evaluation":
                 self._evaluations.collect(session, message.evaluation)
             case "heartbeat":
@@ -186,7 +185,7 @@ class Fleet:
 
     def stop(self, finished: pb.Finished | None) -> None:
         """Give no more credit. If the run is finished, tell every simulator so."""
-        self.stopping, self.finished = True, finished
+        self._was_stopped, self.finished = True, finished
         if finished:
             self.close_streams()
 
@@ -199,6 +198,10 @@ class Fleet:
 
     def note_refused(self, name: str, host: str, reason: Exception) -> None:
         self._log(f"refused simulator {name} on {host}: {reason}", logging.WARNING)
+
+    @property
+    def stopping(self) -> bool:
+        return self._was_stopped or self.intake.is_closed
 
     @property
     def present(self) -> list[SimulatorSession]:
@@ -215,7 +218,7 @@ class Fleet:
     @property
     def queued(self) -> int:
         """Steps that are accepted and not yet trained on. In a group, this learner's share of them."""
-        return self._accepted - self.view.received + int(self.view.backlog * self._share)
+        return self.intake.accepted_steps - self.view.received + int(self.view.backlog * self._share)
 
     @property
     def overfull(self) -> bool:
@@ -228,46 +231,15 @@ class Fleet:
         assert generation
         if not delivery.sequence:
             raise FormatError("a delivery's sequence number starts at 1")
-        current = delivery.generation == generation.number
         if delivery.sequence > session.sequence:
             session.sequence = delivery.sequence
             session.busy_seconds += _measure(delivery.busy_seconds)
-            if not current:
-                reason = pb.REFUSAL_REASON_OLD_GENERATION
-                self._refuse(session, delivery, reason, "it is of another generation")
-            elif delivery.WhichOneof("steps"):
-                self._accept(session, delivery)
-        if current:
+            self.intake.take_delivery(session, delivery, self.view)
+        if delivery.generation == generation.number:
             speed = _measure(delivery.steps_per_second)
             self._ledger.report(session.id, delivery.credit_spent, speed, session.last_seen)
         session.outbox.acknowledge(session.sequence)
         self._grant()
-
-    def _accept(self, session: SimulatorSession, delivery: pb.Delivery) -> None:
-        try:
-            chunk = session.validator.read(delivery, self.view.versions)
-        except FormatError as error:
-            self._refuse(session, delivery, pb.REFUSAL_REASON_INVALID, str(error))
-            self._note_error(session, f"its steps were refused: {error}")
-            return
-        info = session.validator.read_info(delivery)
-        arrival = Arrival(session.id, delivery.generation, *chunk, info, cut_short=delivery.cut_short)
-        if self._queue(session, arrival):
-            self.packed_bytes += delivery.ByteSize()
-        else:
-            self._refuse(session, delivery, pb.REFUSAL_REASON_STOPPING, "the learner is stopping")
-
-    def _queue(self, session: SimulatorSession, arrival: Arrival) -> bool:
-        """Pass steps to the training thread. Return False if that has stopped."""
-        if not self._inbox.put(arrival):
-            self.stopping = True
-            return False
-        fragment = arrival.fragment
-        self._accepted += fragment.new_steps
-        self.unpacked_bytes += fragment.byte_size
-        session.env_steps += fragment.new_steps
-        session.version = int(fragment.columns["policy_version"].max())
-        return True
 
     def _take_request(self, session: SimulatorSession, request: pb.ActionRequest) -> None:
         acting, now = session.acting, session.last_seen
@@ -277,8 +249,8 @@ class Fleet:
             session.busy_seconds += _measure(request.busy_seconds) or acting.is_stepping * (
                 now - acting.answered_at
             )
-            self._count_refused(session, acting.take(request, self.view.opponents))
-            self.packed_bytes += request.ByteSize()
+            self.intake.count_refused(session, acting.take(request, self.view.opponents))
+            self.intake.packed_bytes += request.ByteSize()
             if self.view.ending:
                 self._note_handed_over(session)
             elif acting.must_cut or now - acting.cut_at >= self._config.delivery_interval:
@@ -292,21 +264,10 @@ class Fleet:
 
     def _collect(self, session: SimulatorSession, release: bool = False) -> None:
         """Take the steps that were recorded here for a simulator, as if it had delivered them."""
-        acting, generation = session.acting, self.view.generation
-        if not (acting and generation):
+        if not ((acting := session.acting) and self.view.generation):
             return
         acting.cut_at = time.monotonic()
-        for chunk, info, cut_short in acting.cut(release):
-            try:
-                check_fragment(chunk.fragment, generation.policy_specs, self.view.versions)
-            except FormatError as error:
-                self._note_error(session, f"its steps were refused: {error}")
-            else:
-                if self._queue(
-                    session, Arrival(session.id, generation.number, *chunk, info, cut_short=cut_short)
-                ):
-                    continue
-            self._count_refused(session, chunk.fragment.new_steps)
+        self.intake.take_recorded(session, self.view, release)
         if session.id in self.connected:
             self._ledger.report(session.id, acting.take_spent(), 0.0, acting.cut_at)
 
@@ -316,30 +277,13 @@ class Fleet:
         self._ledger.withdraw(session.id, self._ledger.held_by(session.id))
         self._check_handover()
 
-    def _refuse(
-        self, session: SimulatorSession, delivery: pb.Delivery, reason: pb.RefusalReason, detail: str
-    ) -> None:
-        self._count_refused(session, min(declared_steps(delivery), 1 << 32))
-        session.outbox.refuse(pb.Refusal(sequence=delivery.sequence, reason=reason, detail=detail))
-
-    def _count_refused(self, session: SimulatorSession, steps: int) -> None:
-        session.refused_steps += steps
-        self.refused_steps += steps
-
-    def _note_error(self, session: SimulatorSession, message: str, known: bool = False) -> None:
-        """Note a simulator's error, and log its first, unless `train` has already done so."""
-        first = not session.last_error
-        session.last_error = printable(message)
-        if first and not known:
-            logger.warning("%s: %s", session, session.last_error)
-
     def _welcome(self, session: SimulatorSession) -> None:
         generation = self.view.generation
         assert generation
         welcome = generation.welcome(self._config, self._run_id, session.seed, session.copies)
         session.outbox.welcome(welcome)
         if session.acting:
-            self._count_refused(session, session.acting.begin(welcome))
+            self.intake.count_refused(session, session.acting.begin(welcome))
         self._ledger.join(session.id, session.copies)
 
     def _grant(self) -> None:
@@ -352,7 +296,7 @@ class Fleet:
             self._ledger.flow = view.generation.flow.part(self._share)
         remaining: float = math.inf
         if limit:
-            in_inbox = self._accepted - view.received
+            in_inbox = self.intake.accepted_steps - view.received
             remaining = math.ceil((limit - view.totals.env_steps) * self._share) - in_inbox
         speed, held = view.speed * self._share, int(view.held * self._share)
         for name, steps in self._ledger.grant(time.monotonic(), self.queued, speed, remaining, held):

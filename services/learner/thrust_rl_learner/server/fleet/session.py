@@ -1,10 +1,14 @@
 """One simulator, as the learner knows it."""
 
+import logging
 from dataclasses import dataclass
 
+from thrust_rl_core.errors import printable
 from thrust_rl_learner.admission.validation import DeliveryValidator
 from thrust_rl_learner.server.fleet.acting import Acting
 from thrust_rl_learner.server.fleet.outbox import Outbox
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
@@ -40,6 +44,12 @@ class SimulatorSession:
     @property
     def last_alive(self) -> float:
         return max(self.last_seen, self.last_keep_alive)
+
+    def note_error(self, message: str, known: bool = False) -> None:
+        """Keep the latest error. Log the first, unless it is `known` because `train` has done so."""
+        is_first, self.last_error = not self.last_error, printable(message)
+        if is_first and not known:
+            logger.warning("%s: %s", self, self.last_error)
 
     def link_busy(self, now: float) -> float:
         """Return the share of recent time that it has waited for a slow transfer, in either direction."""
