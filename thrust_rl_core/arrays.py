@@ -12,6 +12,7 @@ from thrust_rl_core.limits import MAX_AXES, MAX_FRAGMENT_BYTES
 from thrust_rl_core.v1 import spaces_pb2
 
 Array: TypeAlias = NDArray[Any]
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 _DTYPES: dict[Any, np.dtype[Any]] = {
     code: np.dtype(name.removeprefix("DTYPE_").lower()).newbyteorder("<")

@@ -87,6 +87,12 @@ class EnvironmentSpec:
         return cls.checked(message.name, arguments, wrappers)
 
     @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> "EnvironmentSpec":
+        """Build one from a run's stored config. Its name is empty if only the simulators gave one."""
+        name, arguments = settings.get("env") or "", settings.get("env_args", {})
+        return cls.checked(name, arguments, settings.get("wrappers", []))
+
+    @classmethod
     def checked(cls, name: Any, arguments: Any, wrappers: Any) -> "EnvironmentSpec":
         """Build one from what a peer or a file says."""
         if not isinstance(name, str) or not isinstance(arguments, dict):

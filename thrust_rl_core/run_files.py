@@ -179,7 +179,7 @@ def pick(snapshots: Mapping[str, Snapshot], policy: str | None) -> Snapshot:
     problem = (
         "there are several policies" if policy is None else f"there is no policy {printable(policy, 64)}"
     )
-    raise UsageError(f"{problem}", f"Pick one with --policy: {printable(', '.join(snapshots))}.")
+    raise UsageError(problem, f"Pick one with --policy: {printable(', '.join(snapshots))}.")
 
 
 def _by_id(snapshots: Iterable[Snapshot]) -> dict[str, Snapshot]:

@@ -119,6 +119,5 @@ def _trusted_environment(directory: Path | None) -> EnvironmentSpec | None:
     """Return the environment in the config of a run that is the user's own."""
     if directory is None or not (config := run_files.read_json(directory / run_files.CONFIG)).get("env"):
         return None
-    spec = EnvironmentSpec.checked(config["env"], config.get("env_args", {}), config.get("wrappers", []))
-    spec = spec.changed(run_files.read_record(directory).env_changes)
+    spec = EnvironmentSpec.from_settings(config).changed(run_files.read_record(directory).env_changes)
     return spec if not spec.code or trust.is_trusted(directory, config) else None

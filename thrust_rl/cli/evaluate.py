@@ -8,7 +8,7 @@ from thrust_rl.cli import options
 from thrust_rl.cli.output import Output, number
 from thrust_rl_core.errors import printable
 
-_TRIAL = ("episodes", "stochastic", "max_steps", "policy", "opponent", "baseline", "video")
+_OWN_OPTIONS = ("episodes", "stochastic", "max_steps", "policy", "opponent", "baseline", "video")
 
 
 @click.command("eval")
@@ -28,7 +28,7 @@ def evaluate(source: str, others: tuple[str, ...], as_json: bool, **flags: Any) 
 
     Each is a run directory, a checkpoint, a snapshot, a controller as file.py:name, or `random`.
     """
-    terms = {key: flags.pop(key) for key in _TRIAL}
+    terms = {key: flags.pop(key) for key in _OWN_OPTIONS}
     output, config = Output(as_json), options.config_from(**flags)
     from thrust_rl.api.evaluate import EvaluationOptions, run_evaluation
 

@@ -286,7 +286,7 @@ class Config(Section):
     learner: str = DEFAULT_ADDRESS
     """The address that `simulator` connects to, or those of a group of learners with commas between them."""
     processes: Count = 1
-    """The number of simulator processes that the command `simulator` starts."""
+    """The number of processes that the commands `simulator` and `record` start."""
     connect_timeout: Duration = 60.0
     """How long a simulator waits for a learner that it has never reached."""
     reconnect_timeout: Duration = 600.0

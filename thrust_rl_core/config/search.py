@@ -1,7 +1,6 @@
 """The settings that `tune` and a population vary, and the values that each may take."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,12 +77,7 @@ def search_ranges(config: Config, algo: str) -> list[Range]:
     return list(ranges.values())
 
 
-def values_of(config: Config, keys: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the values that a config has for these dotted keys."""
-    settings = dict(flattened(config.model_dump(mode="json")))
-    return {key: settings.get(key) for key in keys}
-
-
 def _read(config: Config, key: str, word: str) -> Any:
-    setting = dict([parse_assignment(f"{key}={word}")])
-    return values_of(changed(config, setting), setting)[key]
+    """Return a word as the value that the config makes of it for this key."""
+    with_value = changed(config, dict([parse_assignment(f"{key}={word}")]))
+    return dict(flattened(with_value.model_dump(mode="json"))).get(key)

@@ -5,15 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thrust_rl_core.arrays import Array, decode_array, encode_array
+from thrust_rl_core.arrays import FLOAT32_MAX, Array, decode_array, encode_array
 from thrust_rl_core.errors import FormatError
 from thrust_rl_core.spaces.actions import ActionSpace
 from thrust_rl_core.spaces.columns import check_observations
 from thrust_rl_core.spaces.masks import with_a_choice
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.v1 import experience_pb2 as pb
-
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class TimeStep(NamedTuple):
@@ -45,7 +43,7 @@ class TimeStep(NamedTuple):
         """Refuse what no policy should see or learn from."""
         if self.observation is not None:
             check_observations([leaf[None] for leaf in self.observation], spaces.leaves)
-        if not abs(self.reward) <= _FLOAT32_MAX:
+        if not abs(self.reward) <= FLOAT32_MAX:
             raise FormatError(f"a reward is {self.reward}")
 
 
@@ -77,7 +75,7 @@ def decode_time_step(message: pb.TimeStep, action: ActionSpace) -> TimeStep:
         message.reward,
         message.terminated,
         message.truncated,
-        {key: value for key, value in message.info.items() if abs(value) <= _FLOAT32_MAX},
+        {key: value for key, value in message.info.items() if abs(value) <= FLOAT32_MAX},
         message.first,
     )
 

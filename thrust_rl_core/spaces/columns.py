@@ -5,12 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from thrust_rl_core.arrays import Array
+from thrust_rl_core.arrays import FLOAT32_MAX, Array
 from thrust_rl_core.errors import FormatError, UsageError, printable
 from thrust_rl_core.spaces.actions import ActionSpace
 from thrust_rl_core.spaces.leaves import Leaf
-
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class Column(NamedTuple):
@@ -79,7 +77,7 @@ def concatenate_columns(parts: Sequence[Mapping[str, Array]]) -> dict[str, Array
 def checked_reward(value: Any, function: str) -> float:
     """Return what a user's function gave as a reward, and refuse anything but one finite number."""
     array = np.asarray(value)
-    if array.size != 1 or array.dtype.kind not in "biuf" or not abs(float(array.item())) <= _FLOAT32_MAX:
+    if array.size != 1 or array.dtype.kind not in "biuf" or not abs(float(array.item())) <= FLOAT32_MAX:
         raise UsageError(f"{function} returned {value!r:.60}", "Return one finite number.")
     return float(array.item())
 
@@ -136,6 +134,6 @@ def _check_values(what: str, values: Array, leaf: Leaf) -> None:
             raise FormatError(f"{what} is outside {leaf}")
     elif (
         values.dtype.kind == "f"
-        and not float(max(-values.min(initial=0), values.max(initial=0))) <= _FLOAT32_MAX
+        and not float(max(-values.min(initial=0), values.max(initial=0))) <= FLOAT32_MAX
     ):
         raise FormatError(f"{what} is NaN or infinite")

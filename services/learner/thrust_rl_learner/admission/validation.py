@@ -3,8 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 
-import numpy as np
-
+from thrust_rl_core.arrays import FLOAT32_MAX
 from thrust_rl_core.errors import FormatError, printable
 from thrust_rl_core.fragment import Chunk, Episode, Fragment, InfoSums, check_steps
 from thrust_rl_core.limits import MAX_COPIES
@@ -12,8 +11,6 @@ from thrust_rl_core.transport.codec import decode_episode, decode_fragment
 from thrust_rl_core.transport.rows import from_rows
 from thrust_rl_core.v1.learner_pb2 import Delivery
 from thrust_rl_learner.admission.policy_specs import PolicySpecs
-
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def declared_steps(delivery: Delivery) -> int:
@@ -37,7 +34,7 @@ class DeliveryValidator:
         if has_rows:
             return Chunk(fragment, self._add_up(fragment))
         episodes = [decode_episode(result) for result in delivery.episodes]
-        if not all(abs(episode.total_reward) <= _FLOAT32_MAX for episode in episodes):
+        if not all(abs(episode.total_reward) <= FLOAT32_MAX for episode in episodes):
             raise FormatError("an episode's return is not finite")
         if len(episodes) > len(fragment.segments):
             raise FormatError("it reports more episodes than it has segments")
@@ -55,7 +52,7 @@ class DeliveryValidator:
         return episode._replace(info=info)
 
     def _is_metric(self, key: str, value: float) -> bool:
-        return key in self._info_keys and abs(value) <= _FLOAT32_MAX
+        return key in self._info_keys and abs(value) <= FLOAT32_MAX
 
     def _add_up(self, fragment: Fragment) -> list[Episode]:
         episodes = []

@@ -1,7 +1,6 @@
 """Behaviour cloning: Pomerleau, "ALVINN: An Autonomous Land Vehicle in a Neural Network" (1988)."""
 
 import math
-from functools import partial
 
 import numpy as np
 import torch
@@ -11,13 +10,12 @@ from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.policy.distributions import random_actions
 from thrust_rl_core.policy.snapshot import Actor
 from thrust_rl_learner.algorithms.base import Setup
+from thrust_rl_learner.algorithms.common.encoding import encoder_for
 from thrust_rl_learner.algorithms.common.model_state import ModelState
 from thrust_rl_learner.networks.actor_critic import ActorCriticNetworks
 from thrust_rl_learner.networks.adam import Adam, flat_gradients, step_all
 from thrust_rl_learner.networks.distributions import log_prob_and_entropy
-from thrust_rl_learner.networks.encoders import build_encoder
 from thrust_rl_learner.networks.initializers import child_seed
-from thrust_rl_learner.networks.onnx_graph import export_encoder
 from thrust_rl_learner.networks.state_dict import weights_of
 from thrust_rl_learner.runtime.cuda import upload
 
@@ -36,9 +34,7 @@ class Cloning:
         self._steps, self._spaces, self._device = steps, spaces, setup.device
         self._random = np.random.default_rng(child_seed(setup.seed, 3))
         self._first_rate = setup.config.lr or (FIRST_RATE_WITH_ENCODER if setup.has_encoder else FIRST_RATE)
-        encoder, width = build_encoder(
-            setup.config.observations, spaces, child_seed(setup.seed, 4), setup.history
-        )
+        encoder, width, export = encoder_for(setup)
         self._heads = spaces.action.heads("gaussian")
         self._networks = ActorCriticNetworks(config, setup.config.memory, encoder, width, spaces, setup.seed)
         self._networks.to(setup.device)
@@ -46,10 +42,7 @@ class Cloning:
         self._log_std.requires_grad_(False).fill_(math.log(DEVIATION))
         self._networks.critic.requires_grad_(False)
         self._adam = Adam(self._networks.named_parameters())
-        export, kind = (
-            partial(export_encoder, encoder, spaces.observation.width),
-            self._heads[-1].distribution,
-        )
+        kind = self._heads[-1].distribution
         self._model_state = ModelState(setup, weights_of(self._networks), [], config.activation, kind, export)
         if self._model_state.scaler.learns:
             for rows in np.array_split(np.arange(len(steps)), math.ceil(len(steps) / BATCH_SIZE)):

@@ -7,7 +7,6 @@ for each element of an action, as in action branching (Tavakoli et al., 2018).
 import copy
 import math
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -17,6 +16,7 @@ from thrust_rl_core.arrays import Array
 from thrust_rl_core.config.algorithms import DQNConfig
 from thrust_rl_core.policy.snapshot import Actor, Exploration
 from thrust_rl_learner.algorithms.base import Losses, Setup, State
+from thrust_rl_learner.algorithms.common.encoding import encoder_for
 from thrust_rl_learner.algorithms.common.model_state import ModelState
 from thrust_rl_learner.algorithms.common.torch_off_policy import TorchOffPolicy
 from thrust_rl_learner.algorithms.specs import DQN_SPEC
@@ -24,10 +24,8 @@ from thrust_rl_learner.buffers.normalization import LARGEST_RETURN
 from thrust_rl_learner.buffers.replay import Transitions
 from thrust_rl_learner.networks.adam import Adam
 from thrust_rl_learner.networks.distributions import log_prob_and_entropy
-from thrust_rl_learner.networks.encoders import build_encoder
 from thrust_rl_learner.networks.initializers import child_seed
 from thrust_rl_learner.networks.mlp import MLP
-from thrust_rl_learner.networks.onnx_graph import export_encoder
 from thrust_rl_learner.networks.q_network import soft_update
 from thrust_rl_learner.networks.state_dict import weights_of
 from thrust_rl_learner.networks.value_histogram import ValueHistogram
@@ -90,19 +88,16 @@ class DQN(TorchOffPolicy):
     config: DQNConfig
 
     def __init__(self, setup: Setup) -> None:
-        config, features = setup.config.dqn, setup.history.width
+        config = setup.config.dqn
         outputs = (1 + setup.spaces.action.mask_width) * config.value_bins
         super().__init__(setup, config, [[*config.hidden, outputs]] * 2)
         self._heads = setup.spaces.action.heads()
         self._first_choices = torch.tensor(setup.spaces.action.mask_starts, device=self.device)
         self._histogram = ValueHistogram(config.value_bins, LARGEST_RETURN).to(self.device)
-        encoder, width = build_encoder(
-            setup.config.observations, setup.spaces, child_seed(setup.seed, 4), setup.history
-        )
+        encoder, width, export = encoder_for(setup)
         self.networks = DQNNetworks(setup, encoder, width).to(self.device)
         self._optimisers = [Adam(self.networks.online.named_parameters("online"))]
         weights = weights_of(self.networks)
-        export = partial(export_encoder, encoder, features)
         self.model_state = ModelState(
             setup, weights, self._optimisers, "relu", "categorical", export, unit_scaling=True
         )

@@ -2,7 +2,6 @@
 
 import copy
 import math
-from functools import partial
 
 import numpy as np
 import torch
@@ -13,6 +12,7 @@ from thrust_rl_core.config.algorithms import SACConfig
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.policy.snapshot import Actor
 from thrust_rl_learner.algorithms.base import Losses, Setup, State
+from thrust_rl_learner.algorithms.common.encoding import encoder_for
 from thrust_rl_learner.algorithms.common.model_state import ModelState
 from thrust_rl_learner.algorithms.common.torch_off_policy import TorchOffPolicy
 from thrust_rl_learner.algorithms.specs import SAC_SPEC
@@ -20,10 +20,8 @@ from thrust_rl_learner.buffers.normalization import RewardScaler
 from thrust_rl_learner.buffers.replay import Transitions
 from thrust_rl_learner.networks.adam import Adam, descend, minimize
 from thrust_rl_learner.networks.distributions import squashed_gaussian
-from thrust_rl_learner.networks.encoders import build_encoder
 from thrust_rl_learner.networks.initializers import child_seed
 from thrust_rl_learner.networks.mlp import MLP
-from thrust_rl_learner.networks.onnx_graph import export_encoder
 from thrust_rl_learner.networks.q_network import QNetwork, soft_update
 from thrust_rl_learner.networks.state_dict import weights_of
 from thrust_rl_learner.runtime.cuda import upload_into
@@ -64,9 +62,7 @@ class SAC(TorchOffPolicy):
         self.rewards = RewardScaler(config.scale_rewards)
         assert config.temperature and config.target_entropy is not None and config.tau is not None
         self._target_entropy, self._tau = config.target_entropy, config.tau
-        encoder, width = build_encoder(
-            setup.config.observations, setup.spaces, child_seed(setup.seed, 4), setup.history
-        )
+        encoder, width, export = encoder_for(setup)
         self.networks = networks = SACNetworks(setup, hidden, encoder, width, config.temperature).to(device)
         critics = [
             *networks.critics.named_parameters("critics"),
@@ -77,7 +73,6 @@ class SAC(TorchOffPolicy):
             Adam(critics, config.critic_lr_ratio),
             Adam([("log_temperature", networks.log_temperature)], config.temperature_lr_ratio),
         ]
-        export = partial(export_encoder, encoder, features)
         self.model_state = ModelState(
             setup, weights_of(self.networks), self._optimisers, config.activation, "squashed_gaussian", export
         )

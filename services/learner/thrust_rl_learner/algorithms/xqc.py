@@ -10,7 +10,6 @@ real elements, and give a value for each choice of each discrete one.
 import copy
 import math
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -21,6 +20,7 @@ from thrust_rl_core.config import SACConfig
 from thrust_rl_core.errors import FormatError
 from thrust_rl_core.policy.snapshot import Actor
 from thrust_rl_learner.algorithms.base import Losses, Setup, State
+from thrust_rl_learner.algorithms.common.encoding import encoder_for
 from thrust_rl_learner.algorithms.common.model_state import ModelState
 from thrust_rl_learner.algorithms.common.torch_off_policy import TorchOffPolicy
 from thrust_rl_learner.algorithms.specs import SAC_SPEC
@@ -28,10 +28,8 @@ from thrust_rl_learner.buffers.normalization import LARGEST_RETURN
 from thrust_rl_learner.buffers.replay import Transitions
 from thrust_rl_learner.networks.adam import Adam
 from thrust_rl_learner.networks.distributions import choice_log_probs, squashed_gaussian
-from thrust_rl_learner.networks.encoders import build_encoder
 from thrust_rl_learner.networks.initializers import child_seed
 from thrust_rl_learner.networks.mlp import MLP
-from thrust_rl_learner.networks.onnx_graph import export_encoder
 from thrust_rl_learner.networks.q_network import soft_update
 from thrust_rl_learner.networks.state_dict import weights_of
 from thrust_rl_learner.networks.twin_critics import TwinCritics
@@ -86,9 +84,7 @@ class XQC(TorchOffPolicy):
         *self._choice_heads, self._real_head = setup.spaces.action.heads("squashed_gaussian")
         self._first_choices = torch.tensor(setup.spaces.action.mask_starts, device=self.device)
         self._noise = torch.zeros(2, self._share.stop - self._share.start, size, device=self.device)
-        encoder, width = build_encoder(
-            setup.config.observations, setup.spaces, child_seed(setup.seed, 4), setup.history
-        )
+        encoder, width, export = encoder_for(setup)
         self.networks = networks = XQCNetworks(setup, hidden, encoder, width, config.temperature).to(
             self.device
         )
@@ -107,15 +103,9 @@ class XQC(TorchOffPolicy):
         if any(each.requires_grad for each in networks.encoder.parameters()):
             encoder_ratio = ENCODER_RATE_RATIO * config.critic_lr_ratio
             self._optimisers.append(Adam(networks.encoder.named_parameters("encoder"), encoder_ratio))
-        export = partial(export_encoder, encoder, features)
+        weights, kind = weights_of(networks), self._real_head.distribution
         self.model_state = ModelState(
-            setup,
-            weights_of(networks),
-            self._optimisers,
-            config.activation,
-            "squashed_gaussian",
-            export,
-            True,
+            setup, weights, self._optimisers, config.activation, kind, export, unit_scaling=True
         )
 
     def train_on(self, rows: Array) -> Losses | None:

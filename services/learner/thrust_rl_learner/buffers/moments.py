@@ -5,10 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from thrust_rl_core.archive import check_tensor, with_prefix
-from thrust_rl_core.arrays import Array
+from thrust_rl_core.arrays import FLOAT32_MAX, Array
 from thrust_rl_core.errors import FormatError
 
-LARGEST = float(np.finfo(np.float32).max)
 FAR = 30.0  # how many times the usual distance from the centre makes an outlier
 USUAL_SHARE = 0.9  # of a feature's distinct values, which are taken to be no outliers
 RECENT_ROWS, RECENT_VALUES = 512, 1 << 18
@@ -41,7 +40,7 @@ class Moments:
                 raise FormatError(f"it was trained without this run's scaling of {name.rpartition('/')[2]}")
             check_tensor(tensors[key], np.float64, key)
         count, mean, variance = (tensors[key] for key in self.tensors(name))
-        if count < 0 or (variance < 0).any() or (np.abs(mean) > LARGEST).any():
+        if count < 0 or (variance < 0).any() or (np.abs(mean) > FLOAT32_MAX).any():
             raise FormatError(f"its {name} is out of range")
         self.count, self.mean, self.variance = float(count), mean, variance
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from thrust_rl_core import archive
 from thrust_rl_core.archive import check_tensor
-from thrust_rl_core.arrays import Array
+from thrust_rl_core.arrays import FLOAT32_MAX, Array
 from thrust_rl_core.errors import FormatError
 from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.policy.memory import History
 from thrust_rl_core.policy.normalization import Scaling
 from thrust_rl_core.spaces.specs import ObservationSpace
-from thrust_rl_learner.buffers.moments import LARGEST, Moments, RobustMoments
+from thrust_rl_learner.buffers.moments import Moments, RobustMoments
 
 # A feature whose deviation is between this and 1 is only centred. Magnifying those made A2C less steady.
 SMALLEST_DEVIATION = 0.1
@@ -52,7 +52,7 @@ class ObservationScaler:
                 self._mean[part], any_image = leaf.low, True
                 self._std[part] = np.where(leaf.high > leaf.low, leaf.high - leaf.low, 1)
                 if running:
-                    self._dim[index] = np.array([LARGEST, -LARGEST])
+                    self._dim[index] = np.array([FLOAT32_MAX, -FLOAT32_MAX])
             else:
                 is_running[part] = running and leaf.kind == "Box"
         if history:
@@ -89,9 +89,9 @@ class ObservationScaler:
         elif f"{self._name}/count" in tensors:
             raise FormatError("it was trained with observations.scale")
         for index in list(self._dim):
-            saved = tensors.get(f"{self._name}/range/{index}", np.array([-LARGEST, LARGEST]))
+            saved = tensors.get(f"{self._name}/range/{index}", np.array([-FLOAT32_MAX, FLOAT32_MAX]))
             check_tensor(saved, np.float64, "range of an image")
-            self._set_range(index, *saved.reshape(2).clip(-LARGEST, LARGEST))
+            self._set_range(index, *saved.reshape(2).clip(-FLOAT32_MAX, FLOAT32_MAX))
         if self.scaling:
             self._refresh()
 
@@ -127,7 +127,7 @@ class ObservationScaler:
         mean, std = self._mean.copy(), self._std.copy()
         if self._moments:
             mean[self._columns] = self._moments.mean
-            deviation = np.minimum(np.sqrt(self._moments.variance + SMALLEST_VARIANCE), LARGEST)
+            deviation = np.minimum(np.sqrt(self._moments.variance + SMALLEST_VARIANCE), FLOAT32_MAX)
             std[self._columns] = deviation / np.minimum(np.maximum(deviation, self._smallest), 1)
         self.scaling = Scaling(mean, std, self._moments.count if self._moments else 0.0)
 
@@ -175,7 +175,7 @@ class ReturnScaler:
     def scale(self) -> float:
         if not self._largest:
             return 1.0
-        return min(max(math.sqrt(self._moments.variance[0]), self._largest / LARGEST_RETURN), LARGEST)
+        return min(max(math.sqrt(self._moments.variance[0]), self._largest / LARGEST_RETURN), FLOAT32_MAX)
 
     def observe(self, fragment: Fragment, sender: str) -> None:
         """Count the discounted sum of its episode's rewards so far, at each step."""
@@ -195,7 +195,7 @@ class ReturnScaler:
                 self._largest = max(self._largest, abs(total) / weight / (1 - self._gamma))
             if len(self._unfinished) > MAX_UNFINISHED:  # simulators that have gone leave their sums behind
                 del self._unfinished[next(iter(self._unfinished))]
-        self._moments.add(np.clip(sums, -LARGEST, LARGEST)[:, None])
+        self._moments.add(np.clip(sums, -FLOAT32_MAX, FLOAT32_MAX)[:, None])
         self._largest = max(self._largest, *map(abs, sums))
 
     def tensors(self) -> dict[str, Array]:

@@ -28,10 +28,7 @@ def open_run(name: str, directory: Path, policy: str | None) -> Dataset:
         dataset = _kept_steps(name, step_files(directory, _choose(policies, policy)))
     else:
         dataset = _replay(name, run_files.file_of(directory), policy)
-    config = run_files.read_json(directory / run_files.CONFIG)
-    environment = EnvironmentSpec.checked(
-        config.get("env") or "", config.get("env_args", {}), config.get("wrappers", [])
-    )
+    environment = EnvironmentSpec.from_settings(run_files.read_json(directory / run_files.CONFIG))
     return replace(dataset, environment=environment, is_demonstration=False)
 
 

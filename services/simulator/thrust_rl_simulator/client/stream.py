@@ -70,7 +70,7 @@ class RunChanged(Exception):
 
 class Grant(NamedTuple):
     steps: int  # 0 asks for a hand-over, since the learner is about to stop
-    welcome: pb.Welcome  # the credit is good for as long as this is the link's
+    welcome: pb.Welcome  # the credit is good for as long as this is the stream's
 
 
 @dataclass

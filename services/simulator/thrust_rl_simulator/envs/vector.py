@@ -18,9 +18,8 @@ from thrust_rl_simulator.envs.mask_finder import MaskFinder
 from thrust_rl_simulator.envs.vectorized import VectorEnv, info_of_copy, masks_of, mode_of
 from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
 
-Renew = Callable[
-    [Env], Env
-]  # returns a copy with the latest arguments, which may be the one that it is given
+# Returns a copy with the latest arguments, which may be the one that it is given.
+Renew = Callable[[Env], Env]
 
 
 class Outcome(NamedTuple):

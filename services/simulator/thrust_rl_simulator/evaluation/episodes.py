@@ -99,9 +99,8 @@ class _Episode(NamedTuple):
     success: float | None
 
 
-Watch = Callable[
-    [Mapping[str, Any], Events], None
-]  # takes the actions, none after a reset, and what followed
+# Takes the actions, of which there are none after a reset, and what followed.
+Watch = Callable[[Mapping[str, Any], Events], None]
 
 
 class EpisodeRunner:

@@ -1,6 +1,5 @@
 """The torch networks of A2C and PPO, and the parts of an update that the two have in common."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import UsageError
 from thrust_rl_learner.algorithms.base import Losses, Setup
+from thrust_rl_learner.algorithms.common.encoding import encoder_for
 from thrust_rl_learner.algorithms.common.model_state import ModelState
 from thrust_rl_learner.algorithms.common.on_policy import OnPolicy, UpdateResult
 from thrust_rl_learner.algorithms.common.returns import MAX_LOG_RATIO, targets_and_advantages
@@ -16,9 +16,6 @@ from thrust_rl_learner.buffers.memories import Sequences
 from thrust_rl_learner.buffers.rollout_queue import RolloutBatch
 from thrust_rl_learner.networks.actor_critic import ActorCriticNetworks
 from thrust_rl_learner.networks.adam import Adam, minimize
-from thrust_rl_learner.networks.encoders import build_encoder
-from thrust_rl_learner.networks.initializers import child_seed
-from thrust_rl_learner.networks.onnx_graph import export_encoder
 from thrust_rl_learner.networks.state_dict import weights_of
 from thrust_rl_learner.runtime.cuda import DeviceScaling, upload
 
@@ -47,9 +44,7 @@ class ActorCritic(OnPolicy):
         self._group = setup.group
         self._scaled = DeviceScaling(features, self.device)
         self._scaled_states = DeviceScaling(spaces.state.width if spaces.state else 0, self.device)
-        encoder, width = build_encoder(
-            setup.config.observations, spaces, child_seed(setup.seed, 4), setup.history
-        )
+        encoder, width, export = encoder_for(setup)
         self.networks = ActorCriticNetworks(config, setup.config.memory, encoder, width, spaces, setup.seed)
         self.networks.to(self.device)
         trained = {name: each for name, each in self.networks.named_parameters() if each.requires_grad}
@@ -59,7 +54,6 @@ class ActorCritic(OnPolicy):
             for names, ratio in self._parameter_groups(trained)
         ]
         self._value_head = list(weights_of(self.networks.critic.layers[-1]).values())
-        export = partial(export_encoder, encoder, features)
         weights, kind = weights_of(self.networks), self.networks.heads[-1].distribution
         self.model_state = ModelState(setup, weights, self._optimisers, config.activation, kind, export)
 

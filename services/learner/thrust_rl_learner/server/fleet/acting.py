@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thrust_rl_core.arrays import Array
+from thrust_rl_core.arrays import FLOAT32_MAX, Array
 from thrust_rl_core.errors import FormatError, UsageError, printable
 from thrust_rl_core.fragment import Chunk, InfoSums
 from thrust_rl_core.limits import FULL_FRAGMENT_BYTES, MAX_AGENTS
@@ -16,8 +16,6 @@ from thrust_rl_core.rollout.windows import FragmentOutput
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.v1 import experience_pb2
 from thrust_rl_core.v1.learner_pb2 import WINDOW_MODE_EPISODES, ActionReply, ActionRequest, Welcome
-
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class Recorded(NamedTuple):
@@ -104,7 +102,7 @@ class Acting:
         return ready + [self._recorded(chunk, True) for chunk in (self._output.release() if release else ())]
 
     def _recorded(self, chunk: Chunk, cut_short: bool) -> Recorded:
-        known = [each for each in chunk.episodes if abs(each.total_reward) <= _FLOAT32_MAX]
+        known = [each for each in chunk.episodes if abs(each.total_reward) <= FLOAT32_MAX]
         info = self._output.info_metrics.take()
         return Recorded(Chunk(chunk.fragment, known), info, cut_short or known != chunk.episodes)
 
