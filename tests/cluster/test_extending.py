@@ -1,5 +1,6 @@
 """A user's algorithm, hook and loop, and the examples."""
 
+import importlib
 import json
 import random
 from pathlib import Path
@@ -133,10 +134,11 @@ def test_a_users_loop_ends_and_abandons_episodes_and_outlives_a_load(shell):
             simulator.record(1)
             simulator.record(1, {"is_success": True})
 
-    hook = KeepsOddEpisodes(shell.cwd / "kept")
+    hook, games_generator = KeepsOddEpisodes(shell.cwd / "kept"), random.getstate()
     with thrust_rl.Simulator(
         spaces.Box(0, 99, (1,)), spaces.Discrete(3), learner=learner.address, hook=hook
     ) as simulator:
+        assert random.getstate() == games_generator
         with pytest.raises(UsageError, match="Call start_episode first"):
             simulator.act([0])
         for steps, end in [
@@ -217,6 +219,7 @@ def test_training_and_checking_leave_the_callers_process_as_it_was(train):
         def forward(self, observation):
             return observation
 
+    importlib.import_module("thrust_rl.api.train")  # The first import of Rich draws a random number.
     before = process_state()
     settings = {"threads": torch.get_num_threads() + 1, "observations": {"encoder": Recurrent}}
     assert train("CartPole-v1", simulators=0, steps=300, **settings).updates

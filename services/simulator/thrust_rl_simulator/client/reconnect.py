@@ -45,7 +45,7 @@ class Connector:
         self._settings = settings
         self._timeout = settings.connect_timeout
         self._failing_since: float | None = None
-        self._pause = 0.0
+        self._pause, self._jitter = 0.0, random.Random()  # the global generator is the environment's
         self._has_warned = False
         self._connected = False
         self._served: RunDescription | None = None
@@ -53,7 +53,7 @@ class Connector:
     def connect(self, abandon: threading.Event | None = None) -> tuple[grpc.Channel, RunDescription]:
         """Return a fresh channel on which a learner has answered, and its answer."""
         abandon = abandon or threading.Event()
-        while not abandon.wait(self._pause * random.uniform(0.5, 1)):
+        while not abandon.wait(self._pause * self._jitter.uniform(0.5, 1)):
             self._pause = min(max(2 * self._pause, FIRST_PAUSE_SECONDS), LONGEST_PAUSE_SECONDS)
             try:
                 channel, run = self._reach()
