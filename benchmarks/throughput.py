@@ -16,9 +16,11 @@ from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.v1.learner_pb2 import Welcome
 from thrust_rl_learner.algorithms.registry import AlgorithmFactory
+from thrust_rl_learner.runtime.process import tuned_process
 from thrust_rl_simulator.rollout.runner import RolloutRunner
 
 SAC_UPDATES, SAC_WARM_UP = 500, 1000
+TRANSPORT_STEPS = 800_000
 
 
 def in_turn(entrants: Mapping[str, Callable[[], float]], rounds: int, unit: str) -> dict[str, float]:
@@ -57,7 +59,7 @@ def a2c() -> None:
 
 
 def update_alone(batch: int, copies: int) -> float:
-    """Feed the algorithm the same real steps again and again, in this process."""
+    """Collect real steps first, and then time the algorithm on them, in this process."""
     config = load_config(
         {"a2c": {"batch_size": batch, "entropy_guard": {"threshold": 0}}, "device": "cpu"}, environ={}
     )
@@ -65,19 +67,23 @@ def update_alone(batch: int, copies: int) -> float:
         algorithm = AlgorithmFactory(config, 0).build("a2c", spaces := rollout.agents[""])
         rollout.begin(Welcome(copies=copies))
         snapshots = {"default": Snapshot(0, algorithm.actor(), spaces.to_json())}
-        ((fragment, _),) = rollout.collect(snapshots, batch, lambda: False)
-    updates, start = 0, time.perf_counter()
-    while (seconds := time.perf_counter() - start) < 1.5:
-        algorithm.receive(fragment, "one")
-        while not algorithm.steps_wanted():
-            updates += bool(algorithm.update())
-    return updates * batch / seconds
+        rounds = range(TRANSPORT_STEPS // batch)
+        chunks = [chunk for _ in rounds for chunk in rollout.collect(snapshots, batch, lambda: False)]
+    with tuned_process():
+        updates, start = 0, time.perf_counter()
+        for fragment, _ in chunks:
+            algorithm.receive(fragment, "one")
+            while not algorithm.steps_wanted():
+                updates += bool(algorithm.update())
+        return updates * batch / (time.perf_counter() - start)
 
 
 def transport() -> None:
     for batch in (1024, 4096):
         copies = batch // 4  # so that one simulator keeps up
-        served = partial(our_steps, "--steps", 800_000, "--set", f"a2c.batch_size={batch}", "--envs", copies)
+        served = partial(
+            our_steps, "--steps", TRANSPORT_STEPS, "--set", f"a2c.batch_size={batch}", "--envs", copies
+        )
         entrants = {
             f"batch {batch}, alone": partial(update_alone, batch, copies),
             f"batch {batch}, over gRPC": served,
