@@ -66,11 +66,11 @@ bench:
 	@$(SET_UP) bench
 	$(PY) benchmarks/races.py
 	$(PY) benchmarks/throughput.py
-	$(PY) benchmarks/footprint.py
 	$(PY) benchmarks/image_replay.py
 	$(PY) benchmarks/scaling.py
 	$(PY) benchmarks/capacity.py
 	$(PY) benchmarks/inference.py
+	$(PY) benchmarks/footprint.py
 
 scores:
 	@$(SET_UP) ecosystem

@@ -240,6 +240,12 @@ def test_a_simulator_and_a_loaded_policy_need_no_torch(shell):
     assert subprocess.check_output([sys.executable, "-c", script], cwd=shell.cwd, text=True) in ("0\n", "1\n")
 
 
+def test_the_supervisor_of_a_simulator_loads_no_numpy_or_grpc(shell):
+    learner = shell.serve("learner", "CartPole-v1", "--steps", 100)
+    script = "import sys; sys.modules.update(numpy=None, grpc=None); from thrust_rl.cli import main; main()"
+    assert learner("simulator", "--json", program=("-c", script)).json() == {"reason": "finished"}
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("algo", ["a2c", "ppo", "dqn", "sac"])
 def test_a_run_moves_from_the_gpu_to_the_cpu(shell, algo):

@@ -5,7 +5,6 @@ import os
 import platform
 import shutil
 import socket
-import ssl
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -153,6 +152,8 @@ def _learner(config: "Config", address: str) -> str:
 
 def _shake_hands(connection: socket.socket, config: "Config", host: str) -> str:
     """Check the learner's certificate with a library that says what is wrong with it."""
+    import ssl  # only here, to keep simulators small
+
     if not config.tls_ca:
         return "without TLS"
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -30,7 +30,7 @@ from thrust_rl_core.config.values import (
 )
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.limits import MAX_COPIES, MAX_INFO_KEYS, MAX_MEMORY_SIZE, MAX_MEMORY_STEPS
-from thrust_rl_core.spaces.specs import CriticView
+from thrust_rl_core.spaces.critic_view import CriticView
 
 
 class WindowConfig(Section):

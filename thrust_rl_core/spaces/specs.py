@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from google.protobuf import json_format
@@ -12,15 +12,9 @@ from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import FormatError, UsageError, printable
 from thrust_rl_core.limits import MAX_FEATURES, MAX_LEAVES
 from thrust_rl_core.spaces.actions import ActionSpace
+from thrust_rl_core.spaces.critic_view import CriticView
 from thrust_rl_core.spaces.leaves import Leaf, leaves_of, nested
 from thrust_rl_core.v1 import spaces_pb2
-
-
-class CriticView(NamedTuple):
-    """What a critic sees that its actor does not."""
-
-    is_central: bool = False
-    keys: tuple[str, ...] = ()  # of the observation; without any, a central critic sees the state of the game
 
 
 class ObservationSpace:

@@ -17,9 +17,9 @@ from thrust_rl_core.policy.inference import Policy
 from thrust_rl_core.rollout.agent_recorder import AgentRecorder, Choice
 from thrust_rl_core.rollout.hooks import Hook
 from thrust_rl_core.rollout.windows import FragmentOutput
+from thrust_rl_core.spaces.critic_view import CriticView
 from thrust_rl_core.spaces.from_gymnasium import spaces_from
 from thrust_rl_core.spaces.masks import flat_mask, mask_in
-from thrust_rl_core.spaces.specs import CriticView
 from thrust_rl_core.v1.learner_pb2 import WINDOW_MODE_EPISODES, Welcome
 from thrust_rl_simulator.client.reconnect import Connector
 from thrust_rl_simulator.client.session import Session

@@ -10,7 +10,7 @@ import grpc
 
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import EnvironmentFailure, UsageError, printable
-from thrust_rl_core.spaces.specs import CriticView
+from thrust_rl_core.spaces.critic_view import CriticView
 from thrust_rl_core.v1.learner_pb2 import RunDescription
 from thrust_rl_simulator.client.actions import ActionStream
 from thrust_rl_simulator.client.reconnect import Connector

@@ -8,8 +8,9 @@ import numpy as np
 
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import UsageError
+from thrust_rl_core.spaces.critic_view import CriticView
 from thrust_rl_core.spaces.from_gymnasium import encode
-from thrust_rl_core.spaces.specs import CriticView, Spaces
+from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_simulator.envs.adapters import Events, make_adapter
 from thrust_rl_simulator.envs.factory import Env
 

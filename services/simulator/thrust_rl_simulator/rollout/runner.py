@@ -17,7 +17,8 @@ from thrust_rl_core.rollout.agent_runner import Pools, Roles, Snapshots
 from thrust_rl_core.rollout.hooks import load_hook
 from thrust_rl_core.rollout.info_metrics import InfoMetrics
 from thrust_rl_core.rollout.windows import FragmentOutput
-from thrust_rl_core.spaces.specs import CriticView, Spaces
+from thrust_rl_core.spaces.critic_view import CriticView
+from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code import findings
 from thrust_rl_core.user_code.digest import files_digest
 from thrust_rl_core.user_code.importing import user_code
