@@ -118,7 +118,8 @@ def test_continuous_agents_train_with_sac_by_a_mapping(train):
 
 def test_self_play_keeps_a_pool_and_beats_random_play_in_both_seats(train, shell, monkeypatch):
     def is_good(run):
-        if (run.status["evaluation"] or {}).get("mean_return", 0) > 0.45 and run.status["updates"] > 12:
+        # Both scores take so many games that chance cannot part them by the 0.2 between their bars.
+        if (run.status["evaluation"] or {}).get("mean_return", 0) > 0.5 and run.status["updates"] > 12:
             run.stop()
 
     monkeypatch.chdir(shell.cwd)
@@ -127,7 +128,7 @@ def test_self_play_keeps_a_pool_and_beats_random_play_in_both_seats(train, shell
         algo="ppo",
         envs=16,
         self_play={"enabled": True, "interval": 2, "pool": 4},
-        evaluation={"episodes": 100, "interval": 2},
+        evaluation={"episodes": 300, "interval": 2},
         hook=f"{SUPPORT}/extensions.py:NotesRewards",
         callback=is_good,
     )
@@ -137,10 +138,10 @@ def test_self_play_keeps_a_pool_and_beats_random_play_in_both_seats(train, shell
     sums = map(float, (shell.cwd / "rewards").read_text().split())
     assert any(sums), "no game was played against a past snapshot"
     report = shell(
-        "eval", "run/best.policy", "--opponent", "random", "--episodes", 100, "--baseline", "--json"
+        "eval", "run/best.policy", "--opponent", "random", "--episodes", 800, "--baseline", "--json"
     ).json()
-    assert report["mean_return"] == pytest.approx((report["wins"] - report["losses"]) / 100)
+    assert report["mean_return"] == pytest.approx((report["wins"] - report["losses"]) / 800)
     assert report["mean_return"] > 0.3 > report["random_mean_return"]
-    assert [sum(counts.values()) for counts in report["seats"].values()] == [50, 50]
+    assert [sum(counts.values()) for counts in report["seats"].values()] == [400, 400]
     mirror = thrust_rl.evaluate(shell.cwd / "run", opponent=shell.cwd / "run", episodes=2)
     assert mirror["wins"] == mirror["losses"]
