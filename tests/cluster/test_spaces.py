@@ -123,12 +123,8 @@ def test_simulators_whose_keys_differ_in_order_train_one_policy(shell):
 
 @pytest.mark.parametrize(("where", "algo"), [("info", "a2c"), ("observation", "ppo"), ("method", "a2c")])
 def test_masks_are_honoured_in_training_in_eval_and_in_onnx(train, tmp_path, where, algo):
-    result = train(
-        f"{TASKS}:Doors",
-        env_args={"where": where},
-        algo=algo,
-        **QUICK | {"target_return": 1.12, "return_window": 500},
-    )
+    target = {"target_return": 1.15, "return_window": 2000}  # which a mean of 1.1 cannot reach by chance
+    result = train(f"{TASKS}:Doors", env_args={"where": where}, algo=algo, **QUICK | target)
     assert result.reason == "target"
     assert thrust_rl.evaluate(result.run_dir, episodes=200)["mean_return"] > 1.1
     policy, masks = (
