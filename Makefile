@@ -13,7 +13,7 @@ run:
 
 test:
 	@$(SET_UP) test
-	$(PY) -m pytest --numprocesses 3 --dist worksteal
+	$(PY) -m pytest --numprocesses 4 --dist worksteal
 
 # Needs a Docker Engine, Compose and kubectl: see docs/development.md.
 test-containers:
