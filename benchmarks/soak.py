@@ -37,13 +37,15 @@ def be_simulators(address: str) -> None:
     from thrust_rl_core.environment import EnvironmentSpec
     from thrust_rl_simulator.envs.factory import EnvironmentFactory
     from thrust_rl_simulator.settings import Settings
+    from thrust_rl_simulator.supervision.stop_request import StopRequest
     from thrust_rl_simulator.supervision.watchdog import Watchdog
     from thrust_rl_simulator.worker import simulate
 
     settings = Settings.of(load_config(ENDLESS | {"learner": address}))
     EnvironmentFactory(EnvironmentSpec(ENDLESS["env"]))  # imports it once, before the threads do
     for _ in range(THREADS):
-        threading.Thread(target=simulate, args=[settings, Watchdog(), ""]).start()
+        watchdog = Watchdog()
+        threading.Thread(target=simulate, args=[settings, watchdog, StopRequest(watchdog), ""]).start()
 
 
 def measure(minutes: float) -> None:
