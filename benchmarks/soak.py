@@ -24,10 +24,10 @@ ENDLESS = {"env": f"{Path(__file__).parents[1]}/tests/support/envs.py:Counter", 
 
 def be_slow_learner() -> None:
     from thrust_rl.cli import main
-    from thrust_rl_learner.algorithms.a2c import A2C
+    from thrust_rl_learner.algorithms.common.on_policy import OnPolicy
 
-    update = A2C.update
-    A2C.update = lambda self: time.sleep(0.5) or update(self)
+    update = OnPolicy.update
+    OnPolicy.update = lambda self: time.sleep(0.5) or update(self)
     del sys.argv[1]
     main()
 
