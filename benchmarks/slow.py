@@ -110,7 +110,10 @@ def link() -> None:
 
 def history() -> None:
     """Time a resume that takes no step, with an hour and with a week of metrics."""
-    peak = "import resource, sys, thrust_rl.cli as cli; cli._run(); print(resource.getrusage(0).ru_maxrss)"
+    peak = (
+        "import atexit, resource, thrust_rl.cli; "
+        "atexit.register(lambda: print(resource.getrusage(0).ru_maxrss)); thrust_rl.cli.main()"
+    )
     for name, rows in (("an hour", 3600), ("a week", 604_800)):
         with tempfile.TemporaryDirectory() as directory:
             task = ("train", "CartPole-v1", "--simulators", "0", "--run-dir", directory, "--reopen")
