@@ -17,6 +17,7 @@ from thrust_rl_core.policy_mapping import POLICY_ID
 ALGORITHMS = ("a2c", "ppo", "sac", "dqn")
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_ITEM = re.compile(r"""\s*"[^"]*"|\s*'[^']*'|(?:\([^()]*\)|\[[^][]*\]|[^,])+""")
 _TERM = re.compile(r"(\d+\.?\d*|\.\d+)\s*(ms|min|s|m|h|d)\s*")
 
 
@@ -51,9 +52,12 @@ def _duration(value: Any) -> Any:
 
 
 def _listed(value: Any) -> Any:
-    """Read "64,64" and "[64, 64]" as a list."""
+    """Read "64,64" and "[64, 64]" as a list. Brackets within an item, as in "power (kW)", are its own."""
     if isinstance(value, str):
-        return [item.strip(" '\"") for item in value.strip("[]() ").split(",") if item.strip()]
+        text = value.strip()
+        is_wrapped = re.fullmatch(r"\[([^][]|\[[^][]*\])*\]|\(([^()]|\([^()]*\))*\)", text)
+        items = _ITEM.findall(text[1:-1] if is_wrapped else text)
+        return [item.strip(" '\"") for item in items if item.strip()]
     return value
 
 

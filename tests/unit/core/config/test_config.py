@@ -214,3 +214,17 @@ def test_a_file_that_would_take_for_ever_is_refused(tmp_path, name, text, proble
     (tmp_path / name).write_text(text)
     with pytest.raises(UsageError, match=problem):
         load_config(file=tmp_path / name, environ={})
+
+
+@pytest.mark.parametrize(
+    ("text", "keys"),
+    [
+        ("power (kW)", ["power (kW)"]),
+        ("(net) power, flow [l/s]", ["(net) power", "flow [l/s]"]),
+        ("[a] x,y [b]", ["[a] x", "y [b]"]),
+        ("[power (kW), x[1,2]]", ["power (kW)", "x[1,2]"]),
+        ("('a, b', 'c')", ["a, b", "c"]),
+    ],
+)
+def test_the_items_of_a_list_keep_their_own_brackets(text, keys):
+    assert list(load(f"info_keys={text}").info_keys) == keys
