@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from thrust_rl_core.arrays import Array
+from thrust_rl_core.errors import UsageError
 from thrust_rl_core.policy.distributions import correlated_noise, draw_actions, epsilon_greedy, random_actions
 from thrust_rl_core.policy.network import PolicyNetwork
 from thrust_rl_core.policy.snapshot import Mode, Snapshot
@@ -128,6 +129,8 @@ class Policy:
         self, observations: list[Array], memory: Array | None, masks: Array | None, stochastic: bool
     ) -> tuple[Array, Array]:
         """Return actions and the next memory. Unlike in training, no exploration lasts beyond the step."""
+        if not all(np.isfinite(leaf).all() for leaf in observations):
+            raise UsageError("the observation holds NaN or an infinity", "Check the sensor that it comes from.")
         if masks is None and self.snapshot.masked:
             warnings.warn("this policy was trained with action masks. Pass action_mask.", stacklevel=3)
         state = self._state_with(memory, len(observations[0]))

@@ -151,3 +151,11 @@ def test_a_large_snapshot_travels_in_checked_pieces():
     pieces[1].data = bytes(len(pieces[1].data))
     with pytest.raises(FormatError, match="checksum"):
         [assembler.add(piece) for piece in pieces]
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_an_observation_that_is_not_finite_gets_an_error(bad):
+    _, policy = policy_of("a2c", next(iter(ACTIONS)))
+    for call in (policy.act, policy.predict):
+        with pytest.raises(UsageError, match="NaN or an infinity"):
+            call(np.float32([0, bad, 0]))
