@@ -28,9 +28,7 @@ from thrust_rl_core.transport.channels import (
 from thrust_rl_core.transport.keepalive import KeepAlive
 from thrust_rl_core.transport.tls import ClientTls
 from thrust_rl_core.v1 import admin_pb2 as pb
-from thrust_rl_core.v1.admin_pb2_grpc import AdminStub
 from thrust_rl_core.v1.learner_pb2 import SnapshotRequest, WatchRequest
-from thrust_rl_core.v1.learner_pb2_grpc import LearnerStub
 
 STATUS_SECONDS = 10.0
 CONTROL_SECONDS = 300.0
@@ -80,13 +78,13 @@ class Admin:
         with self._explained():
             seconds = min(self._timeout, STATUS_SECONDS)
             request = pb.StatusRequest(with_curve=with_curve)
-            return as_json(AdminStub(self._channel).GetStatus(request, seconds, self._metadata))
+            return as_json(self._channel.admin.GetStatus(request, seconds, self._metadata))
 
     def watch_stats(self, interval: float = 1.0, policy: str | None = None) -> Iterator[Json]:
         """Yield the stats of recent updates, at most one in each interval, until the learner stops."""
         with self._explained():
             request = WatchRequest(policy_id=policy, interval_seconds=interval)
-            call = AdminStub(self._channel).WatchStats(request, None, self._metadata)
+            call = self._channel.admin.WatchStats(request, None, self._metadata)
             try:
                 yield from map(as_json, call)
             finally:
@@ -139,8 +137,8 @@ class Admin:
         request = SnapshotRequest(policy_id=policy, version=version)
         assembler = SnapshotAssembler()
         data = None
-        with self._explained(), self._endpoint.open_channel(for_transfers=True) as channel:
-            pieces = LearnerStub(channel).GetSnapshot(request, self._pull_timeout, self._metadata)
+        with self._explained(), closing(self._endpoint.open_channel(for_transfers=True)) as channel:
+            pieces = channel.learner.GetSnapshot(request, self._pull_timeout, self._metadata)
             with closing(KeepAlive(self._endpoint, pieces.cancel)) as keep_alive:
                 for piece in pieces:
                     keep_alive.note_progress()
@@ -152,7 +150,7 @@ class Admin:
     def _control(self, **kind: Any) -> Json:
         with self._explained():
             request = pb.ControlMessage(**kind)
-            return as_json(AdminStub(self._channel).Control(request, self._timeout, self._metadata))
+            return as_json(self._channel.admin.Control(request, self._timeout, self._metadata))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -6,6 +6,7 @@ import platform
 import shutil
 import socket
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -123,7 +124,6 @@ def _learner(config: "Config", address: str) -> str:
     from thrust_rl_core.transport import channels
     from thrust_rl_core.transport.tls import ClientTls
     from thrust_rl_core.v1.learner_pb2 import DescribeRequest
-    from thrust_rl_core.v1.learner_pb2_grpc import LearnerStub
 
     token = channels.read_token(channels.SIMULATOR_TOKEN) or channels.read_token(channels.ADMIN_TOKEN)
     endpoint = channels.Endpoint(address, token, ClientTls.of(config))
@@ -141,9 +141,9 @@ def _learner(config: "Config", address: str) -> str:
         raise ThrustError(f"{address} does not answer ({error})", "Check the route and firewalls.") from error
     with connection:
         tls = _shake_hands(connection, config, host)
-    with endpoint.open_channel() as channel:
+    with closing(endpoint.open_channel()) as channel:
         try:
-            run = LearnerStub(channel).Describe(DescribeRequest(), WAIT_SECONDS, endpoint.metadata)
+            run = channel.learner.Describe(DescribeRequest(), WAIT_SECONDS, endpoint.metadata)
         except grpc.RpcError as error:
             is_refused = error.code() == grpc.StatusCode.UNAUTHENTICATED
             raise ThrustError(str(error.details()) if is_refused else endpoint.explain(error)) from error

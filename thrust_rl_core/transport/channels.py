@@ -10,6 +10,8 @@ import grpc
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.limits import MAX_MESSAGE_BYTES
 from thrust_rl_core.transport.tls import ClientTls
+from thrust_rl_core.v1.admin_pb2_grpc import AdminStub
+from thrust_rl_core.v1.learner_pb2_grpc import LearnerStub
 
 SIMULATOR_TOKEN = "THRUST_RL_TOKEN"
 ADMIN_TOKEN = "THRUST_RL_ADMIN_TOKEN"
@@ -67,6 +69,18 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+class Channel:
+    """A connection to a learner, with the stubs of both its services.
+
+    A stub that is made on a closed channel crashes the interpreter, so they are made here, before anyone can
+    close it. A call on a closed one raises ValueError.
+    """
+
+    def __init__(self, channel: grpc.Channel) -> None:
+        self.learner, self.admin = LearnerStub(channel), AdminStub(channel)
+        self.close = channel.close
+
+
 class Endpoint:
     """A learner, as a client reaches it."""
 
@@ -79,7 +93,7 @@ class Endpoint:
         name = [("grpc.ssl_target_name_override", tls.server_name)] if tls.server_name else []
         self._options = [*_CLIENT_OPTIONS, *name]
 
-    def open_channel(self, for_transfers: bool = False) -> grpc.Channel:
+    def open_channel(self, for_transfers: bool = False) -> Channel:
         """Open a fresh channel. An old one is slow to notice that the learner is back or has moved.
 
         One `for_transfers` outlasts a slow link, and needs a `KeepAlive` to notice a frozen learner soon.
@@ -87,8 +101,8 @@ class Endpoint:
         target = f"dns:///{self.address}"
         options = [*self._options, *(_TRANSFER_TIMEOUTS if for_transfers else _SHORT_TIMEOUTS)]
         if self._credentials:
-            return grpc.secure_channel(target, self._credentials, options)
-        return grpc.insecure_channel(target, options)
+            return Channel(grpc.secure_channel(target, self._credentials, options))
+        return Channel(grpc.insecure_channel(target, options))
 
     def explain(self, error: grpc.RpcError | None) -> str:
         """Say why a call did not get through, and what to do."""

@@ -8,7 +8,6 @@ import grpc
 
 from thrust_rl_core.transport.channels import Endpoint
 from thrust_rl_core.v1.learner_pb2 import KeepAliveRequest
-from thrust_rl_core.v1.learner_pb2_grpc import LearnerStub
 
 INTERVAL_SECONDS = 2.0
 SILENT_SECONDS = 7.0
@@ -41,7 +40,7 @@ class KeepAlive:
         self._channel.close()
 
     def _run(self) -> None:
-        call = LearnerStub(self._channel).KeepAlive
+        call = self._channel.learner.KeepAlive
         while not self._closed.is_set():
             try:
                 self.finished = call(self._request(), None, self._endpoint.metadata).finished.reason or None

@@ -83,7 +83,7 @@ def _serve_run(
 ) -> str:
     with ExitStack() as stack:
         channel, description = connector.connect()
-        stack.enter_context(channel)
+        stack.callback(channel.close)
         if description.HasField("finished"):
             return description.finished.reason
         runner = environments.for_run(description)

@@ -10,10 +10,9 @@ import grpc
 
 from thrust_rl_core.errors import ThrustError, UsageError, printable
 from thrust_rl_core.liveness import LivenessFile
-from thrust_rl_core.transport.channels import SIMULATOR_TOKEN, Endpoint, read_token, split_addresses
+from thrust_rl_core.transport.channels import SIMULATOR_TOKEN, Channel, Endpoint, read_token, split_addresses
 from thrust_rl_core.transport.tls import ClientTls
 from thrust_rl_core.v1.learner_pb2 import DescribeRequest, RunDescription
-from thrust_rl_core.v1.learner_pb2_grpc import LearnerStub
 from thrust_rl_simulator.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -50,7 +49,7 @@ class Connector:
         self._connected = False
         self._served: RunDescription | None = None
 
-    def connect(self, abandon: threading.Event | None = None) -> tuple[grpc.Channel, RunDescription]:
+    def connect(self, abandon: threading.Event | None = None) -> tuple[Channel, RunDescription]:
         """Return a fresh channel on which a learner has answered, and its answer."""
         abandon = abandon or threading.Event()
         while not abandon.wait(self._pause * self._jitter.uniform(0.5, 1)):
@@ -72,7 +71,7 @@ class Connector:
         self._failing_since, self._pause, self._has_warned = None, 0.0, False
         self._timeout, self._connected, self._generation = self._settings.reconnect_timeout, True, generation
 
-    def _reach(self) -> tuple[grpc.Channel, RunDescription]:
+    def _reach(self) -> tuple[Channel, RunDescription]:
         """Try our own learner, and then the others of its group."""
         if self._served is None and len(self._endpoints) > 1:
             self._take_turn()
@@ -125,11 +124,11 @@ class Connector:
         self._has_warned = True
 
 
-def _describe(endpoint: Endpoint, wants_turn: bool = False) -> tuple[grpc.Channel, RunDescription]:
+def _describe(endpoint: Endpoint, wants_turn: bool = False) -> tuple[Channel, RunDescription]:
     channel = endpoint.open_channel(for_transfers=True)
     try:
         request = DescribeRequest(wants_turn=wants_turn)
-        return channel, LearnerStub(channel).Describe(request, ATTEMPT_SECONDS, endpoint.metadata)
+        return channel, channel.learner.Describe(request, ATTEMPT_SECONDS, endpoint.metadata)
     except grpc.RpcError:
         channel.close()
         raise

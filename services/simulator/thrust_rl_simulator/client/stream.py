@@ -15,11 +15,11 @@ from thrust_rl_core.environment import parse_changes
 from thrust_rl_core.errors import EnvironmentFailure, ThrustError, printable
 from thrust_rl_core.fragment import Episode, Fragment, InfoSums
 from thrust_rl_core.policy.snapshot import Snapshot, SnapshotAssembler
+from thrust_rl_core.transport.channels import Channel
 from thrust_rl_core.transport.codec import encode_episode, encode_fragment, encode_info
 from thrust_rl_core.transport.keepalive import KeepAlive
 from thrust_rl_core.v1 import learner_pb2 as pb
 from thrust_rl_core.v1.learner_pb2 import EvaluationRequest, Opponents
-from thrust_rl_core.v1.learner_pb2_grpc import LearnerStub
 from thrust_rl_core.v1.policy_pb2 import PolicySnapshot
 from thrust_rl_simulator.client.reconnect import Abandoned, Connector
 from thrust_rl_simulator.settings import DRAIN_SECONDS
@@ -113,7 +113,7 @@ class LearnerStream:
     def __init__(
         self,
         connector: Connector,
-        channel: grpc.Channel,
+        channel: Channel,
         run_id: str,
         join: pb.Join,
         error: str = "",
@@ -211,7 +211,7 @@ class LearnerStream:
         """Run one stream to its end, and return whether the run is finished."""
         outgoing: Outgoing = queue.SimpleQueue()
         failure, endpoint = None, self._connector.endpoint
-        messages = LearnerStub(self._channel).Stream(
+        messages = self._channel.learner.Stream(
             self._requests(outgoing), metadata=endpoint.metadata, compression=self._compression
         )
         keep_alive = KeepAlive(endpoint, messages.cancel, self._keep_alive_request)
