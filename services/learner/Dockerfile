@@ -38,6 +38,8 @@ COPY --from=dependencies /opt/venv /opt/venv
 COPY --from=package /opt/thrust-rl /opt/thrust-rl
 ENV PATH=/opt/venv/bin:${PATH} PYTHONPATH=/opt/thrust-rl PYTHONUNBUFFERED=1 THRUST_RL_ALIVE_FILE=/tmp/alive
 ENV THRUST_RL_LISTEN=0.0.0.0:50051 THRUST_RL_RUN_ROOT=/runs XDG_STATE_HOME=/runs/.state
+# Torch would send some products of matrices to Triton, which needs a compiler that the image lacks.
+ENV TORCH_DISABLE_NATIVE_JIT=1
 # Where GKE mounts the GPU's driver.
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64${LD_LIBRARY_PATH:+:${LD_LIBRARY_PATH}}
 EXPOSE 50051

@@ -1,15 +1,19 @@
 """What GPU hosts and Windows do otherwise, with the device or the system call faked."""
 
 import contextlib
+import os
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 
 from thrust_rl_core import files
-from thrust_rl_core.errors import UsageError
-from thrust_rl_learner.runtime import cuda, devices, torch_group
+from thrust_rl_core.errors import ThrustError, UsageError
+from thrust_rl_learner.runtime import cuda, devices, process, torch_group
+from thrust_rl_learner.runtime.compiling import Compiled
 from thrust_rl_learner.runtime.group import GroupBroken
 from thrust_rl_learner.server.grpc_server import PortBusy, check_can_bind
 
@@ -33,6 +37,64 @@ def test_a_gpu_that_cannot_run_a_kernel_is_passed_over_with_the_reason(old_gpu, 
     assert "no kernel image" in caplog.text
     with pytest.raises(UsageError, match=r"no kernel image.*driver 580 and compute capability 7\.5"):
         devices.choose_device("cuda")
+
+
+@pytest.mark.parametrize("cause", ["out of memory", "CUDA-capable device(s) is/are busy or unavailable"])
+def test_a_gpu_that_is_taken_for_now_is_worth_a_restart(old_gpu, monkeypatch, cause):
+    monkeypatch.setattr(torch, "ones", failing(RuntimeError(f"CUDA error: {cause}")))
+    with pytest.raises(ThrustError, match="cannot run a kernel") as failure:
+        devices.choose_device("cuda")
+    assert failure.value.exit_code == 1
+
+
+def test_convolutions_keep_full_precision_whatever_the_user_had_set(monkeypatch):
+    monkeypatch.setattr(devices, "_obstacle", lambda *_: None)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda index: None)
+    monkeypatch.setattr(torch.backends.cudnn.rnn, "fp32_precision", "ieee")
+    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "tf32")
+    with process._restorations:
+        assert devices.choose_device("cuda") == "cuda:0"
+        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+    assert torch.backends.cudnn.conv.fp32_precision == "tf32"
+
+
+def test_no_graph_is_replayed_once_another_has_been_destroyed(monkeypatch):
+    class Graph:
+        workspaces = 0
+
+        def __init__(self):
+            self.workspace = Graph.workspaces
+
+        def __del__(self):
+            Graph.workspaces += 1
+
+        def replay(self):
+            assert self.workspace == Graph.workspaces
+
+    monkeypatch.setattr(cuda, "_graphs", {})
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
+    monkeypatch.setattr(torch.cuda, "graph", lambda *_, **__: contextlib.nullcontext())
+    members = [cuda.Captured(lambda: 7, "cpu") for _ in range(3)]
+    while members:
+        assert all(member() == 7 for _ in range(5) for member in members)
+        assert all(member.is_captured for member in members)
+        members.pop()
+
+
+@pytest.mark.parametrize("good_calls", [0, 2])
+def test_an_update_goes_on_whenever_compiling_it_fails(monkeypatch, caplog, good_calls):
+    outcomes = iter([lambda: "compiled"] * good_calls + [failing(RuntimeError("no compiler"))])
+    monkeypatch.setattr(torch, "compile", lambda *_, **__: lambda: next(outcomes)())
+    update = Compiled(lambda: "plain", after=1)
+    assert [update() for _ in range(good_calls + 3)] == ["plain", *["compiled"] * good_calls, "plain", "plain"]
+    assert caplog.text.count("no compiler") == 1
+
+
+def test_an_update_goes_on_where_torch_cannot_make_its_cache(tmp_path):
+    (tmp_path / "file").touch()
+    program = f"from {Compiled.__module__} import Compiled; print(Compiled(lambda: 7, 0)())"
+    environ = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "file/cache")}
+    assert subprocess.check_output([sys.executable, "-c", program], env=environ, text=True) == "7\n"
 
 
 @pytest.mark.parametrize(("device", "backend"), [("cpu", "gloo"), ("cuda:0", "cpu:gloo,cuda:nccl")])

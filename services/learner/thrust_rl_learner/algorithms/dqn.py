@@ -149,7 +149,7 @@ class DQN(TorchOffPolicy):
         metrics = [targets.sum() / size]
         sums, all_finite = self._minimize(loss, metrics)
 
-        soft_update(networks.target, networks.online, self.config.tau, all_finite)
+        soft_update(networks.target, networks.online, all_finite * self._target_share)
         networks.update_policy(all_finite * self._policy_share)
         return torch.cat([all_finite[None], sums])
 

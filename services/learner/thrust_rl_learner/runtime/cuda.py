@@ -1,8 +1,10 @@
 """Asynchronous copies to a device, and updates that run as CUDA graphs."""
 
-import gc
+import functools
 import logging
+import weakref
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +16,8 @@ from thrust_rl_core.policy.normalization import CLIP, Scaling
 logger = logging.getLogger(__name__)
 
 WARM_UP_CALLS = 3
+
+_graphs: dict[weakref.ref["Captured"], tuple[torch.cuda.CUDAGraph, Tensor]] = {}
 
 
 def upload(array: Array, device: str) -> Tensor:
@@ -60,23 +64,25 @@ class Captured:
     def __init__(self, function: Callable[[], Tensor], device: str) -> None:
         self._function = function
         self._backend = torch.get_device_module(torch.device(device))
-        self._stream = self._backend.Stream()
+        self._stream = _side_stream(device)
         self._calls = 0
-        self._graph: tuple[torch.cuda.CUDAGraph, Tensor] | None = None
+        self._key = weakref.ref(self)
 
     @property
     def is_captured(self) -> bool:
-        return self._graph is not None
+        return self._key in _graphs
 
     def __call__(self) -> Tensor:
+        if not all(owner() for owner in _graphs):
+            self._destroy_graphs()
         self._calls += 1
         if self._calls <= WARM_UP_CALLS:
             return self._warm_up()
         if self._calls == WARM_UP_CALLS + 1:
-            self._graph = self._capture()
-        if self._graph is None:
+            self._capture()
+        if not self.is_captured:
             return self._function()
-        graph, result = self._graph
+        graph, result = _graphs[self._key]
         graph.replay()
         return result
 
@@ -87,17 +93,35 @@ class Captured:
         self._backend.current_stream().wait_stream(self._stream)
         return result
 
-    def _capture(self) -> tuple[torch.cuda.CUDAGraph, Tensor] | None:
+    def _capture(self) -> None:
         """Record the kernels. That runs none of them, so a failure changes no weight."""
-        gc.collect()  # an earlier graph must not be destroyed during this capture
         try:
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
-                return graph, self._function()
+                result = self._function()
+            _graphs[self._key] = graph, result
         except (RuntimeError, AssertionError) as error:
             cause = error.__context__ or error  # ending a failed capture raises an error of its own
             reason = str(cause).strip().partition("\n")[0]
             logger.warning(
                 "cannot capture the update as a CUDA graph: %s. It runs more slowly without.", reason
             )
-            return None
+            self._destroy_graphs()
+
+    @staticmethod
+    def _destroy_graphs() -> None:
+        """Have every function captured anew.
+
+        In some versions of torch, destroying a graph frees the cuBLAS workspace of its stream, which the
+        other graphs use too. So they all go together, and never during a capture.
+        """
+        for owner in _graphs:
+            if captured := owner():
+                captured._calls = 0
+        _graphs.clear()
+
+
+@functools.cache
+def _side_stream(device: str) -> Any:
+    """Return the one stream for all captures. Torch has only 32 to hand out, so own ones would be shared too."""
+    return torch.get_device_module(torch.device(device)).Stream()

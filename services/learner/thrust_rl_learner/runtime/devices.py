@@ -4,8 +4,9 @@ import ctypes
 import logging
 import os
 import sys
+from typing import Any
 
-from thrust_rl_core.errors import UsageError
+from thrust_rl_core.errors import ThrustError, UsageError
 from thrust_rl_learner.runtime.process import set_while_training
 from thrust_rl_learner.runtime.torchrun import local_rank, size_from_torchrun
 
@@ -27,13 +28,16 @@ def choose_device(name: str) -> str:
     needed = int(os.environ.get("LOCAL_WORLD_SIZE", index + 1)) if shares_host else index + 1
     if obstacle := _obstacle(index, needed):
         if name != "auto":
-            raise UsageError(f"cannot train on {name}: {obstacle}", "Use --device cpu, or mend that.")
+            raise type(obstacle)(f"cannot train on {name}: {obstacle}", "Use --device cpu, or mend that.")
         logger.warning("training on the CPU, since %s.", obstacle)
         return "cpu"
     torch.cuda.set_device(index)
     # cuDNN would round to TF32, which simulators do not, and pick its kernels anew in each run.
-    for setting, value in {"allow_tf32": False, "deterministic": True, "benchmark": False}.items():
-        set_while_training(torch.backends.cudnn, setting, value)
+    cudnn: Any = torch.backends.cudnn
+    for operators in (cudnn.conv, cudnn.rnn):
+        set_while_training(operators, "fp32_precision", "ieee")
+    set_while_training(cudnn, "deterministic", True)
+    set_while_training(cudnn, "benchmark", False)
     return f"cuda:{index}"
 
 
@@ -45,20 +49,25 @@ def describe_gpu(device: str) -> str:
     return f"{device} is a {card.name} with {facts}. The driver serves CUDA {_driver_version()}."
 
 
-def _obstacle(index: int, needed: int) -> str | None:
-    """Say why a GPU cannot be used. One that is visible may still be too old, so it must run a kernel."""
+def _obstacle(index: int, needed: int) -> ThrustError | None:
+    """Say why a GPU cannot be used. One that is visible may still be too old, so it must run a kernel.
+
+    Only what a later start cannot mend is a UsageError, after which a scheduler gives up.
+    """
     import torch
 
     if (count := torch.cuda.device_count()) < needed:
         if not (driver := _driver_version()):
-            return "there is no NVIDIA driver"
+            return UsageError("there is no NVIDIA driver")
         if not torch.version.cuda:
-            return "this build of torch has no CUDA"
-        return f"torch sees {count} of the {needed} GPUs that are needed, with a driver for CUDA {driver}"
+            return UsageError("this build of torch has no CUDA")
+        return UsageError(f"torch sees {count} of the {needed} GPUs needed, with a driver for CUDA {driver}")
     try:
         torch.ones(1, device=f"cuda:{index}").add(1).item()
     except RuntimeError as error:
-        return f"the GPU cannot run a kernel ({str(error).strip().splitlines()[0]}). {_FLOORS}"
+        problem = f"the GPU cannot run a kernel ({str(error).strip().splitlines()[0]})"
+        is_too_old = any(sign in problem for sign in ("no kernel image", "driver", "PTX"))
+        return UsageError(f"{problem}. {_FLOORS}") if is_too_old else ThrustError(problem)
     return None
 
 

@@ -59,7 +59,7 @@ def _check_code(config: Config, given: Config, path: Path, written: Mapping[str,
             for name, key in unnamed.items()
         ]
         raise UsageError(
-            f"the run in {path} names code, and was made by another account or has been edited",
+            f"the run in {path} names code, and has no signature of this account for it",
             f"If you trust that code, name it: {printable(' '.join(flags))}",
         )
 

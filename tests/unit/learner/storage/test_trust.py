@@ -27,29 +27,11 @@ def test_a_signature_covers_all_code_and_its_arguments(tmp_path, edit):
     assert not trust.is_trusted(tmp_path, OWN | edit)
 
 
-def unsigned_run(folder, age):
-    (folder / "config.json").write_text("{}")
-    (folder / "metrics.jsonl").write_text(json.dumps({"env_steps": 1, "time": time.time() - age}))
-    return folder
-
-
-def test_an_unsigned_run_is_trusted_where_it_was_written(tmp_path):
-    assert trust.is_trusted(unsigned_run(tmp_path, 0), OWN)
-
-
-@pytest.mark.parametrize("age", [3600, -3600])
-@pytest.mark.parametrize(
-    ("settings", "is_trusted"),
-    [
-        ({"env": "mpe2.simple_v3:env"}, True),
-        ({"env": "mpe2.simple_v3:env", "env_args": {"max_cycles": 1, "mode": "easy"}}, True),
-        ({"env": "mpe2.simple_v3:env", "env_args": {"files": ["../theirs"]}}, False),
-        ({"env": "mpe2.py:env"}, False),
-        ({"env": "os:getcwd"}, False),
-        ({"env": "beside:Maze"}, False),
-    ],
-)
-def test_a_copy_of_one_may_name_only_installed_packages(tmp_path, monkeypatch, age, settings, is_trusted):
-    (tmp_path / "beside.py").touch()
-    monkeypatch.syspath_prepend(tmp_path)
-    assert trust.is_trusted(unsigned_run(tmp_path, age), settings) == is_trusted
+@pytest.mark.parametrize("env", ["maze.py:Maze", "mpe2.simple_v3:env"])
+def test_a_run_without_its_signature_is_not_trusted(tmp_path, env):
+    settings = OWN | {"env": env}
+    (tmp_path / "config.json").write_text(json.dumps(settings))
+    (tmp_path / "metrics.jsonl").write_text(json.dumps({"env_steps": 1, "time": time.time()}))
+    trust.sign(tmp_path, settings)
+    (tmp_path / "signature").unlink()
+    assert not trust.is_trusted(tmp_path, settings)

@@ -26,6 +26,7 @@ class TorchOffPolicy(OffPolicy):
     """
 
     _optimisers: list[Adam]
+    _tau: float
 
     def __init__(self, setup: Setup, config: OffPolicyConfig, networks: Sequence[Sequence[int]]) -> None:
         super().__init__(setup, config, networks)
@@ -39,8 +40,9 @@ class TorchOffPolicy(OffPolicy):
         self._label_weights = torch.zeros(rows, device=self.device)
         self._imitates = False
         self._scaled = DeviceScaling(setup.history.width, self.device)
-        self._numbers = torch.zeros(3, device=self.device)
-        self._reward_scale, self._rate, self._policy_share = self._numbers
+        self._numbers = torch.zeros(4, device=self.device)
+        # As tensors, these can change, or differ between trials, and need no new compilation or capture.
+        self._reward_scale, self._rate, self._policy_share, self._target_share = self._numbers
         self._run: Callable[[], Tensor] = self._scale_and_update
         if setup.config.fast_paths and setup.group.size == 1:
             if self.device.startswith("cuda"):
@@ -62,7 +64,7 @@ class TorchOffPolicy(OffPolicy):
             upload_into(self._labels, labels)
             upload_into(self._label_weights, is_label * self.imitation_weight)
         self._scaled.follow(self.model_state.scaler.scaling)
-        upload_into(self._numbers, np.array([self.rewards.scale, rate, policy_share], np.float32))
+        upload_into(self._numbers, np.array([self.rewards.scale, rate, policy_share, self._tau], np.float32))
         return self._run().tolist()
 
     def _minimize(self, loss: Tensor, metrics: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
