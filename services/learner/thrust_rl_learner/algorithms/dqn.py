@@ -91,6 +91,7 @@ class DQN(TorchOffPolicy):
         config = setup.config.dqn
         outputs = (1 + setup.spaces.action.mask_width) * config.value_bins
         super().__init__(setup, config, [[*config.hidden, outputs]] * 2)
+        self._tau = config.tau
         self._heads = setup.spaces.action.heads()
         self._first_choices = torch.tensor(setup.spaces.action.mask_starts, device=self.device)
         self._histogram = ValueHistogram(config.value_bins, LARGEST_RETURN).to(self.device)
@@ -149,7 +150,7 @@ class DQN(TorchOffPolicy):
         metrics = [targets.sum() / size]
         sums, all_finite = self._minimize(loss, metrics)
 
-        soft_update(networks.target, networks.online, all_finite * self._target_share)
+        soft_update(networks.target, networks.online, 1.0, all_finite * self._target_share)
         networks.update_policy(all_finite * self._policy_share)
         return torch.cat([all_finite[None], sums])
 

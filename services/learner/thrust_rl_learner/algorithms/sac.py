@@ -122,8 +122,8 @@ class SAC(TorchOffPolicy):
             gradient = actor_metrics[1:] - self._target_entropy
             descend([temperature_adam], [gradient], rate, math.inf, all_finite)
 
-        soft_update(networks.targets, networks.critics, all_finite * self._target_share)
-        soft_update(networks.target_encoder, networks.encoder, all_finite * self._target_share)
+        soft_update(networks.targets, networks.critics, 1.0, all_finite * self._target_share)
+        soft_update(networks.target_encoder, networks.encoder, 1.0, all_finite * self._target_share)
         return torch.cat([all_finite[None], critic_metrics, actor_metrics, temperature[None]])
 
 

@@ -180,8 +180,8 @@ class XQC(TorchOffPolicy):
         metrics = [value_loss, policy_loss, entropies.sum() / size, q.sum() / size]
         sums, all_finite = self._minimize(loss, metrics)
         networks.critics.normalize_weights()
-        soft_update(networks.targets, networks.critics, all_finite * self._target_share)
-        soft_update(networks.actor, networks.online, all_finite * self._policy_share)
+        soft_update(networks.targets, networks.critics, 1.0, all_finite * self._target_share)
+        soft_update(networks.actor, networks.online, 1.0, all_finite * self._policy_share)
         return torch.cat([all_finite[None], sums, temperature[None]])
 
     def _value(self, logits: Tensor, outputs: Tensor, masks: Tensor) -> Tensor:

@@ -70,6 +70,12 @@ def test_a_compiled_update_equals_the_plain_one(caplog, monkeypatch):
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"]
     torch.testing.assert_close(weights_of(compiled), weights_of(plain), atol=2e-4, rtol=0)
 
+    graphs = torch._dynamo.utils.counters["stats"]["unique_graphs"]
+    next_trial = make_algorithm("xqc", spaces, compile_after=2, tau=0.0123, lr=1e-4, gamma=0.9, **small)
+    next_trial.receive(make_fragment(spaces, [6, 6], 0), "one")
+    assert all(next_trial.update() for _ in range(4))
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == graphs
+
 
 def test_in_bfloat16_the_critics_outputs_are_within_three_percent(monkeypatch):
     monkeypatch.setattr(twin_critics, "has_bfloat16", lambda: True)  # torch imitates it where there is none
