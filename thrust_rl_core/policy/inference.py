@@ -130,7 +130,9 @@ class Policy:
     ) -> tuple[Array, Array]:
         """Return actions and the next memory. Unlike in training, no exploration lasts beyond the step."""
         if not all(np.isfinite(leaf).all() for leaf in observations):
-            raise UsageError("the observation holds NaN or an infinity", "Check the sensor that it comes from.")
+            raise UsageError(
+                "the observation holds NaN or an infinity", "Check the sensor that it comes from."
+            )
         if masks is None and self.snapshot.masked:
             warnings.warn("this policy was trained with action masks. Pass action_mask.", stacklevel=3)
         state = self._state_with(memory, len(observations[0]))

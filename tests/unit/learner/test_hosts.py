@@ -86,7 +86,12 @@ def test_an_update_goes_on_whenever_compiling_it_fails(monkeypatch, caplog, good
     outcomes = iter([lambda: "compiled"] * good_calls + [failing(RuntimeError("no compiler"))])
     monkeypatch.setattr(torch, "compile", lambda *_, **__: lambda: next(outcomes)())
     update = Compiled(lambda: "plain", after=1)
-    assert [update() for _ in range(good_calls + 3)] == ["plain", *["compiled"] * good_calls, "plain", "plain"]
+    assert [update() for _ in range(good_calls + 3)] == [
+        "plain",
+        *["compiled"] * good_calls,
+        "plain",
+        "plain",
+    ]
     assert caplog.text.count("no compiler") == 1
 
 

@@ -123,5 +123,5 @@ class Captured:
 
 @functools.cache
 def _side_stream(device: str) -> Any:
-    """Return the one stream for all captures. Torch has only 32 to hand out, so own ones would be shared too."""
+    """Return the one stream for all captures, since torch hands out the same 32 in turn anyway."""
     return torch.get_device_module(torch.device(device)).Stream()
