@@ -39,6 +39,7 @@ x-restarting: &restarting
   init: true
 
 x-client: &client
+  THRUST_RL_TOKEN_FOLDER: /tokens
   THRUST_RL_LEARNER: ${THRUST_RL_LEARNER:-learner:50051}
   THRUST_RL_TLS_CA: ${THRUST_RL_TLS_CA:-}
   THRUST_RL_TLS_CLIENT_CERT: ${THRUST_RL_TLS_CLIENT_CERT:-}
@@ -66,10 +67,12 @@ services:
       args:
         <<: *build-args
         TORCH_INDEX: ${THRUST_RL_TORCH_INDEX:-https://download.pytorch.org/whl/cpu}
-    # The network is private and the port is published on loopback alone. Tokens apply if they are set.
-    command: [learner, --insecure, --set, linger=5s]
+    # Unless tokens are set, the learner makes its own, and hands each over through a volume.
+    command: [learner, --set, linger=5s]
+    labels: [thrust-rl.learner] # by which commands on this host find it, to ask for a token
     environment:
       <<: *environment
+      THRUST_RL_TOKEN_FOLDER: /tokens
       THRUST_RL_TOKEN: ${THRUST_RL_TOKEN:-}
       THRUST_RL_ADMIN_TOKEN: ${THRUST_RL_ADMIN_TOKEN:-}
       THRUST_RL_TLS_CERT: ${THRUST_RL_TLS_CERT:-}
@@ -79,6 +82,8 @@ services:
       - 127.0.0.1:${THRUST_RL_PORT:-50051}:50051
     volumes:
       - runs:/runs
+      - simulator-token:/tokens/simulator
+      - admin-token:/tokens/admin
       - ${THRUST_RL_FOLDER:-./envs}:/envs:ro
     stop_grace_period: 2m # long enough to write a large replay
 
@@ -89,6 +94,7 @@ services:
       <<: [*environment, *client]
       THRUST_RL_TOKEN: ${THRUST_RL_TOKEN:-}
     volumes:
+      - simulator-token:/tokens/simulator:ro
       - ${THRUST_RL_FOLDER:-./envs}:/envs:ro
     stop_grace_period: 30s # long enough to end a step and send it
 
@@ -102,6 +108,7 @@ services:
       XDG_STATE_HOME: /runs/.state # where the learner keeps the key that signs its runs
     volumes:
       - runs:/runs
+      - admin-token:/tokens/admin:ro
       - ${THRUST_RL_FOLDER:-./envs}:/envs:ro
     init: true
     healthcheck:
@@ -109,3 +116,5 @@ services:
 
 volumes:
   runs:
+  simulator-token:
+  admin-token:

@@ -19,7 +19,7 @@ from thrust_rl_core.v1.experience_pb2 import TimeStep
 from thrust_rl_core.v1.learner_pb2_grpc import LearnerStub
 
 sys.path.append(str(harness.HERE.parent / "tests"))
-from support.client import SPACES, observation
+from support.client import SPACES, observation, token_of
 from support.relay import Relay
 
 MODES = ("simulator", "learner")
@@ -96,7 +96,7 @@ async def ask_for_a_while(address: str, name: str, delay: float) -> list[float]:
         protocol_version=1, simulator_id=name, spaces={"default": SPACES}, copies=1, wants_actions=True
     )
     async with grpc.aio.insecure_channel(address, [("grpc.use_local_subchannel_pool", 1)]) as channel:
-        stream, trips, began = LearnerStub(channel).Stream(), [], time.monotonic()
+        stream, trips, began = LearnerStub(channel).Stream(metadata=token_of(address)), [], time.monotonic()
         await stream.write(pb.SimulatorMessage(join=join))
         for sequence in range(1, sys.maxsize):
             step = TimeStep(

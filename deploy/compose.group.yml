@@ -5,7 +5,7 @@ services:
   learner:
     entrypoint:
       [torchrun, --nproc-per-node, "2", --master-addr, 127.0.0.1, --max-restarts, "10", -m, thrust_rl]
-    command: [learner, --insecure, --set, linger=5s]
+    command: [learner, --set, linger=5s]
     environment:
       GLOO_SOCKET_IFNAME: lo
       OMP_NUM_THREADS: "1"

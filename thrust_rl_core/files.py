@@ -16,13 +16,13 @@ _PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0)
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, private: bool = False) -> Iterator[Path]:
     """Yield a path to write to, and move it durably over `path` if the block succeeds."""
     # A folder, because a library may write through temporary files of its own.
     with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=path.parent) as folder:
         partial = Path(folder, "file")
         partial.touch()
-        mode = partial.stat().st_mode
+        mode = 0o600 if private else partial.stat().st_mode
         yield partial
         partial.chmod(mode)
         with partial.open("rb+") as file:
@@ -76,3 +76,8 @@ def remove_partial_files(directory: Path) -> None:
     """Remove what writers that were killed have left below `directory`."""
     for folder in list(directory.rglob(f"{_PREFIX}*")):
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def state_folder() -> Path:
+    """Return the folder in which this account keeps its key and its learners' tokens."""
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "thrust-rl")

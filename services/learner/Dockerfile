@@ -31,7 +31,7 @@ RUN sh /pip_install.sh /opt/pip --no-deps --target /opt/thrust-rl /src && rm -r 
 
 FROM ${BASE_IMAGE}
 COPY services/restart_on_crash.sh /usr/local/bin/restart-on-crash
-RUN useradd --uid 10001 --create-home thrust && install -d -o thrust /runs /envs \
+RUN useradd --uid 10001 --create-home thrust && install -d -o thrust /runs /envs /tokens/simulator /tokens/admin \
     && printf '#!/bin/sh\nexec python -P -m thrust_rl "$@"\n' > /usr/local/bin/thrust-rl \
     && chmod 755 /usr/local/bin/thrust-rl /usr/local/bin/restart-on-crash
 COPY --from=dependencies /opt/venv /opt/venv

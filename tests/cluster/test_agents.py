@@ -4,6 +4,7 @@ import grpc
 import pytest
 
 import thrust_rl
+from support.client import token_of
 from support.commands import GAMES, SUPPORT
 from thrust_rl import ThrustError, UsageError
 from thrust_rl_core import run_files
@@ -37,7 +38,8 @@ def test_policies_with_unlike_spaces_learn_together_and_each_has_its_own_version
     status = learner.until(lambda status: (status["evaluation"] or {}).get("mean_return") == 1)
     assert [each["policy_id"] for each in status["stats"]] == ["doer", "seer"]
     with grpc.insecure_channel(learner.address) as channel:
-        update = next(LearnerStub(channel).WatchUpdates(WatchRequest(policy_id="seer")))
+        request = WatchRequest(policy_id="seer")
+        update = next(LearnerStub(channel).WatchUpdates(request, metadata=token_of(learner.address)))
     assert (update.agent_id, update.stats.policy_id, update.model_path) == (
         "seer",
         "seer",

@@ -8,6 +8,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
+from support.client import token_of
 from support.commands import all_fall_silent, until
 from support.data import assert_same_arrays
 from thrust_rl import load_policy
@@ -83,7 +84,7 @@ def test_a_rate_that_is_not_positive_is_refused_by_both_ends(learner, rate):
     assert "the learning rate cannot be" in learner("set-lr", rate).error(2)
     control = admin_pb2.ControlMessage(set_learning_rate=admin_pb2.SetLearningRate(rate=float(rate)))
     with grpc.insecure_channel(learner.address) as channel, pytest.raises(grpc.RpcError) as refusal:
-        admin_pb2_grpc.AdminStub(channel).Control(control)
+        admin_pb2_grpc.AdminStub(channel).Control(control, metadata=token_of(learner.address, "admin"))
     assert refusal.value.code() == grpc.StatusCode.INVALID_ARGUMENT
     assert learner.admin.status()["learning_rate"] == 1e-3
 
@@ -149,7 +150,9 @@ def test_pull_gives_the_latest_or_a_recent_version_which_eval_can_run(learner):
 
 def test_watchers_see_rising_versions_with_their_stats(learner):
     with grpc.insecure_channel(learner.address) as channel:
-        stream = learner_pb2_grpc.LearnerStub(channel).WatchUpdates(learner_pb2.WatchRequest(), timeout=60)
+        stream = learner_pb2_grpc.LearnerStub(channel).WatchUpdates(
+            learner_pb2.WatchRequest(), 60, token_of(learner.address)
+        )
         first, second = next(stream), next(stream)
     assert second.version > first.version
     assert second.stats.step > first.stats.step

@@ -5,6 +5,7 @@ import queue
 import grpc
 import numpy as np
 
+from thrust_rl_core.transport import tokens
 from thrust_rl_core.v1 import experience_pb2, learner_pb2_grpc, spaces_pb2
 from thrust_rl_core.v1 import learner_pb2 as pb
 
@@ -20,11 +21,17 @@ def observation(*values):
     return experience_pb2.Observation(leaves=[array])
 
 
+def token_of(address, role="simulator"):
+    """Return the metadata with which the learner's own account gets in."""
+    token = tokens.token_left(role, int(address.rpartition(":")[2]))
+    return [("authorization", f"Bearer {token}")] if token else []
+
+
 class Client:
     def __init__(self, address, name, **join):
         self._channel, self._requests = grpc.insecure_channel(address), queue.SimpleQueue()
         stub = learner_pb2_grpc.LearnerStub(self._channel)
-        self.replies = stub.Stream(iter(self._requests.get, None), timeout=120)
+        self.replies = stub.Stream(iter(self._requests.get, None), timeout=120, metadata=token_of(address))
         self.credit = self.ack = self.sequence = self.version = 0
         self.welcome = self.snapshot = self.finished = None
         self.refusals, self.answers = [], []

@@ -5,6 +5,8 @@ import threading
 import time
 from contextlib import suppress
 
+from thrust_rl_core.transport.tokens import token_file
+
 
 class Relay:
     """Forwards connections to `target`. While it is down, nothing passes and nothing is closed."""
@@ -18,6 +20,12 @@ class Relay:
         host, _, port = target.rpartition(":")
         self._target, self._listener = (host, int(port)), socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        self._links = []  # through which clients find the tokens of the learner behind the relay
+        for role in ("simulator", "admin"):
+            self._links.append(link := token_file(role, self._listener.getsockname()[1]))
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.unlink(missing_ok=True)
+            link.symlink_to(port)
         self._sockets = []
         self._flowing = {"up": threading.Event(), "down": threading.Event()}
         self.heal()
@@ -43,6 +51,8 @@ class Relay:
 
     def close(self):
         self._hang_up([self._listener])
+        while self._links:
+            self._links.pop().unlink(missing_ok=True)
         self._listener.close()
         self.heal(reset=True)
 

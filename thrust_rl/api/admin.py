@@ -17,18 +17,12 @@ from thrust_rl_core.files import write_for_user
 from thrust_rl_core.limits import check_learning_rate
 from thrust_rl_core.policy.snapshot import Snapshot, SnapshotAssembler
 from thrust_rl_core.run_files import policy_file
-from thrust_rl_core.transport.channels import (
-    ADMIN_TOKEN,
-    FROM_LEARNER,
-    SIMULATOR_TOKEN,
-    Endpoint,
-    read_token,
-    split_addresses,
-)
+from thrust_rl_core.transport.channels import FROM_LEARNER, Endpoint, Metadata, split_addresses
 from thrust_rl_core.transport.keepalive import KeepAlive
 from thrust_rl_core.transport.tls import ClientTls
+from thrust_rl_core.transport.tokens import ADMIN_TOKEN, SIMULATOR_TOKEN, read_token
 from thrust_rl_core.v1 import admin_pb2 as pb
-from thrust_rl_core.v1.learner_pb2 import SnapshotRequest, WatchRequest
+from thrust_rl_core.v1.learner_pb2 import DescribeRequest, SnapshotRequest, WatchRequest
 
 STATUS_SECONDS = 10.0
 CONTROL_SECONDS = 300.0
@@ -45,8 +39,9 @@ _ERRORS = {
 class Admin:
     """A connection to a learner. Each control returns once it has taken effect.
 
-    `token` and `tls` default to the `THRUST_RL_*` variables. `timeout` is how long a call may take.
-    Without one, a control may take five minutes, and `pull` as long as it makes progress.
+    `token` and `tls` default to the `THRUST_RL_*` variables. A learner of your own account needs no token.
+    `timeout` is how long a call may take. Without one, a control may take five minutes, and `pull` as long
+    as it makes progress.
     """
 
     def __init__(
@@ -59,8 +54,8 @@ class Admin:
     ) -> None:
         token = token or read_token(ADMIN_TOKEN) or read_token(SIMULATOR_TOKEN)
         address = split_addresses(address)[0]  # any learner of a group answers for all
-        self._endpoint = Endpoint(address, token, tls or ClientTls.from_variables())
-        self.address, self._metadata = address, self._endpoint.metadata
+        self._endpoint = Endpoint(address, token, tls or ClientTls.from_variables(), "admin")
+        self.address = address
         self._timeout, self._pull_timeout = CONTROL_SECONDS if timeout is None else timeout, timeout
         self._channel = self._endpoint.open_channel()
 
@@ -78,13 +73,13 @@ class Admin:
         with self._explained():
             seconds = min(self._timeout, STATUS_SECONDS)
             request = pb.StatusRequest(with_curve=with_curve)
-            return as_json(self._channel.admin.GetStatus(request, seconds, self._metadata))
+            return as_json(self._endpoint.call(self._channel.admin.GetStatus, request, seconds))
 
     def watch_stats(self, interval: float = 1.0, policy: str | None = None) -> Iterator[Json]:
         """Yield the stats of recent updates, at most one in each interval, until the learner stops."""
         with self._explained():
             request = WatchRequest(policy_id=policy, interval_seconds=interval)
-            call = self._channel.admin.WatchStats(request, None, self._metadata)
+            call = self._channel.admin.WatchStats(request, None, self._greet())
             try:
                 yield from map(as_json, call)
             finally:
@@ -138,7 +133,7 @@ class Admin:
         assembler = SnapshotAssembler()
         data = None
         with self._explained(), closing(self._endpoint.open_channel(for_transfers=True)) as channel:
-            pieces = channel.learner.GetSnapshot(request, self._pull_timeout, self._metadata)
+            pieces = channel.learner.GetSnapshot(request, self._pull_timeout, self._greet())
             with closing(KeepAlive(self._endpoint, pieces.cancel)) as keep_alive:
                 for piece in pieces:
                     keep_alive.note_progress()
@@ -150,7 +145,13 @@ class Admin:
     def _control(self, **kind: Any) -> Json:
         with self._explained():
             request = pb.ControlMessage(**kind)
-            return as_json(self._channel.admin.Control(request, self._timeout, self._metadata))
+            return as_json(self._endpoint.call(self._channel.admin.Control, request, self._timeout))
+
+    def _greet(self) -> Metadata:
+        """Return the metadata for a stream, once a plain call has shown that the learner takes it."""
+        seconds = min(self._timeout, STATUS_SECONDS)
+        self._endpoint.call(self._channel.learner.Describe, DescribeRequest(), seconds)
+        return self._endpoint.metadata
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

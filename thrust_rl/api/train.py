@@ -124,7 +124,7 @@ def run_cluster(
             return Result(**learner.outcome())
         if (spec := config.environment) is None:
             raise UsageError("no environment is named", "Give one, as in: thrust-rl train CartPole-v1")
-        settings = Settings.of(config).beside_learner(learner.own_address)
+        settings = Settings.of(config).beside_learner(learner.own_address, learner.tokens.simulator)
         if config.simulators == 0:
             from thrust_rl_simulator.evaluation.background import Evaluator
             from thrust_rl_simulator.rollout.runner import RolloutRunner

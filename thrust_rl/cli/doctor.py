@@ -105,7 +105,8 @@ def _port(config: "Config") -> str:
     check_can_bind(config.listen)
     tokens = Tokens.for_address(config.listen, config.insecure)
     tls = server_credentials(config.tls_cert, config.tls_key, config.tls_client_ca)
-    guards = f"{'with' if tls else 'without'} TLS and {'with' if tokens.admin else 'without'} tokens"
+    admits = "with tokens" if tokens.simulator else "for anyone" if config.insecure else "for your account"
+    guards = f"{'with' if tls else 'without'} TLS and {admits}"
     return f"a learner can listen on {config.listen}, {guards}."
 
 
@@ -121,11 +122,11 @@ def _learner(config: "Config", address: str) -> str:
     """Go through the steps of a connection one by one, since gRPC reports most failures alike."""
     import grpc
 
-    from thrust_rl_core.transport import channels
+    from thrust_rl_core.transport import channels, tokens
     from thrust_rl_core.transport.tls import ClientTls
     from thrust_rl_core.v1.learner_pb2 import DescribeRequest
 
-    token = channels.read_token(channels.SIMULATOR_TOKEN) or channels.read_token(channels.ADMIN_TOKEN)
+    token = tokens.read_token(tokens.SIMULATOR_TOKEN) or tokens.read_token(tokens.ADMIN_TOKEN)
     endpoint = channels.Endpoint(address, token, ClientTls.of(config))
     host, port = channels.split_address(address)
     host = host.strip("[]")
@@ -143,7 +144,7 @@ def _learner(config: "Config", address: str) -> str:
         tls = _shake_hands(connection, config, host)
     with closing(endpoint.open_channel()) as channel:
         try:
-            run = channel.learner.Describe(DescribeRequest(), WAIT_SECONDS, endpoint.metadata)
+            run = endpoint.call(channel.learner.Describe, DescribeRequest(), WAIT_SECONDS)
         except grpc.RpcError as error:
             is_refused = error.code() == grpc.StatusCode.UNAUTHENTICATED
             raise ThrustError(str(error.details()) if is_refused else endpoint.explain(error)) from error

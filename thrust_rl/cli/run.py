@@ -92,7 +92,7 @@ _training = options.together(
     options.switch("--reopen", "Continue a run that was shut down."),
     click.option("--listen", metavar="HOST:PORT", help="The address to serve at. Default: 127.0.0.1:50051."),
     click.option("--prometheus", metavar="HOST:PORT", help="Serve metrics for Prometheus at this address."),
-    options.switch("--insecure", "Listen beyond loopback without tokens."),
+    options.switch("--insecure", "Let in whoever can reach the port, unless tokens are set."),
     click.option("--tls-cert", metavar="FILE", help="Serve TLS with this certificate."),
     click.option("--tls-key", metavar="FILE", help="The private key of that certificate."),
     click.option(

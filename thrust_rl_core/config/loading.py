@@ -22,7 +22,7 @@ Settings = dict[str, Any]
 
 _PREFIX = "THRUST_RL_"
 ARGUMENTS = ("env_args.", "algo_args.", "observations.encoder_args.")
-_OTHER_VARIABLES = {"config", "token", "token_file", "admin_token", "admin_token_file"}
+_OTHER_VARIABLES = {"config", "token", "token_file", "admin_token", "admin_token_file", "token_folder"}
 # docker-compose.yml reads these.
 _OTHER_VARIABLES |= {"base_image", "build_network", "folder", "image_prefix", "packages", "torch_index"}
 _OTHER_VARIABLES |= {"pip_options", "port", "public_port"}

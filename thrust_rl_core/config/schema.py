@@ -257,7 +257,7 @@ class Config(Section):
     prometheus: str | None = None
     """An address, as `127.0.0.1:9464`, at which to serve the status to Prometheus."""
     insecure: bool = False
-    """Listen beyond loopback without tokens."""
+    """Let in whoever can reach the port, unless tokens are set."""
     tls_cert: str | None = None
     """The learner's certificate, as PEM. With `tls_key`, it turns TLS on."""
     tls_key: str | None = None

@@ -1,20 +1,24 @@
-"""Addresses, tokens and the gRPC options that both ends must agree on."""
+"""Addresses, channels and the gRPC options that both ends must agree on."""
 
 import ipaddress
 import os
 import re
-from pathlib import Path
+import socket
+from collections.abc import Callable
+from typing import TypeVar
 
 import grpc
 
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.limits import MAX_MESSAGE_BYTES
+from thrust_rl_core.transport import tokens
 from thrust_rl_core.transport.tls import ClientTls
 from thrust_rl_core.v1.admin_pb2_grpc import AdminStub
 from thrust_rl_core.v1.learner_pb2_grpc import LearnerStub
 
-SIMULATOR_TOKEN = "THRUST_RL_TOKEN"
-ADMIN_TOKEN = "THRUST_RL_ADMIN_TOKEN"
+T = TypeVar("T")
+Metadata = tuple[tuple[str, str], ...]
+
 FROM_LEARNER = "thrust-rl-error"  # a key of trailing metadata, which tells the learner's errors from gRPC's
 
 # gRPC's own resolver misses names that the system knows, as through NetBIOS or a VPN.
@@ -69,6 +73,13 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def _is_this_host(name: str) -> bool:
+    try:
+        return all(is_loopback(str(each[4][0])) for each in socket.getaddrinfo(name.strip("[]"), None))
+    except (OSError, UnicodeError):
+        return False
+
+
 class Channel:
     """A connection to a learner, with the stubs of both its services.
 
@@ -82,16 +93,44 @@ class Channel:
 
 
 class Endpoint:
-    """A learner, as a client reaches it."""
+    """A learner, as a client reaches it. Without a `token`, it takes the one that the learner has left."""
 
-    def __init__(self, address: str, token: str | None, tls: ClientTls) -> None:
-        split_address(address)
-        self.address = address
-        # Call credentials would need TLS, so the token travels as plain metadata.
-        self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
+    def __init__(
+        self, address: str, token: str | None, tls: ClientTls, role: tokens.Role = "simulator"
+    ) -> None:
+        self._host, self._port = split_address(address)
+        self.address, self._role = address, role
+        self._is_given, self._token = bool(token), token
+        self._refused: set[str | None] = {None}
         self._credentials = tls.credentials()
         name = [("grpc.ssl_target_name_override", tls.server_name)] if tls.server_name else []
         self._options = [*_CLIENT_OPTIONS, *name]
+
+    @property
+    def metadata(self) -> Metadata:
+        # Call credentials would need TLS, so the token travels as plain metadata.
+        return (("authorization", f"Bearer {self._token}"),) if self._token else ()
+
+    def call(self, method: Callable[..., T], request: object, seconds: float | None) -> T:
+        """Make a call with one answer, and again with the token that the learner has left, if it wants one."""
+        while True:
+            used = self._token
+            try:
+                return method(request, seconds, self.metadata)
+            except grpc.RpcError as error:
+                if error.code() != grpc.StatusCode.UNAUTHENTICATED or not self._renew_token(used):
+                    raise
+
+    def _renew_token(self, refused: str | None) -> bool:
+        """Look for a token that has not been refused yet, and return whether there is one."""
+        if self._is_given or not (tokens.shared_folder() or _is_this_host(self._host)):
+            return False
+        self._refused.add(refused)
+        token = tokens.token_left(self._role, self._port)
+        if token in self._refused:
+            token = tokens.token_in_container(self._role, self._port)
+        self._token = token or self._token
+        return token not in self._refused
 
     def open_channel(self, for_transfers: bool = False) -> Channel:
         """Open a fresh channel. An old one is slow to notice that the learner is back or has moved.
@@ -117,21 +156,3 @@ class Endpoint:
         elif re.search("socket closed|reset by peer|end of tcp|broken pipe", details):
             remedy = "It hung up. If it uses TLS, check the --tls options."
         return f"cannot reach a learner at {self.address}. {remedy}"
-
-
-def read_token(variable: str) -> str | None:
-    """Return the token in an environment variable, or in the file that its `_FILE` twin names."""
-    token = os.environ.get(variable, "")
-    if not token and (path := os.environ.get(f"{variable}_FILE")):
-        try:
-            token = Path(path).read_text(encoding="utf-8-sig", errors="replace")
-        except OSError as error:
-            raise UsageError(
-                f"cannot read {variable}_FILE, {path}: {error.strerror}", "Check the path."
-            ) from error
-        if not token.strip():
-            raise UsageError(f"{variable}_FILE names an empty file, {path}", "Put the token in it.")
-    token = token.strip()
-    if not (token.isascii() and token.isprintable()):
-        raise UsageError(f"{variable} must be one line of ASCII", "Make one with: openssl rand -hex 32")
-    return token or None

@@ -43,6 +43,7 @@ class Learner:
         if config.search and not config.population:
             raise UsageError("a plain run has nothing to search with", "Use tune, or add --population.")
         tokens = Tokens.for_address(config.listen, config.insecure)
+        self.tokens = tokens = tokens if config.insecure else tokens.completed()
         self.group = _join_group(config)
         self.run = self._open_run(config, with_simulators)
         self.run.study_id = study_id

@@ -1,7 +1,7 @@
 """The settings of a simulator process."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from thrust_rl_core.environment import EnvironmentSpec
@@ -37,6 +37,7 @@ class Settings:
     tls_client_cert: str | None
     tls_client_key: str | None
     tls_server_name: str | None
+    token: str | None = field(default=None, repr=False)  # that of the learner in the same command
 
     @property
     def stop_seconds(self) -> float:
@@ -56,9 +57,9 @@ class Settings:
     def of(cls, config: Any) -> "Settings":
         return cls(**config.model_dump(include={each.name for each in fields(cls)}))
 
-    def beside_learner(self, address: str) -> "Settings":
+    def beside_learner(self, address: str, token: str | None) -> "Settings":
         """Adapt these for the simulators of `train`, which need no TLS, and wait for as long as it lives."""
         unused = {each.name: None for each in fields(self) if each.name.startswith("tls_")}
         changes: dict[str, Any] = {"learner": address, "alive_file": None, "accept_env_args": True, **unused}
-        changes |= {"connect_timeout": math.inf, "reconnect_timeout": math.inf}
+        changes |= {"connect_timeout": math.inf, "reconnect_timeout": math.inf, "token": token}
         return replace(self, **changes)

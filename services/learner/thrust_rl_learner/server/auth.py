@@ -1,23 +1,34 @@
 """The bearer tokens that simulators and admins must present."""
 
 import hmac
-from collections.abc import Awaitable, Callable
+import logging
+import secrets
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import grpc
 
 from thrust_rl_core.errors import UsageError
-from thrust_rl_core.transport.channels import (
+from thrust_rl_core.files import replacing
+from thrust_rl_core.transport.channels import is_loopback, split_address
+from thrust_rl_core.transport.tokens import (
     ADMIN_TOKEN,
     SIMULATOR_TOKEN,
-    is_loopback,
+    Role,
     read_token,
-    split_address,
+    shared_folder,
+    token_file,
+    token_left,
 )
 from thrust_rl_learner.server.rpc import Context
 
+logger = logging.getLogger(__name__)
+
 _OPEN_SERVICES = ("/grpc.health.v1.", "/grpc.reflection.")
+# They die with the process, so a stranger who takes the port afterwards learns nothing from our clients.
+_OWN: dict[Role, str] = {"simulator": secrets.token_hex(32), "admin": secrets.token_hex(32)}
 
 
 @dataclass(frozen=True)
@@ -35,12 +46,38 @@ class Tokens:
             raise UsageError(
                 "simulators could steer the run", f"Set {ADMIN_TOKEN} too, to a different token."
             )
-        if not (tokens.simulator or insecure or is_loopback(split_address(address)[0])):
+        if not (tokens.simulator or insecure or shared_folder() or is_loopback(split_address(address)[0])):
             raise UsageError(
                 f"anyone who can reach {address} could steer the run",
                 f"Set {SIMULATOR_TOKEN} and {ADMIN_TOKEN}, or pass --insecure on a private network.",
             )
         return tokens
+
+    def completed(self) -> "Tokens":
+        """Return these tokens, with this process's own for each that is not set."""
+        return Tokens(self.simulator or _OWN["simulator"], self.admin or _OWN["admin"])
+
+    @contextmanager
+    def left_for_owner(self, port: int) -> Iterator[None]:
+        """Keep the tokens that this process has made in files which only its account can read."""
+        own = [role for role, token in _OWN.items() if token == getattr(self, role)]
+        try:
+            for role in own:
+                token_file(role, port).parent.mkdir(parents=True, exist_ok=True)
+                with replacing(token_file(role, port), private=True) as file:
+                    file.write_text(_OWN[role])
+        except (OSError, RuntimeError) as error:
+            logger.warning(
+                "cannot leave tokens for your commands and simulators: %s. Set %s and %s, or XDG_STATE_HOME.",
+                *(error, SIMULATOR_TOKEN, ADMIN_TOKEN),
+            )
+        try:
+            yield
+        finally:
+            for role in own:
+                if token_left(role, port) == _OWN[role]:
+                    with suppress(OSError):
+                        token_file(role, port).unlink()
 
     def refusal(self, method: str, authorization: str) -> tuple[grpc.StatusCode, str] | None:
         """Return why a call is not allowed, if it is not."""
@@ -57,7 +94,12 @@ class Tokens:
             return grpc.StatusCode.PERMISSION_DENIED, reason
         else:
             allowed, variable = self.admin is None, ADMIN_TOKEN
-        reason = f"the token is {'wrong' if authorization else 'missing'}. Set {variable} to the learner's."
+        remedy = f"Set {variable} to the learner's."
+        if _OWN["simulator"] == self.simulator:
+            remedy = (
+                f"Use the learner's account and host, or start it with {SIMULATOR_TOKEN} and {ADMIN_TOKEN}."
+            )
+        reason = f"the token is {'wrong' if authorization else 'missing'}. {remedy}"
         return None if allowed else (grpc.StatusCode.UNAUTHENTICATED, reason)
 
 

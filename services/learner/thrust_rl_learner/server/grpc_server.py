@@ -7,7 +7,7 @@ import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
 
 import grpc
@@ -63,7 +63,7 @@ class Server:
         self._learner = LearnerService(run, fleet)
         self._admin = AdminService(inbox, feed, fleet, self.reporter, ended)
         self._stopping = threading.Event()
-        self._feed = feed
+        self._feed, self._token_files = feed, ExitStack()
         self._thread: threading.Thread
         self._loop: asyncio.AbstractEventLoop
         feed.subscribe(lambda: self._loop.call_soon_threadsafe(self._catch_up))
@@ -91,6 +91,7 @@ class Server:
     def stop(self) -> None:
         self._stopping.set()
         self._thread.join()
+        self._token_files.close()
 
     def _catch_up(self) -> None:
         for view, dropped in self._feed.take():
@@ -124,6 +125,7 @@ class Server:
             names = (*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME)
             reflection.enable_server_reflection(names, server)
             number = self._bind(server, address)
+            self._token_files.enter_context(self._tokens.left_for_owner(number))
             await server.start()
         except Exception as error:
             port.set_exception(error)

@@ -5,7 +5,6 @@ A learner signs the settings that name code with a key that belongs to the user'
 
 import hmac
 import json
-import os
 import secrets
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,6 +13,7 @@ from typing import Any
 
 from thrust_rl_core import run_files
 from thrust_rl_core.config.loading import ARGUMENTS, flattened
+from thrust_rl_core.files import state_folder
 
 Settings = Mapping[str, Any]  # as config.json has them
 
@@ -44,7 +44,7 @@ def is_trusted(directory: Path, settings: Settings) -> bool:
 
 
 def _key_file() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "thrust-rl", "key")
+    return state_folder() / "key"
 
 
 def _make_key() -> None:
@@ -52,6 +52,7 @@ def _make_key() -> None:
         return
     file.parent.mkdir(0o700, parents=True, exist_ok=True)
     draft = file.with_name(secrets.token_hex(8))
+    draft.touch(0o600)
     draft.write_bytes(secrets.token_bytes(32))
     try:
         with suppress(FileExistsError):  # another learner was first

@@ -10,8 +10,9 @@ import grpc
 
 from thrust_rl_core.errors import ThrustError, UsageError, printable
 from thrust_rl_core.liveness import LivenessFile
-from thrust_rl_core.transport.channels import SIMULATOR_TOKEN, Channel, Endpoint, read_token, split_addresses
+from thrust_rl_core.transport.channels import Channel, Endpoint, split_addresses
 from thrust_rl_core.transport.tls import ClientTls
+from thrust_rl_core.transport.tokens import SIMULATOR_TOKEN, read_token
 from thrust_rl_core.v1.learner_pb2 import DescribeRequest, RunDescription
 from thrust_rl_simulator.settings import Settings
 
@@ -37,7 +38,7 @@ class Connector:
     """Connects to the learner, with backoff, and gives up after the configured time."""
 
     def __init__(self, settings: Settings) -> None:
-        token, tls = read_token(SIMULATOR_TOKEN), ClientTls.of(settings)
+        token, tls = settings.token or read_token(SIMULATOR_TOKEN), ClientTls.of(settings)
         self._endpoints = [Endpoint(address, token, tls) for address in split_addresses(settings.learner)]
         self.endpoint, self._generation = self._endpoints[0], 0
         self.alive = LivenessFile(settings.alive_file)
@@ -128,7 +129,7 @@ def _describe(endpoint: Endpoint, wants_turn: bool = False) -> tuple[Channel, Ru
     channel = endpoint.open_channel(for_transfers=True)
     try:
         request = DescribeRequest(wants_turn=wants_turn)
-        return channel, channel.learner.Describe(request, ATTEMPT_SECONDS, endpoint.metadata)
+        return channel, endpoint.call(channel.learner.Describe, request, ATTEMPT_SECONDS)
     except grpc.RpcError:
         channel.close()
         raise
