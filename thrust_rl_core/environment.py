@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from thrust_rl_core.errors import FormatError, printable
+from thrust_rl_core.secret_arguments import masked, masked_wrappers
 
 if TYPE_CHECKING:  # a supervisor needs this module, and is smaller without protobuf
     from thrust_rl_core.v1.learner_pb2 import Environment
@@ -104,7 +105,7 @@ class EnvironmentSpec:
             for each in wrappers
         ):
             raise FormatError("the environment's wrappers must be a JSON list, each with a name and args")
-        return cls(name, arguments, wrappers)
+        return cls(name, masked(arguments, is_stored=True), masked_wrappers(wrappers, is_stored=True))
 
 
 def parse_changes(text: str) -> dict[str, Any]:

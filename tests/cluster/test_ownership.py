@@ -1,4 +1,4 @@
-"""By default a run is its owner's. Another account is played by a process that cannot see the owner's files."""
+"""By default a run is its owner's. A process that cannot see the owner's files plays another account."""
 
 import stat
 

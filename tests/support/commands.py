@@ -19,7 +19,8 @@ from thrust_rl import Admin, ThrustError
 SUPPORT = Path(__file__).parent
 EXAMPLES = SUPPORT.parents[1] / "examples"
 ENVS, TASKS, GAMES, HIDDEN = (str(SUPPORT / f"{name}.py") for name in ("envs", "tasks", "games", "hidden"))
-QUIRKS = str(SUPPORT / "quirks.py")
+QUIRKS, PLANTS = (str(SUPPORT / f"{name}.py") for name in ("quirks", "plants"))
+GUESS = f"{PLANTS}:Guess"
 DEADLINE = 120
 PORTS, BLOCK, MOST_CLAIMS = range(10_000, 20_000), 4, 64
 _next_ports, _claims = itertools.cycle(PORTS[::BLOCK]), []

@@ -140,7 +140,7 @@ def _from_variables(environ: Mapping[str, str]) -> Iterator[tuple[str, Any]]:
     for variable, value in sorted(environ.items()):
         name = variable.removeprefix(_PREFIX)
         key = name.lower().replace("__", ".")
-        if name == variable or not value.strip() or key in _OTHER_VARIABLES:
+        if name == variable or not value.strip() or key in _OTHER_VARIABLES or key.startswith("secret_"):
             continue
         if key.startswith(tables := (*ARGUMENTS, "policies.")):  # whose keys keep their case
             table = next(each for each in tables if key.startswith(each))

@@ -1,8 +1,17 @@
 """Every setting, with its default. docs/configuration.md is generated from these classes."""
 
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from thrust_rl_core import DEFAULT_ADDRESS
 from thrust_rl_core.config.algorithms import A2CConfig, DQNConfig, PPOConfig, SACConfig
@@ -30,7 +39,10 @@ from thrust_rl_core.config.values import (
 )
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.limits import MAX_COPIES, MAX_INFO_KEYS, MAX_MEMORY_SIZE, MAX_MEMORY_STEPS
+from thrust_rl_core.secret_arguments import masked
 from thrust_rl_core.spaces.critic_view import CriticView
+
+Arguments = dict[str, JsonValue]
 
 
 class WindowConfig(Section):
@@ -59,7 +71,9 @@ class ObservationConfig(Section):
     encoder: Annotated[str, AfterValidator(encoder_name)] = "auto"
     """`auto` uses a convolutional network if there is an image, and `none` never does. You may also name your
     own torch module as `file.py:Name`."""
-    encoder_args: dict[str, JsonValue] = Field(default_factory=dict)
+    encoder_args: Annotated[Arguments, AfterValidator(partial(masked, owner="encoder"))] = Field(
+        default_factory=dict
+    )
     """Keyword arguments for the encoder. The built-in one takes `width`, which is the number of features for
     each image (256 by default)."""
 
@@ -147,7 +161,12 @@ class HindsightConfig(Section):
 
 class Wrapper(Section):
     name: str
-    args: dict[str, JsonValue] = Field(default_factory=dict)
+    args: Arguments = Field(default_factory=dict)
+
+    @field_validator("args")
+    @classmethod
+    def _without_secrets(cls, arguments: Arguments, info: ValidationInfo) -> Arguments:
+        return masked(arguments, info.data.get("name", ""))
 
 
 class CheckpointConfig(Section):
@@ -161,15 +180,18 @@ class Config(Section):
     env: str | None = None
     """The environment. Give a Gymnasium id, `module:Id`, or a class or function as `module:name` or
     `file.py:name`."""
-    env_args: dict[str, JsonValue] = Field(default_factory=dict)
-    """Keyword arguments for the environment. `{index}`, `{port}` and `{workdir}` differ for each copy."""
+    env_args: Annotated[Arguments, AfterValidator(partial(masked, owner=""))] = Field(default_factory=dict)
+    """Keyword arguments for the environment. `{index}`, `{port}` and `{workdir}` differ for each copy.
+    One that is named as a [secret](security.md#secrets) is never stored."""
     wrappers: Annotated[list[Wrapper], BeforeValidator(wrapper_list)] = Field(default_factory=list)
     """Wrappers for the environment, with the innermost first. Each is a name, or a table with a `name` and
     `args`. A plain name means one of Gymnasium's or ours."""
     algo: Annotated[str, AfterValidator(algorithm_name)] | None = None
     """The algorithm: `a2c`, `ppo`, `sac`, `dqn`, or your own as `file.py:Name`. The default is SAC for
     bounded continuous actions, and otherwise A2C."""
-    algo_args: dict[str, JsonValue] = Field(default_factory=dict)
+    algo_args: Annotated[Arguments, AfterValidator(partial(masked, owner="algo"))] = Field(
+        default_factory=dict
+    )
     """Keyword arguments for your own algorithm."""
     policies: Annotated[str | dict[str, str], BeforeValidator(policy_mapping)] = "auto"
     """Which agents use which policy: `shared`, `separate`, or a table from agents or patterns to policies.

@@ -112,7 +112,7 @@ class Endpoint:
         return (("authorization", f"Bearer {self._token}"),) if self._token else ()
 
     def call(self, method: Callable[..., T], request: object, seconds: float | None) -> T:
-        """Make a call with one answer, and again with the token that the learner has left, if it wants one."""
+        """Make a call with one answer, and if it is refused, again with the learner's own token."""
         while True:
             used = self._token
             try:

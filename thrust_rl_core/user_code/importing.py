@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from thrust_rl_core.errors import ArgumentError, EnvironmentFailure, ThrustError, UsageError, suggestion
+from thrust_rl_core.secret_arguments import scrubbed
 
 # Objects that were handed to the Python API and cannot be imported, by the names that stand for them.
 provided: dict[str, Any] = {}
@@ -44,9 +45,8 @@ def user_code(what: str) -> Iterator[None]:
     except ThrustError:
         raise
     except (Exception, SystemExit) as error:
-        raise EnvironmentFailure(
-            f"{what} raised {type(error).__name__}: {error}", trace=_trace(error)
-        ) from error
+        problem = scrubbed(f"{what} raised {type(error).__name__}: {error}")
+        raise EnvironmentFailure(problem, trace=scrubbed(_trace(error))) from error
 
 
 def _trace(error: BaseException) -> str:
@@ -86,7 +86,7 @@ def checking_arguments(
     except TypeError as error:
         if not refused_arguments(error, maker, given, arguments):
             raise
-        raise ArgumentError(f"cannot build {name}: {error}", f"Check {setting}.") from error
+        raise ArgumentError(scrubbed(f"cannot build {name}: {error}"), f"Check {setting}.") from error
 
 
 def refused_arguments(

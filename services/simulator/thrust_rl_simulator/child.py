@@ -19,7 +19,7 @@ from pathlib import Path
 from subprocess import DEVNULL
 from typing import Any, TextIO
 
-from thrust_rl_core import logs
+from thrust_rl_core import logs, secret_arguments
 from thrust_rl_core.errors import EnvironmentFailure, ThrustError
 from thrust_rl_core.user_code import findings, importing, signals
 from thrust_rl_simulator.settings import Settings
@@ -76,6 +76,7 @@ def _run(orders: TextIO) -> str:
         signal.signal(number, stop.on_signal)
     sys.path += [entry for entry in order["path"] if entry not in sys.path]
     logs.configure(order["log_level"])
+    secret_arguments.known.update(order["secrets"])
 
     if order["objects"]:
         import pickle

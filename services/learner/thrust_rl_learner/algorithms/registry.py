@@ -10,6 +10,7 @@ import numpy as np
 from thrust_rl_core import DEFAULT_POLICY
 from thrust_rl_core.config import Config
 from thrust_rl_core.errors import UsageError
+from thrust_rl_core.secret_arguments import revealed
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code import importing
 from thrust_rl_learner.algorithms.base import Algorithm, Flow, Setup
@@ -113,7 +114,7 @@ def _build_users(name: str, setup: Setup) -> Algorithm:
         sac = sac.model_copy(update={"updates_per_step": sac.update_ratios[0]})
         setup = replace(setup, config=setup.config.model_copy(update={"sac": sac}))
     with seeded_torch(setup.seed):
-        arguments = setup.config.algo_args
+        arguments = revealed(setup.config.algo_args, "algo")
         algorithm: Algorithm = importing.build(name, kind, setup, arguments=arguments, setting="algo_args")
     if not isinstance(getattr(algorithm, "flow", None), Flow):
         raise UsageError(f"{name} has no flow", "Set one, as in: self.flow = Flow(batch=256, budget=512)")

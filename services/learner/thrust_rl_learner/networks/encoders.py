@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from thrust_rl_core.config.schema import ObservationConfig
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.policy.memory import History
+from thrust_rl_core.secret_arguments import revealed
 from thrust_rl_core.spaces.leaves import Leaf
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code import importing
@@ -137,7 +138,7 @@ def build_encoder(
     config: ObservationConfig, spaces: Spaces, seed: np.random.SeedSequence, history: History
 ) -> tuple[nn.Module | None, int]:
     """Return the encoder, if there is to be one, and the width of what the MLPs take."""
-    name, arguments, space = config.encoder, config.encoder_args, spaces.observation
+    name, arguments, space = config.encoder, revealed(config.encoder_args, "encoder"), spaces.observation
     if not config.uses_encoder(space.has_image):
         return None, history.width
     with seeded_torch(seed):

@@ -96,9 +96,7 @@ class Tokens:
             allowed, variable = self.admin is None, ADMIN_TOKEN
         remedy = f"Set {variable} to the learner's."
         if _OWN["simulator"] == self.simulator:
-            remedy = (
-                f"Use the learner's account and host, or start it with {SIMULATOR_TOKEN} and {ADMIN_TOKEN}."
-            )
+            remedy = f"Use the learner's account and host, or give it {SIMULATOR_TOKEN} and {ADMIN_TOKEN}."
         reason = f"the token is {'wrong' if authorization else 'missing'}. {remedy}"
         return None if allowed else (grpc.StatusCode.UNAUTHENTICATED, reason)
 

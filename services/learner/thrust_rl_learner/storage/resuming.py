@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from thrust_rl_core import run_files
+from thrust_rl_core import run_files, secret_arguments
 from thrust_rl_core.config import Config
 from thrust_rl_core.config.loading import merged, validated
 from thrust_rl_core.config.schema import COMMAND_SETTINGS, LIMITS, TRAINING_SETTINGS, WHEN_ABSENT
 from thrust_rl_core.config.values import ALGORITHMS
+from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import UsageError, printable
 from thrust_rl_core.run_files import RunRecord
 from thrust_rl_learner.storage import trust
@@ -33,7 +34,9 @@ def resumed_config(given: Config, path: Path) -> tuple[Config, bool]:
     if hook.startswith("__main__:") and "hook" not in given.model_fields_set:
         logger.warning("the run's hook, %s, was defined in a script, and is left out.", hook)
         stored["hook"] = None
+    given_secrets = dict(secret_arguments.known)
     before = validated({name: value for name, value in stored.items() if name in kept})
+    secret_arguments.known.update(given_secrets)  # in place of any that an earlier release has stored
     overrides = given.model_dump(mode="json", exclude_unset=True)
     config = validated(merged(before.model_dump(mode="json", include=kept), overrides))
     _check_code(config, given, path, written)
@@ -82,7 +85,7 @@ def refreshed_record(path: Path, stored: RunRecord) -> RunRecord:
 
 def remaining_changes(record: RunRecord, config: Config, path: Path) -> dict[str, Any]:
     """Return what `set-env` has changed, without any argument that this resume gives a new value."""
-    before = run_files.read_json(path / run_files.CONFIG).get("env_args", {})
+    before = EnvironmentSpec.from_settings(run_files.read_json(path / run_files.CONFIG)).arguments
     return {
         key: each for key, each in record.env_changes.items() if config.env_args.get(key) == before.get(key)
     }

@@ -22,9 +22,11 @@ def environment_difference(saved: Mapping[str, Any], config: Config) -> str:
     if not (saved.get("env") and config.env):
         return ""
     now = config.model_dump(mode="json", include={"env", "env_args", "wrappers"})
+    spec = EnvironmentSpec.from_settings(saved)
+    then = {"env": spec.name, "env_args": spec.arguments, "wrappers": spec.wrappers}
     if ".py:" in saved["env"] and saved["env"].partition(".py:")[2] == config.env.partition(".py:")[2]:
         del now["env"]  # a file may have moved, and its digest tells whether it is the same
-    return printable("; ".join(differences({"wrappers": [], **saved}, now)))
+    return printable("; ".join(differences(then, now)))
 
 
 class EnvironmentChanges:

@@ -4,6 +4,7 @@ from concurrent.futures import Future
 
 from thrust_rl_core.environment import EnvironmentSpec, changes_json, parse_changes
 from thrust_rl_core.errors import ThrustError, UsageError, printable
+from thrust_rl_core.secret_arguments import PLACEHOLDER
 from thrust_rl_core.v1.group_pb2 import Evaluated
 from thrust_rl_core.v1.learner_pb2 import Join
 from thrust_rl_learner.storage.run import Run
@@ -37,6 +38,8 @@ class ArgumentSetter:
             raise ThrustError("another change is being tried", "Wait for its answer.")
         if not (arguments := parse_changes(arguments_json)):
             raise UsageError("no argument is given", "Give one as KEY=VALUE.")
+        if PLACEHOLDER in changes_json(arguments):
+            raise UsageError("set-env would store and send a secret", "Restart the simulators with it.")
         if (wanted := changes_json(self._run.record.env_changes | arguments)) == self._evaluations.changes:
             return None
         self._evaluations.trial, self._answer = wanted, Future()

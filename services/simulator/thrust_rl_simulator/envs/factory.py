@@ -11,6 +11,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import UsageError, suggestion
+from thrust_rl_core.secret_arguments import revealed
 from thrust_rl_core.user_code import importing
 from thrust_rl_core.user_code.findings import warn_about_normalizers
 from thrust_rl_core.user_code.importing import user_code
@@ -80,10 +81,10 @@ class EnvironmentFactory:
 
     def _make(self, env_args: dict[str, Any], placeholders: Placeholders) -> Env:
         name, source = self.spec.name, self._source
-        env = _build(name, source, arguments=placeholders.expand(env_args), setting="--env-arg")
+        env = _build(name, source, arguments=revealed(placeholders.expand(env_args)), setting="--env-arg")
         for wrapper, named in zip(self._wrappers, self.spec.wrappers, strict=True):
             try:
-                arguments = placeholders.expand(named["args"])
+                arguments = revealed(placeholders.expand(named["args"]), named["name"])
                 if is_vectorized(env) and ":" not in named["name"]:
                     env, wrapper = as_vector_env(env), _vector_wrapper(named["name"])
                 if ":" not in named["name"]:  # Gymnasium's wrappers want shapes as tuples, which JSON lacks

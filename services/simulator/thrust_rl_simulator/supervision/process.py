@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from thrust_rl_core import secret_arguments
 from thrust_rl_core.errors import EnvironmentFailure, ThrustError, UsageError
 from thrust_rl_core.user_code import findings, importing
 from thrust_rl_simulator.settings import Settings
@@ -79,6 +80,7 @@ class SimulatorProcess:
             "predecessor": predecessor,
             "evaluation": evaluation,
             "objects": objects,
+            "secrets": secret_arguments.known,
         }
         with suppress(OSError):  # it has died already, which `poll` will tell
             self._orders.write(json.dumps(order).encode() + b"\n")
