@@ -85,7 +85,7 @@ services:
       - simulator-token:/tokens/simulator
       - admin-token:/tokens/admin
       - ${THRUST_RL_FOLDER:-./envs}:/envs:ro
-    stop_grace_period: 2m # long enough to write a large replay
+    stop_grace_period: 1h # it waits for the simulators' steps in progress, and no longer
 
   simulator:
     <<: [*simulator-image, *restarting]
@@ -96,7 +96,7 @@ services:
     volumes:
       - simulator-token:/tokens/simulator:ro
       - ${THRUST_RL_FOLDER:-./envs}:/envs:ro
-    stop_grace_period: 30s # long enough to end a step and send it
+    stop_grace_period: 1h # it ends its step and sends it, and stops by itself if that hangs
 
   admin:
     <<: *simulator-image

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from thrust_rl_core.errors import FormatError, printable
-from thrust_rl_core.secret_arguments import masked, masked_wrappers
+from thrust_rl_core.secret_arguments import PLACEHOLDER, masked, masked_wrappers
 
 if TYPE_CHECKING:  # a supervisor needs this module, and is smaller without protobuf
     from thrust_rl_core.v1.learner_pb2 import Environment
@@ -37,6 +37,10 @@ class EnvironmentSpec:
         if name in ("env", "raw_env", "parallel_env"):  # every one of PettingZoo's has these
             return re.split(r"[./\\]", module.removesuffix(".py"))[-1] + f":{name}"
         return re.sub(r"-v\d+$", "", name)
+
+    @property
+    def has_secrets(self) -> bool:
+        return PLACEHOLDER in json.dumps([self.arguments, self.wrappers])
 
     def changed(self, arguments: Mapping[str, Any]) -> "EnvironmentSpec":
         return replace(self, arguments={**self.arguments, **arguments})

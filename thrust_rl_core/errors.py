@@ -32,6 +32,9 @@ class NeedsWrapper(UsageError):
         super().__init__(problem, remedy)
         self.wrapper, self.innermost = wrapper, innermost
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.problem, self.remedy, self.wrapper, self.innermost)
+
 
 class Unreachable(ThrustError):
     """No learner answers, for now."""

@@ -33,3 +33,6 @@ def check_learning_rate(rate: float) -> float:
             "learning.",
         )
     return rate
+
+
+EVALUATION_COPY = MAX_COPIES  # the copy that the steps of an evaluation are said to be of

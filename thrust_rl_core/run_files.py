@@ -23,6 +23,7 @@ LINEAGE = "lineage.jsonl"
 EVENTS = "tensorboard"
 VERSIONS = "versions.json"
 BEST = "best.policy"
+EARLIER_TASKS = "earlier-tasks"
 LOCK = "lock"
 CHECKPOINTS = "checkpoints"
 STEPS = "steps"
@@ -195,3 +196,24 @@ def _latest_checkpoint(directory: Path) -> Path:
         if (directory / name).is_file():
             return directory / name
     raise NotFoundError(f"{directory} has no checkpoint yet", "Make one with: thrust-rl save NAME")
+
+
+def score_of_best(best: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """Return the version, greedy return and episodes of a record's best policy, if it was evaluated."""
+    if not (best and "evaluation" in best):
+        return None
+    return {key: best[key] for key in ("policy_version", "mean_return", "episodes")}
+
+
+def run_of(source: Path) -> Path | None:
+    """Return the run directory that a file lies in, or that it is."""
+    place = source.expanduser().resolve()
+    return next((each for each in (place, *place.parents) if (each / RECORD).is_file()), None)
+
+
+def better_than(source: Path, version: int) -> dict[str, Any] | None:
+    """Return the path and the score of the `best.policy` beside a source, if that is another version."""
+    if (run := run_of(source)) is None or not (run / BEST).is_file():
+        return None
+    best = score_of_best(read_record(run).best)
+    return best | {"path": str(run / BEST)} if best and best["policy_version"] != version else None

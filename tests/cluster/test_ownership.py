@@ -31,7 +31,7 @@ def test_another_account_can_neither_steer_nor_feed_a_run(shell, stranger):
     assert not any(each.exists() for each in files_of(learner))
 
 
-def test_the_owner_follows_a_restart_which_makes_old_tokens_useless(shell):
+def test_the_owner_follows_a_restart_which_makes_old_tokens_useless(shell, stranger):
     command, address = ("learner", "CartPole-v1", "--run-dir", "run"), free_address()
     first = shell.serve(*command, address=address)
     first("simulator")
@@ -41,7 +41,7 @@ def test_the_owner_follows_a_restart_which_makes_old_tokens_useless(shell):
     second = shell.serve(*command, address=address)
     second.trains_on()
     assert first.admin.status()["generation"] == 2
-    assert "token is wrong" in second("pause", variables={"THRUST_RL_ADMIN_TOKEN": old}).error(1)
+    assert "token is wrong" in second("pause", variables=stranger | {"THRUST_RL_ADMIN_TOKEN": old}).error(1)
 
 
 def test_insecure_lets_anyone_in(shell, stranger):

@@ -41,12 +41,10 @@ def test_a_secret_is_written_nowhere_and_can_come_from_a_variable(shell):
     learner = shell.serve("train", GUESS, "--env-arg", f"api_key={KEY}", "--run-dir", "run", "--verbose")
     learner.trains_on()
     assert "would store and send a secret" in learner("set-env", "api_key=other").error(2)
-    assert (
-        "set THRUST_RL_SECRET_API_KEY"
-        in learner("simulator", "--env", GUESS, "--accept-env-args").wait(2).stderr
-    )
+    simulator = ("simulator", "--env", GUESS, "--env-arg", "api_key={secret}")
+    assert "set THRUST_RL_SECRET_API_KEY" in learner(*simulator).error(2)
     variables = {"THRUST_RL_SECRET_API_KEY": KEY}
-    learner("simulator", "--env", GUESS, "--env-arg", "api_key={secret}", variables=variables)
+    learner(*simulator, variables=variables)
     status = learner.until(lambda status: len(status["simulators"]) == 2)
     learner.admin.shutdown()
     assert KEY not in str(status) + learner.command.wait().stderr

@@ -4,9 +4,8 @@ import importlib.util
 import math
 import statistics
 import time
-from collections.abc import Callable
-from contextlib import closing
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,29 +14,28 @@ from thrust_rl.api.policies import Source
 from thrust_rl.api.settings import configured
 from thrust_rl_core.config import Config
 from thrust_rl_core.config.command import train_command
-from thrust_rl_core.config.loading import merged, validated
+from thrust_rl_core.config.loading import changed, validated
 from thrust_rl_core.errors import ThrustError, UsageError
 from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code import findings
 from thrust_rl_core.user_code.findings import NORMALIZERS
-from thrust_rl_core.user_code.importing import user_code
 from thrust_rl_learner.algorithms.specs import (
+    SLOW_STEPS,
     advice_for_goals,
     advice_for_slow_steps,
     choose_algorithm,
     fitting_algorithms,
 )
-from thrust_rl_simulator.envs.factory import Env, EnvironmentFactory, close, compute_reward_of
-from thrust_rl_simulator.envs.game_state import with_states
 from thrust_rl_simulator.envs.mask_finder import MASK_IN_INFO, MOVE_MASK
 from thrust_rl_simulator.evaluation.env_checker import NO_SECOND_COPY, CheckResult, check_environment
-from thrust_rl_simulator.evaluation.second_copy import play_second_copy
+from thrust_rl_simulator.evaluation.pool import Pool
 from thrust_rl_simulator.settings import Settings
 
 STEPS, SECONDS = 1000, 5.0
 TIMED_UPDATES = 10
 MOST_REMEDIES = 3
+TIMEOUT_MARGIN = 4  # times the longest call that was seen
 
 
 def check(env: Any, *, config: Source | None = None, **settings: Any) -> dict[str, Any]:
@@ -56,11 +54,25 @@ def run_check(config: Config) -> dict[str, Any]:
         mended = remedied
         try:
             latest, result = _check(mended)
+            report["steps"] += latest["steps"]
         except ThrustError:  # such as a wrapper whose package is missing, which the finding names
             return report | {"command": None}
     unlimited = mended.model_copy(update={"steps": None, "max_time": None})  # those were the check's own
-    command = train_command(unlimited) if latest["ok"] else None
+    command = train_command(_suited(unlimited, latest, result)) if latest["ok"] else None
     return report | {"command": command, "advice": latest["advice"]}
+
+
+def _suited(config: Config, report: dict[str, Any], result: CheckResult) -> Config:
+    """Add timeouts that fit the environment's pace, and the algorithm that is advised for slow steps."""
+    longest = {"step_timeout": result.step_seconds, "reset_timeout": result.reset_seconds}
+    longest["build_timeout"] = [result.build_seconds]
+    needed = {key: TIMEOUT_MARGIN * max(each, default=0) for key, each in longest.items()}
+    settings: dict[str, Any] = {
+        key: math.ceil(each) for key, each in needed.items() if each > getattr(config, key)
+    }
+    if (report["advice"] or "").startswith(SLOW_STEPS) and not config.algo:
+        settings["algo"] = next((each for each in ("dqn", "sac") if each in report["algorithms"]), None)
+    return changed(config, settings)
 
 
 def _remedied(config: Config, result: CheckResult) -> Config:
@@ -72,31 +84,25 @@ def _remedied(config: Config, result: CheckResult) -> Config:
         wrappers.insert(0, MASK_IN_INFO)
     wrappers = [each for each in wrappers if each["name"] not in NORMALIZERS]
     if result.advises(NO_SECOND_COPY):
-        settings = merged(settings, {"simulators": 1, "evaluation": {"episodes": 0}})
+        settings |= {"simulators": 1} if config.simulators > 1 else {}
     return validated(settings | {"wrappers": wrappers})
 
 
 def _check(config: Config) -> tuple[dict[str, Any], CheckResult]:
     if (spec := config.environment) is None:
         raise UsageError("no environment is named", "Give one, as in: thrust-rl check CartPole-v1")
-    result = CheckResult()
-
-    def second_copy() -> str:
-        is_needed = config.evaluation.episodes or config.simulators > 1
-        return play_second_copy(Settings.of(config), spec) if is_needed and not factory.is_bundled else ""
-
-    with findings.sent_to(result.warn), closing(EnvironmentFactory(spec, config.first_port)) as factory:
-        env = factory.make()
-        try:
-            limits = config.steps or STEPS, config.max_time or SECONDS
-            check_environment(env, spec.name, *limits, result, second_copy)
-            compute_reward = compute_reward_of(env)
-            learner = _learner_figures(config, env, result, compute_reward)
-        finally:
-            with user_code(f"closing {spec.name}"):
-                close(env)
+    limits: dict[str, Any] = {"steps": config.steps or STEPS, "seconds": config.max_time or SECONDS}
+    task = partial(check_environment, **limits, critic=config.critic_view, needs_copies=config.simulators > 1)
+    with Pool(Settings.of(config), spec, min(1, config.simulators), is_lenient=True) as pool:
+        result = pool.call(task)
+    with findings.sent_to(result.warn):
+        learner = _learner_figures(config, result)
     fitting = [fitting_algorithms(config, spaces) for spaces in result.agents.values()]
-    goals = advice_for_goals(config, result.agents[""]) if compute_reward and "" in result.agents else None
+    goals = (
+        advice_for_goals(config, result.agents[""])
+        if result.has_compute_reward and "" in result.agents
+        else None
+    )
     step_seconds = statistics.fmean(result.step_seconds) if result.step_seconds else None
     report = {
         "env": spec.name,
@@ -107,7 +113,7 @@ def _check(config: Config) -> tuple[dict[str, Any], CheckResult]:
         "algorithms": [
             name for name in (fitting[0] if fitting else ()) if all(name in each for each in fitting)
         ],
-        "steps": len(result.step_seconds),
+        "steps": result.steps,
         "episodes": result.episodes,
         "step_seconds": step_seconds,
         "reset_seconds": statistics.median(result.reset_seconds) if result.reset_seconds else None,
@@ -135,9 +141,7 @@ def _describe(agent: str, spaces: Spaces) -> dict[str, Any]:
     }
 
 
-def _learner_figures(
-    config: Config, env: Env, result: CheckResult, compute_reward: Callable[..., Any] | None
-) -> dict[str, Any]:
+def _learner_figures(config: Config, result: CheckResult) -> dict[str, Any]:
     """Time real updates on the sample steps, and say how many simulators would keep that learner busy."""
     figures = dict.fromkeys(("algo", "device", "learner_steps_per_second", "simulators_that_pay"))
     if result.has_errors or not result.samples or not _has_learner():
@@ -145,7 +149,7 @@ def _learner_figures(
     from thrust_rl_learner.runtime.process import tuned_process
 
     with tuned_process():
-        return figures | _timed_updates(config, env, result, compute_reward)
+        return figures | _timed_updates(config, result)
 
 
 def _padded(sample: Fragment, spaces: Spaces, config: Config) -> Fragment:
@@ -161,19 +165,17 @@ def _padded(sample: Fragment, spaces: Spaces, config: Config) -> Fragment:
     return replace(sample, observations=leaves, columns=sample.columns | memory)
 
 
-def _timed_updates(
-    config: Config, env: Env, result: CheckResult, compute_reward: Callable[..., Any] | None
-) -> dict[str, Any]:
+def _timed_updates(config: Config, result: CheckResult) -> dict[str, Any]:
     from thrust_rl_learner.algorithms.registry import AlgorithmFactory
 
     agent, sample = next(iter(result.samples.items()))
     try:
-        with user_code(config.env or ""):
-            spaces = with_states(result.agents, config.critic_view, env)[agent]
+        spaces = result.with_states[agent]
         name = choose_algorithm(config, spaces, config.env or "")
         if ":" in name:  # a user's algorithm may do anything with its steps, such as writing them down
             return {"algo": name}
-        factory = AlgorithmFactory(config, seed=0, compute_reward=compute_reward)
+        any_reward = (lambda *goals: 0.0) if result.has_compute_reward else None
+        factory = AlgorithmFactory(config, seed=0, compute_reward=any_reward)
         algorithm = factory.build(name, spaces)
     except UsageError as error:
         result.note("learner", "error", error.problem, error.remedy)

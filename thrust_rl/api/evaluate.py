@@ -4,26 +4,27 @@ import logging
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from thrust_rl.api.messages import Json
+from thrust_rl.api.playing import Series, interval, summary, warn_of_clipping
 from thrust_rl.api.policies import Source
 from thrust_rl.api.settings import configured
-from thrust_rl.api.sources import PolicySource, build_environment, environment_for, named_sources
+from thrust_rl.api.sources import PolicySource, environment_for, info_keys_for, named_sources, pool_for
 from thrust_rl.display.video import MAX_FRAMES, Video
 from thrust_rl_core import run_files
 from thrust_rl_core.config import Config
 from thrust_rl_core.environment import EnvironmentSpec
-from thrust_rl_core.errors import UsageError
-from thrust_rl_simulator.evaluation.episodes import EpisodeRunner, Evaluation, Player
+from thrust_rl_core.errors import ThrustError, UsageError
+from thrust_rl_simulator.evaluation.episodes import Played
+from thrust_rl_simulator.evaluation.pool import Pool
+from thrust_rl_simulator.evaluation.tasks import Episode, agent_spaces, wrappers_left_out
 
 logger = logging.getLogger(__name__)
 
-# The 97.5% point of Student's t, as a series in 1 / degrees of freedom. The last term makes it exact for 1.
-_T_SERIES = (1.96, 2.3723, 2.8225, 2.5558, 1.5895, 1.4061)
+FRESH_SEED = 2**32  # whose episodes neither chose `best.policy`, nor were trained on or recorded
 FAR_LESS = 0.25  # as a share of the return in training
 
 
@@ -58,42 +59,42 @@ def evaluate(
 
 def run_evaluation(options: EvaluationOptions, config: Config) -> dict[str, Any]:
     """Return the first source's report. Its key `sources` has the report of each, on the same episodes."""
-    seed, sources = config.seed or 0, [PolicySource.read(each) for each in _listed(options.source)]
+    sources = [PolicySource.read(each) for each in _listed(options.source)]
     _check(options, sources)
-    players = [source.player(seed, options.stochastic) for source in sources]
-    opponent = None if options.opponent is None else PolicySource.read(options.opponent)
-    spec = environment_for(sources, config)
+    opponents = [] if options.opponent is None else [PolicySource.read(options.opponent)]
+    spec, seed = environment_for(sources, config), FRESH_SEED if config.seed is None else config.seed
+    terms = (seed, 0, options.max_steps, info_keys_for(sources, config))
+    opponent = opponents[0].contestant(options.stochastic) if opponents else None
     with ExitStack() as stack:
         video = stack.enter_context(closing(Video(Path(options.video)))) if options.video else None
-        env = build_environment(stack, spec, config.first_port, rendering=video is not None)
-
-        def measure(player: Player, film: Video | None = None) -> Evaluation:
-            runner = EpisodeRunner(
-                env, spec.name, options.max_steps, watch=lambda *_: film.add(env) if film else None
-            )
-            if opponent:
-                return runner.match(
-                    player,
-                    opponent.player(seed + 1, options.stochastic),
-                    options.episodes,
-                    seed,
-                    options.policy,
-                )
-            return runner.measure(player, options.episodes, seed, options.policy)
-
-        reports = [
-            _report(source, measure(player, video)) for source, player in zip(sources, players, strict=True)
-        ]
-        report = reports[0] | {"sources": reports, "advice": None}
+        pool = stack.enter_context(pool_for(config, spec, sources + opponents, renders=video is not None))
+        pool.call(agent_spaces)  # so that an environment which cannot be built is tried once
+        reports, series = list[Json](), []
+        for source in sources:
+            first = Episode(source.contestant(options.stochastic), *terms, opponent, options.policy)
+            played: dict[int, Played] = {}
+            if source.is_controller and spec.wrappers and not opponent:
+                first, played = _for_controller(pool, first, "wrappers" in config.model_fields_set)
+            filmed = replace(first, film=video.add if video else None)
+            failures = _play(pool, filmed, options.episodes, config, played := {} if video else played)
+            warn_of_clipping(source.name, [*played.values()])
+            reports.append(_report(source, played) | {"failures": failures})
+            series.append((first, played))
+        report = reports[0] | {"sources": reports, "seed": seed, "advice": None}
         if video:
             report["video"] = str(video.save())
             if video.frames == MAX_FRAMES:
                 logger.warning("the video holds only the first %d frames.", MAX_FRAMES)
         if options.baseline:
-            at_random = measure(players[0].at_random())
-            report |= {"random_mean_return": at_random.mean_return, "random_std_return": at_random.std_return}
-    for each in reports[1:]:
-        each["difference_interval"] = interval(np.subtract(each["returns"], reports[0]["returns"]).tolist())
+            first, played = series[0][0], {}
+            at_random = replace(first, contestant=first.contestant._replace(at_random=True))
+            _play(pool, at_random, options.episodes, config, played)
+            random = summary([*played.values()])
+            report |= {f"random_{key}": random[key] for key in ("mean_return", "std_return", "interval")}
+    for each, (_, played) in zip(reports[1:], series[1:], strict=True):
+        shared = sorted(played.keys() & series[0][1].keys())
+        gains = [played[index].total_reward - series[0][1][index].total_reward for index in shared]
+        each["difference_interval"] = interval(gains)
     for trained_in in (source.trained_in for source in sources):
         if trained_in and trained_in.name and (difference := spec.difference(trained_in)):
             logger.info("unlike in training, this has %s", difference)
@@ -102,6 +103,40 @@ def run_evaluation(options: EvaluationOptions, config: Config) -> dict[str, Any]
     if capped := sum(each["capped_episodes"] for each in reports):
         logger.warning("%d episodes were cut off at %d steps. See --max-steps.", capped, options.max_steps)
     return report
+
+
+def _play(pool: Pool, first: Episode, count: int, config: Config, played: dict[int, Played]) -> list[Json]:
+    """Add the episodes that `played` lacks, and return the failures."""
+    series = Series(pool, first.seed, config.max_failures, has_seats=bool(first.opponent))
+    tasks = {index: replace(first, index=index).play for index in range(count) if index not in played}
+    played.update(series.play(tasks, has_worked=bool(played)))
+    return series.failures
+
+
+def _for_controller(pool: Pool, first: Episode, are_named: bool) -> tuple[Episode, dict[int, Played]]:
+    """Choose the environment that a controller was written for, and return any episode that this took.
+
+    A run's wrappers are its policy's. Those that the command names apply, unless its actions do not fit.
+    """
+
+    def misfit(episode: Episode) -> tuple[float, dict[int, Played]]:
+        ((_, played),) = pool.outcomes([episode.play])
+        if isinstance(played, ThrustError):
+            return math.inf, {}
+        return played.clipped / max(1, played.length), {0: played}
+
+    share, as_named = misfit(first) if are_named else (math.inf, {})
+    if not (share and (left_out := pool.call(wrappers_left_out))):
+        return first, as_named
+    bare = replace(first, is_bare=True)
+    bare_share, as_bare = misfit(bare) if are_named else (0, {})
+    if bare_share >= share / 2:
+        return first, as_named
+    reason = (
+        "its actions fit only without" if are_named else "a run's wrappers apply to it only with --wrapper"
+    )
+    logger.warning("%s plays without %s, since %s.", first.contestant.name, ", ".join(left_out), reason)
+    return bare, as_bare
 
 
 def _advice_to_sample(source: PolicySource, spec: EnvironmentSpec, report: dict[str, Any]) -> str | None:
@@ -117,15 +152,6 @@ def _advice_to_sample(source: PolicySource, spec: EnvironmentSpec, report: dict[
     if sampled - max(report["interval"] or [report["mean_return"]]) <= FAR_LESS * abs(sampled):
         return None
     return f"Training, which samples its actions, got {sampled:.4g}. To play as it did, add --stochastic."
-
-
-def interval(values: Sequence[float]) -> list[float] | None:
-    """Return the 95% confidence interval of the mean, by Student's t. One value has none."""
-    if len(values) < 2:
-        return None
-    t = sum(term / (len(values) - 1) ** power for power, term in enumerate(_T_SERIES))
-    mean, half = float(np.mean(values)), t * float(np.std(values, ddof=1)) / math.sqrt(len(values))
-    return [mean - half, mean + half]
 
 
 def _listed(source: Any) -> list[Any]:
@@ -147,12 +173,7 @@ def _check(options: EvaluationOptions, sources: list[PolicySource]) -> None:
             run_files.pick(source.snapshots, options.policy)
 
 
-def _report(source: PolicySource, evaluation: Evaluation) -> dict[str, Any]:
-    report = asdict(evaluation)
-    report |= report.pop("outcomes")
-    version = max((each.version for each in source.snapshots.values()), default=None)
-    return report | {
-        "source": source.name,
-        "interval": interval(evaluation.returns),
-        "policy_version": version,
-    }
+def _report(source: PolicySource, played: dict[int, Played]) -> Json:
+    better = None if source.version is None else run_files.better_than(Path(source.name), source.version)
+    facts = {"source": source.name, "policy_version": source.version, "better": better}
+    return summary([played[index] for index in sorted(played)]) | facts

@@ -1,6 +1,5 @@
 """Cloning recorded behaviour into a snapshot."""
 
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from thrust_rl.api.policies import Source
 from thrust_rl.api.settings import configured
-from thrust_rl.api.sources import build_environment
+from thrust_rl.api.sources import pool_for
 from thrust_rl.display.progress import counting
 from thrust_rl_core import DEFAULT_POLICY, archive
 from thrust_rl_core.config import Config
@@ -25,7 +24,7 @@ from thrust_rl_learner.data.prior import open_dataset
 from thrust_rl_learner.runtime.devices import choose_device
 from thrust_rl_learner.runtime.group import Group
 from thrust_rl_learner.runtime.process import set_torch_threads, tuned_process
-from thrust_rl_simulator.envs.spaces import has_agents, spaces_of
+from thrust_rl_simulator.evaluation.tasks import agent_spaces
 
 UPDATES = 4000
 
@@ -96,9 +95,8 @@ def _spaces(datasets: list[Dataset], config: Config) -> Spaces:
         return stated
     if config.environment is None:
         raise UsageError(f"{datasets[0].name} does not state its spaces", "Name its environment with --env.")
-    with ExitStack() as stack:
-        if has_agents(env := build_environment(stack, config.environment, config.first_port)):
-            raise UsageError(
-                "imitate needs an environment with one agent", "Give the spaces of one with --env."
-            )
-        return spaces_of(env)
+    with pool_for(config, config.environment, ()) as pool:
+        agents = pool.call(agent_spaces)
+    if "" not in agents:
+        raise UsageError("imitate needs an environment with one agent", "Give the spaces of one with --env.")
+    return agents[""]

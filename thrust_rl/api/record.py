@@ -1,32 +1,27 @@
 """Recording the episodes of a policy or a controller as a Minari dataset."""
 
-import atexit
+import hashlib
 import logging
-import signal
 import statistics
-from collections.abc import Generator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
-from itertools import islice
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from thrust_rl.api.playing import Series, warn_of_clipping
 from thrust_rl.api.policies import Source
 from thrust_rl.api.settings import configured
-from thrust_rl.api.sources import PolicySource, build_environment, environment_for, named_sources
+from thrust_rl.api.sources import PolicySource, environment_for, info_keys_for, named_sources, pool_for
 from thrust_rl.display.progress import counting
 from thrust_rl_core.config import Config
-from thrust_rl_core.errors import ThrustError, UsageError
-from thrust_rl_core.user_code import importing
+from thrust_rl_core.environment import EnvironmentSpec
+from thrust_rl_core.errors import UsageError
+from thrust_rl_core.user_code.digest import code_digest
 from thrust_rl_simulator.envs.adapters import copy_seeds
-from thrust_rl_simulator.evaluation.recording import EpisodeRecorder
+from thrust_rl_simulator.evaluation.tasks import Episode, interface
 
 logger = logging.getLogger(__name__)
-
-IDLE_SECONDS = 10  # after which a worker ends, so that none outlives a parent that was killed
-
-Episode = dict[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -49,33 +44,36 @@ def record(source: Any, env: Any = None, *, config: Source | None = None, **sett
 def run_recording(options: RecordingOptions, config: Config) -> dict[str, Any]:
     """Record until the dataset has an episode for each seed. Ctrl-C keeps those that are whole."""
     try:
-        import loky  # noqa: F401
-
         from thrust_rl_learner.data.minari_files import MinariWriter
     except ModuleNotFoundError as error:
         raise UsageError("recording needs an extra", "Install it: pip install 'thrust-rl[data]'") from error
     if options.episodes < 1 or options.max_steps < 1:
         raise UsageError("episodes and max_steps must be at least 1.")
-    out, reason = Path(options.out).expanduser().resolve(), "episodes"
-    with closing(_Worker(options, config)) as worker:
-        writer = MinariWriter(out, worker.env, worker.spec, worker.source.name)
-        recorded = {each.get("seed") for each in writer.recorded()}
-        seeds = [seed for seed in copy_seeds(config.seed or 0, options.episodes) if seed not in recorded]
-        if config.processes > 1:
-            worker.close()  # an environment may hold a licence or a port
-        played = (
-            _in_processes(options, config, seeds)
-            if config.processes > 1
-            else (worker.play(seed) for seed in seeds)
+    out, reason, seed = Path(options.out).expanduser().resolve(), "episodes", config.seed or 0
+    source, played = PolicySource.read(options.source), []
+    spec = environment_for([source], config)
+    first = Episode(
+        source.contestant(options.stochastic), seed, 0, options.max_steps, info_keys_for([source], config)
+    )
+    with pool_for(config, spec, [source]) as pool:
+        writer = MinariWriter(out, pool.call(interface), spec, source.name, _fingerprint(source, spec))
+        recorded, series = (
+            {each.get("seed") for each in writer.recorded()},
+            Series(pool, seed, config.max_failures),
         )
+        lacking = (
+            index for index, each in enumerate(copy_seeds(seed, options.episodes)) if each not in recorded
+        )
+        tasks = {index: replace(first, index=index).record for index in lacking}
         try:
             # Ctrl-C does not reach another thread, so it never cuts a write short.
             with (
-                closing(played),
+                closing(series.play(tasks)) as outcomes,
                 ThreadPoolExecutor(1) as thread,
-                counting("episodes", len(seeds), options.progress) as advance,
+                counting("episodes", len(tasks), options.progress) as advance,
             ):
-                for episode in played:
+                for _, (result, episode) in outcomes:
+                    played.append(result)
                     if episode:
                         thread.submit(writer.add, episode).result()
                     else:
@@ -83,6 +81,7 @@ def run_recording(options: RecordingOptions, config: Config) -> dict[str, Any]:
                     advance()
         except KeyboardInterrupt:
             reason = "interrupted"
+    warn_of_clipping(source.name, played)
     episodes = writer.recorded()
     return {
         "reason": reason,
@@ -90,56 +89,14 @@ def run_recording(options: RecordingOptions, config: Config) -> dict[str, Any]:
         "episodes": len(episodes),
         "steps": sum(int(each["total_steps"]) for each in episodes),
         "mean_return": statistics.fmean(each["total_reward"] for each in episodes) if episodes else None,
+        "failures": series.failures,
     }
 
 
-class _Worker:
-    """An environment, and a player in it."""
-
-    def __init__(self, options: RecordingOptions, config: Config) -> None:
-        self.source = PolicySource.read(options.source)
-        self.spec = environment_for([self.source], config)
-        self._player = self.source.player(config.seed or 0, options.stochastic)
-        with ExitStack() as stack:
-            self.env = build_environment(stack, self.spec, config.first_port)
-            self._recorder = EpisodeRecorder(self.env, self.spec.name, options.max_steps, config.info_keys)
-            self.close = stack.pop_all().close
-
-    def play(self, seed: int) -> Episode:
-        self._player.seed_actions(seed)  # so that an episode is the same in whichever process it runs
-        return self._recorder.record(self._player, seed)
-
-
-_workers: list[_Worker] = []  # in a process of the pool, its only one
-
-
-def _in_processes(
-    options: RecordingOptions, config: Config, seeds: list[int]
-) -> Generator[Episode, None, None]:
-    """Yield episodes as they end. Only a few are begun ahead, so that they do not pile up in memory."""
-    import loky
-
-    pool = loky.ProcessPoolExecutor(config.processes, timeout=IDLE_SECONDS)
-    running: set[Future[Episode]] = set()
-    waiting = iter(seeds)
-    try:
-        while True:
-            for seed in islice(waiting, 2 * config.processes - len(running)):
-                running.add(pool.submit(_play, options, config, importing.provided, seed))
-            if not running:
-                return
-            done, running = wait(running, return_when=FIRST_COMPLETED)
-            yield from (each.result() for each in sorted(done, key=lambda each: bool(each.exception())))
-    except loky.BrokenProcessPool as error:
-        raise ThrustError("a recording process has died", "Run the same command again to go on.") from error
-    finally:
-        pool.shutdown(kill_workers=bool(running))
-
-
-def _play(options: RecordingOptions, config: Config, provided: dict[str, Any], seed: int) -> Episode:
-    if not _workers:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C does
-        importing.provided.update(provided)
-        _workers.append(_Worker(options, config))
-        atexit.register(_workers[0].close)
-    return _workers[0].play(seed)
+def _fingerprint(source: PolicySource, spec: EnvironmentSpec) -> dict[str, str]:
+    """Return digests of the environment's code, and of the controller's code or the policy's weights."""
+    policy = hashlib.sha256(b"".join(each.data for each in source.snapshots.values())).hexdigest()
+    return {
+        "environment's code": code_digest(spec),
+        "policy": code_digest(EnvironmentSpec(source.name)) if source.is_controller else policy,
+    }

@@ -3,22 +3,23 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from thrust_rl.api.settings import name_of
 from thrust_rl_core import run_files
 from thrust_rl_core.config import Config
+from thrust_rl_core.config.loading import validated
 from thrust_rl_core.environment import EnvironmentSpec
-from thrust_rl_core.errors import ArgumentError, UsageError, printable
+from thrust_rl_core.errors import UsageError, printable
 from thrust_rl_core.policy.snapshot import Snapshot
-from thrust_rl_core.user_code.importing import providing, user_code
+from thrust_rl_core.user_code.importing import provided, providing
 from thrust_rl_learner.storage import trust
-from thrust_rl_simulator.envs.factory import Env, EnvironmentFactory, close
-from thrust_rl_simulator.evaluation.controllers import ControllerPlayer
-from thrust_rl_simulator.evaluation.episodes import Player
+from thrust_rl_simulator.evaluation.pool import Pool
+from thrust_rl_simulator.evaluation.tasks import Contestant
+from thrust_rl_simulator.settings import Settings
 
 RANDOM = "random"
 
@@ -44,14 +45,20 @@ class PolicySource:
     @property
     def run_directory(self) -> Path | None:
         """The run that a saved policy lies in."""
-        place = Path(self.name).expanduser().resolve()
-        runs = (each for each in (place, *place.parents) if (each / run_files.RECORD).is_file())
-        return next(runs, None) if self.snapshots else None
+        return run_files.run_of(Path(self.name)) if self.snapshots else None
 
-    def player(self, seed: int, stochastic: bool) -> Player:
-        if self.snapshots or self.name == RANDOM:
-            return Player(self.snapshots, seed, stochastic)
-        return ControllerPlayer(self.name, seed)
+    @property
+    def is_controller(self) -> bool:
+        return not self.snapshots and self.name != RANDOM
+
+    @property
+    def version(self) -> int | None:
+        return max((each.version for each in self.snapshots.values()), default=None)
+
+    def contestant(self, stochastic: bool) -> Contestant:
+        return Contestant(
+            self.name, [each.data for each in self.snapshots.values()], self.is_controller, stochastic
+        )
 
 
 @contextmanager
@@ -68,25 +75,22 @@ def named_sources(sources: Sequence[Any]) -> Iterator[list[Any]]:
         yield names
 
 
-def build_environment(
-    stack: ExitStack, spec: EnvironmentSpec, first_port: int, rendering: bool = False
-) -> Env:
-    def make(spec: EnvironmentSpec) -> Env:
-        return stack.enter_context(closing(EnvironmentFactory(spec, first_port))).make()
+def pool_for(
+    config: Config, spec: EnvironmentSpec, sources: Sequence[PolicySource], renders: bool = False
+) -> Pool:
+    """Open a pool. It plays in this process for a video, and for a controller that only this process has."""
+    is_here = renders or not config.simulators or any(each.name in provided for each in sources)
+    return Pool(Settings.of(config), spec, 0 if is_here else config.processes, renders)
 
-    def close_env() -> None:
-        with user_code(f"closing {spec.name}"):
-            close(env)
 
-    try:
-        rendered = replace(spec, arguments=spec.arguments | {"render_mode": "rgb_array"})
-        env = make(rendered if rendering else spec)
-    except ArgumentError:
-        if not rendering:
-            raise
-        env = make(spec)  # it may render without being told how
-    stack.callback(close_env)
-    return env
+def info_keys_for(sources: Sequence[PolicySource], config: Config) -> list[str]:
+    """Return the given keys, or else those of the first run among the sources."""
+    run = next(filter(None, (each.run_directory for each in sources)), None)
+    if run is None or "info_keys" in config.model_fields_set:
+        return config.info_keys
+    return validated(
+        {"info_keys": run_files.read_json(run / run_files.CONFIG).get("info_keys", [])}
+    ).info_keys
 
 
 def environment_for(sources: Sequence[PolicySource], config: Config) -> EnvironmentSpec:

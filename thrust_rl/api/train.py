@@ -4,8 +4,10 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import wait
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ from thrust_rl_core.v1.admin_pb2 import ControlMessage
 from thrust_rl_learner.algorithms.specs import SLOW_STEPS, SPECS, choose_algorithm
 from thrust_rl_learner.buffers.hindsight import ComputeReward, missing_compute_reward
 from thrust_rl_learner.learner import Learner
+from thrust_rl_learner.storage.run import Run
 from thrust_rl_learner.training.local_source import LocalSource
 from thrust_rl_simulator.settings import Settings
 from thrust_rl_simulator.supervision.supervisor import Supervisor
@@ -40,10 +43,13 @@ class Result:
     dropped_steps: int
     episodes: int
     updates: int
-    mean_return: float | None
+    mean_return: float | None  # of the latest episodes of training, which explore
     policy_version: int
     seconds: float
     run_dir: str
+    eval_steps: int  # those that evaluations took, beside `env_steps`
+    evaluation: Json | None  # the latest greedy one, as `status` has it
+    best: Json | None  # the version, greedy return and episodes of `best.policy`, if that was evaluated
 
     @property
     def history(self) -> list[dict[str, Any]]:
@@ -54,8 +60,8 @@ class Result:
 class Running:
     """A run in progress, which a callback is given about ten times a second."""
 
-    def __init__(self, learner: Learner, status: Json) -> None:
-        self._learner = learner
+    def __init__(self, learner: Learner, status: Json, supervise: Callable[[], object]) -> None:
+        self._learner, self._supervise = learner, supervise
         self.status = status  # as `thrust-rl status --json` prints it
 
     def policy(self, name: str | None = None) -> Policy:
@@ -64,7 +70,10 @@ class Running:
 
     def set_env(self, /, **arguments: Any) -> None:
         """Change arguments of the environment, as `Admin.set_env` does."""
-        self._learner.control(ControlMessage(set_environment=set_environment(arguments)))
+        done = self._learner.control(ControlMessage(set_environment=set_environment(arguments)))
+        while not wait([done], POLL_SECONDS).done:
+            self._supervise()
+        done.result()
 
     def stop(self) -> None:
         """Save and finish the run, with the reason `shutdown`."""
@@ -126,12 +135,12 @@ def run_cluster(
             raise UsageError("no environment is named", "Give one, as in: thrust-rl train CartPole-v1")
         settings = Settings.of(config).beside_learner(learner.own_address, learner.tokens.simulator)
         if config.simulators == 0:
-            from thrust_rl_simulator.evaluation.background import Evaluator
+            from thrust_rl_simulator.evaluation.dealt import DealtEpisodes
             from thrust_rl_simulator.rollout.runner import RolloutRunner
 
             runner = RolloutRunner(spec, config.envs, hook=config.hook, first_port=config.first_port)
             runner.record_states(config.critic_view)
-            learner.start(LocalSource(learner.run, runner, Evaluator(settings, spec)))
+            learner.start(LocalSource(learner.run, runner, partial(DealtEpisodes, runner)))
             return _wait_for_result(learner, progress, callback)
 
         fleet = fleet or stack.enter_context(closing(LocalFleet(learner.run.path)))
@@ -164,7 +173,7 @@ def _learner(config: Config, with_simulators: bool, study_id: str = "") -> Itera
             learner.run.on_metrics = tracking.log
         with ExitStack() as stack:
             if not learner.ended:
-                learner.run.compute_reward = _compute_reward(stack, learner.run.config, with_simulators)
+                learner.run.compute_reward = _compute_reward(stack, learner.run, with_simulators)
             if config.prometheus and learner.group.leads:
                 from thrust_rl_learner.server.prometheus import Exporter
 
@@ -177,21 +186,16 @@ def _learner(config: Config, with_simulators: bool, study_id: str = "") -> Itera
             tracking.close(learner.run.path / run_files.BEST, failed)
 
 
-def _compute_reward(stack: ExitStack, config: Config, must_build: bool) -> ComputeReward | None:
+def _compute_reward(stack: ExitStack, run: Run, must_build: bool) -> ComputeReward | None:
     """If hindsight needs it, build a copy of the environment and return its `compute_reward`."""
-    if not config.hindsight.enabled or config.hindsight.reward:
+    if not run.config.hindsight.enabled or run.config.hindsight.reward:
         return None
-    from thrust_rl.api.sources import build_environment
-    from thrust_rl_simulator.envs.factory import compute_reward_of
+    from thrust_rl.api.goal_reward import GoalReward
 
-    found = None
     # A learner's host need not have the environment's packages.
     with suppress(*(() if must_build else (UsageError, EnvironmentFailure))):
-        if config.environment:
-            found = compute_reward_of(build_environment(stack, config.environment, config.first_port))
-    if found is None:
-        raise missing_compute_reward()
-    return found
+        return stack.enter_context(closing(GoalReward(run)))
+    raise missing_compute_reward()
 
 
 def _wait_for_result(
@@ -218,7 +222,7 @@ def _wait_for_result(
                     advised = True
                 display.show(status)
                 if callback and status.env_steps:
-                    callback(Running(learner, as_json(status)))
+                    callback(Running(learner, as_json(status), check))
         except KeyboardInterrupt:
             logger.info("saving and stopping")
             learner.stop()

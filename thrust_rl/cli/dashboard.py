@@ -16,7 +16,7 @@ from thrust_rl_core.errors import printable
 
 BLOCKS, PLAIN_BLOCKS = " ▁▂▃▄▅▆▇█", "  ...:::#"
 AXIS_WIDTH = 9
-MOST_ADVICE, MOST_POLICIES = 2, 3
+MOST_ADVICE, MOST_POLICIES, MOST_INFO = 2, 3, 6
 _STATE_STYLES = {"training": "green", "paused": "yellow", "waiting": "yellow"}
 
 
@@ -29,7 +29,10 @@ def dashboard(status: Json, console: Console, absence: str = "") -> RenderableTy
     spare = console.height - len(console.render_lines(Group(*top, *middle, *notes))) - 3
     height = max(3, min(12, spare - len(status["simulators"]) - 1, spare - 1), min(6, spare - 3))
     blocks = PLAIN_BLOCKS if console.options.ascii_only else BLOCKS
-    curve = _curve(status["curve"], max(1, console.width - AXIS_WIDTH - 1), height, blocks)
+    curves = {"greedy": "evaluation_curve", "training": "curve", "step rew.": "reward_curve"}
+    drawn = (name for name, key in curves.items() if len(status[key]) > (name == "greedy"))
+    name = next(drawn, "training")
+    curve = _curve(name, status[curves[name]], max(1, console.width - AXIS_WIDTH - 1), height, blocks)
     return Group(*top, *curve, *middle, _simulators(status["simulators"], max(1, spare - height)), *notes)
 
 
@@ -45,15 +48,15 @@ def _heading(status: Json, absence: str) -> Text:
     return Text.assemble(state, "  ", _line(rest, "bold"), no_wrap=True, overflow="ellipsis")
 
 
-def _curve(points: Sequence[Json], width: int, height: int, blocks: str) -> list[Text]:
+def _curve(name: str, points: Sequence[Json], width: int, height: int, blocks: str) -> list[Text]:
     points = [each for each in points if math.isfinite(each["mean_return"])]
     if not points:
-        return [Text("The return is drawn here once an episode has ended.", "dim"), *[Text()] * height]
+        return [Text("The return is drawn here once steps have come.", "dim"), *[Text()] * height]
     steps, returns = [each["env_steps"] for each in points], [each["mean_return"] for each in points]
     values = np.interp(np.linspace(0, steps[-1], width), steps, returns).tolist()
     low, high = min(returns), max(returns)
     eighths = [1 + round((value - low) / (high - low or 1) * (8 * height - 1)) for value in values]
-    labels = {height - 1: number(high), height // 2: "return", 0: number(low)}
+    labels = {height - 1: number(high), height // 2: name, 0: number(low)}
     rows = []
     for row in reversed(range(height)):
         label = f"{labels.get(row, '')[:AXIS_WIDTH]:>{AXIS_WIDTH}} "
@@ -65,8 +68,8 @@ def _curve(points: Sequence[Json], width: int, height: int, blocks: str) -> list
 def _facts(status: Json) -> Table:
     evaluation, rate, ratio = status["evaluation"] or {}, status["learning_rate"], status["compression"]
     cells = [
-        ("return", number(status["mean_return"])),
-        ("evaluation", number(evaluation.get("mean_return"))),
+        ("greedy return", number(evaluation.get("mean_return"))),
+        ("in training", number(status["mean_return"])),
         ("step reward", number(status["reward_per_step"])),
         ("steps/s", f"{status['steps_per_second']:,.0f}"),
         ("episodes", f"{status['episodes']:,}"),
@@ -78,6 +81,8 @@ def _facts(status: Json) -> Table:
         ("compression", "none yet" if ratio is None else f"{ratio:.2f}x"),
         ("version", f"{status['policy_version']:,}"),
     ]
+    info = [(printable(name)[:20], number(value)) for name, value in status["info"].items()][:MOST_INFO]
+    cells += info + [("", "")] * (-len(info) % 3)
     for stats in status["stats"][:MOST_POLICIES]:
         owner = f"{stats['policy_id'][:10]} " if len(status["policies"]) > 1 else ""
         cells += [

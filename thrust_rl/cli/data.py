@@ -16,7 +16,7 @@ from thrust_rl.cli.output import Output, RunOutput, number
 @options.configuration
 @options.quiet
 @options.reporting
-def record(as_json: bool, quiet: bool, **flags: Any) -> None:
+def record(as_json: bool, quiet: bool, **flags: Any) -> int:
     """Play episodes, and write them as a Minari dataset. The same command continues an interrupted one.
 
     SOURCE is a controller as file.py:name, a run directory, a checkpoint, a snapshot, or `random`.
@@ -29,6 +29,7 @@ def record(as_json: bool, quiet: bool, **flags: Any) -> None:
     text = "{path} has {episodes:,} episodes of {steps:,} steps in all.".format(**report)
     lead = "Interrupted. " if report["reason"] == "interrupted" else ""
     output.result(report, f"{lead}{text} Mean return: {number(report['mean_return'])}.")
+    return int(bool(report["failures"]))
 
 
 @click.command()

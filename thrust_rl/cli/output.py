@@ -47,6 +47,19 @@ def facts_text(facts: Iterable[tuple[str, str]]) -> str:
     return "\n".join(printable(f"{name:<14} {value}", 2000) for name, value in facts)
 
 
+def scores_text(status: Mapping[str, Any]) -> str:
+    """Say what the latest evaluation scored, and then what training did."""
+    training = f"Mean return in training, which explores: {number(status['mean_return'])}."
+    if not (latest := status["evaluation"]):
+        return training
+    return f"Greedy return: {evaluation_text(latest)}. {training}"
+
+
+def evaluation_text(result: Mapping[str, Any]) -> str:
+    episodes = f"{result['episodes']} episode" + "s" * (result["episodes"] != 1)
+    return f"{number(result['mean_return'])} over {episodes}, at version {result['policy_version']}"
+
+
 def number(value: float | None) -> str:
     if value is None:
         return "none yet"

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from thrust_rl.cli import options
-from thrust_rl.cli.output import Output, RunOutput, number
+from thrust_rl.cli.output import Output, RunOutput, evaluation_text, number, scores_text
 from thrust_rl.display.tables import brief
 
 if TYPE_CHECKING:
@@ -139,8 +139,8 @@ def tune(as_json: bool, quiet: bool, fail_if_interrupted: bool, **flags: Any) ->
     output.result(
         report,
         f"The best is {best['run_dir']}, with {settings}.\nIt scored {number(best['score'])}, and "
-        f"{number(best['fresh_score'])} on fresh seeds. To train with its settings:\n"
-        + shlex.join(["thrust-rl", "train", "--config", best["config"]]),
+        f"{number(best['fresh_score'])} on fresh seeds. Scoring took {report['eval_steps']:,} steps in all. "
+        "To train with its settings:\n" + shlex.join(["thrust-rl", "train", "--config", best["config"]]),
     )
     return 0
 
@@ -207,11 +207,19 @@ def _report(output: Output, result: "Result", fail_if_interrupted: bool) -> int:
 
     if not is_leader():
         return int(fail_if_interrupted and result.reason == "interrupted")
-    output.result(
+    values, more = (
         dataclasses.asdict(result),
-        f"{_ENDINGS[result.reason]} after {result.env_steps:,} steps, {result.episodes:,} episodes and "
-        f"{result.seconds:.1f} s. Mean return: {number(result.mean_return)}.\nThe run is in {result.run_dir}",
+        f" and {result.eval_steps:,} of evaluation" * bool(result.eval_steps),
     )
+    lines = [
+        f"{_ENDINGS[result.reason]} after {result.env_steps:,} steps{more}, "
+        f"in {result.episodes:,} episodes and {result.seconds:.1f} s.",
+        scores_text(values),
+    ]
+    if result.best and result.best["policy_version"] != result.policy_version:
+        best = evaluation_text(result.best)
+        lines.append(f"The last policy is version {result.policy_version}. best.policy scored {best}.")
+    output.result(values, "\n".join([*lines, f"The run is in {result.run_dir}"]))
     return int(fail_if_interrupted and result.reason == "interrupted")
 
 

@@ -3,7 +3,7 @@
 import json
 
 from thrust_rl.api.messages import Json
-from thrust_rl.cli.output import facts_text, number
+from thrust_rl.cli.output import evaluation_text, facts_text, number
 from thrust_rl.display.tables import aligned, brief
 from thrust_rl_core.errors import printable
 
@@ -17,10 +17,11 @@ def status_text(status: Json) -> str:
         "steps": f"{status['env_steps']:,} ({status['steps_per_second']:,.0f}/s), "
         f"{status['queued_steps']:,} queued, {status['dropped_steps']:,} dropped, "
         f"{status['refused_steps']:,} refused",
-        "mean return": f"{number(status['mean_return'])}, after {status['episodes']:,} episodes",
+        "greedy return": (evaluation_text(status["evaluation"]) if status["evaluation"] else "none yet")
+        + f", after {status['eval_steps']:,} steps of evaluation",
+        "mean return": f"{number(status['mean_return'])} in training, after {status['episodes']:,} episodes",
         "step reward": number(status["reward_per_step"]),
         **{name: number(value) for name, value in status["info"].items()},
-        **({"evaluation": _evaluation(status["evaluation"])} if status["evaluation"] else {}),
         "updates": f"{status['updates']:,}, at policy version {status['policy_version']}",
         "learning rate": "not known yet" if rate is None else f"{rate:g}",
         "bottleneck": status["verdict"] or status["bottleneck"],
@@ -50,11 +51,6 @@ def losses_of(status: Json) -> list[str]:
         f"lost {each['id']} on {each['host']}, last heard from {each['last_seen_seconds']:,.0f} s ago"
         for each in status["lost_simulators"][-5:]
     ]
-
-
-def _evaluation(result: Json) -> str:
-    spread = f"{number(result['mean_return'])} ± {number(result['std_return'])}"
-    return f"{spread} over {result['episodes']} episodes, at version {result['policy_version']}"
 
 
 def _policy_table(policies: list[Json]) -> list[str]:
@@ -94,7 +90,11 @@ def plain_line(status: Json) -> str:
         "state": status["state"],
         "steps": status["env_steps"],
         "steps/s": round(status["steps_per_second"]),
+        "eval_steps": status["eval_steps"],
+        "greedy": (status["evaluation"] or {}).get("mean_return"),
         "return": status["mean_return"],
+        "reward_per_step": status["reward_per_step"],
+        **{printable(name).replace(" ", "_"): value for name, value in status["info"].items()},
         **{name: stats.get(name) for name in ("policy_loss", "value_loss", "entropy")},
         "lag": status["policy_lag"],
         "compression": status["compression"],

@@ -10,7 +10,7 @@ import click
 
 from thrust_rl.api.messages import Json
 from thrust_rl.cli import options
-from thrust_rl.cli.output import Output, number
+from thrust_rl.cli.output import Output, scores_text
 from thrust_rl.cli.status_text import plain_line
 
 Statuses = Iterator[tuple[Json, float | None]]
@@ -34,8 +34,9 @@ def watch(interval: str, reconnect_timeout: str | None, as_json: bool, **connect
     with options.admin_from(connection) as admin, suppress(KeyboardInterrupt):
         statuses = follow(admin, seconds, patience, with_curve=live)
         last = _draw(statuses) if live else _print(statuses, as_json)
-        steps, mean = last["env_steps"], number(last["mean_return"])
-        ending = f"The run is finished ({last['finished']}) after {steps:,} steps. Mean return: {mean}."
+        ending = (
+            f"The run is finished ({last['finished']}) after {last['env_steps']:,} steps. {scores_text(last)}"
+        )
         click.echo(ending, err=as_json)
 
 
@@ -75,12 +76,11 @@ def _print(statuses: Statuses, as_json: bool) -> Json:
 )
 @click.option(
     "--metric",
-    default="mean_return",
     metavar="NAME",
-    help="What to draw: a key of metrics.jsonl, or lineage. Default: mean_return.",
+    help="What to draw: a key of metrics.jsonl, or lineage. Default: the greedy and the training return.",
 )
 @options.reporting
-def plot(run_dirs: tuple[str, ...], out: str, metric: str, as_json: bool) -> None:
+def plot(run_dirs: tuple[str, ...], out: str, metric: str | None, as_json: bool) -> None:
     """Compare runs by steps and by time. Those that differ only in seed become a mean with a band."""
     from thrust_rl.display import plots
 

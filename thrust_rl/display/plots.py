@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 _COMPARED = (*(name for name in TRAINING_SETTINGS if name != "seed"), "simulators", "envs")
 MOST_DIFFERENCES = 3
 BAND_POINTS = 300
+GREEDY = "eval/mean_return"
 
 
 class Series(NamedTuple):
@@ -98,9 +99,12 @@ def _label(ours: dict[str, Any], everyones: list[dict[str, Any]], runs: list[Ser
 
 
 def plot(
-    *run_dirs: str | os.PathLike[str], out: str | os.PathLike[str], metric: str = "mean_return"
+    *run_dirs: str | os.PathLike[str], out: str | os.PathLike[str], metric: str | None = None
 ) -> dict[str, Any]:
-    """Draw a metric of some runs, by steps and by time. Return the path, and each curve's runs."""
+    """Draw a metric of some runs, by steps and by time. Return the path, and each curve's runs.
+
+    By default it is the return of training, or its reward per step, below any greedy evaluations.
+    """
     if (kind := Path(out).suffix.lower()[1:]) not in FORMATS:
         raise UsageError(f"cannot draw to {out}", "Name a file that ends in .png, .svg or .pdf.")
     if metric == "lineage":
@@ -110,8 +114,16 @@ def plot(
                 "there is no lineage to draw", "Name one run of a population that has had a round."
             )
         return {"path": str(write_for_user(out, draw_lineage(rounds, kind))), "curves": []}
-    sets = compare([Path(each) for each in run_dirs], metric)
-    path = write_for_user(out, draw(sets, metric.replace("_", " "), kind))
+    directories = [Path(each).expanduser() for each in run_dirs]
+    histories = {} if metric else {each.resolve(): run_files.read_metrics(each) for each in directories}
+    has_returns = any(row.get("mean_return") is not None for rows in histories.values() for row in rows)
+    metric = metric or ("mean_return" if has_returns else "reward_per_step")
+    sets = compare(directories, metric)
+    scores = {directory: _series(directory, rows, GREEDY) for directory, rows in histories.items()}
+    evaluated = {directory: each for directory, each in scores.items() if len(each.values)}
+    greedy = [[evaluated[run.directory] for run in runs if run.directory in evaluated] for _, runs in sets]
+    name = "return in training, which explores" if metric == "mean_return" else metric.replace("_", " ")
+    path = write_for_user(out, draw(sets, name, kind, greedy=greedy))
     curves = [{"label": label, "runs": [str(each.directory) for each in runs]} for label, runs in sets]
     return {"path": str(path), "curves": curves}
 
@@ -121,7 +133,9 @@ def draw(
     name: str,
     kind: str,
     clock: str = "seconds from the first step",
+    greedy: Sequence[Sequence[Series]] = (),
 ) -> bytes:
+    """Draw sets of runs, below the `greedy` evaluations of each set if there are any."""
     try:
         from matplotlib import rc_context
         from matplotlib.figure import Figure
@@ -132,15 +146,18 @@ def draw(
     with rc_context(
         {"text.parse_math": False, "axes.grid": True, "grid.alpha": 0.3}
     ):  # labels are users' text
-        figure = Figure((10, 3.8 + 0.22 * len(sets)), layout="constrained")
-        panels = figure.subplots(1, 2, sharey=True)
+        rows = [("greedy return", greedy)] * any(greedy) + [(name, [runs for _, runs in sets])]
+        figure = Figure((10, 1 + 2.8 * len(rows) + 0.22 * len(sets)), layout="constrained")
+        grid = figure.subplots(len(rows), 2, sharex="col", sharey="row", squeeze=False)
         titles = {"env_steps": "environment steps", "seconds": clock}
-        for panel, (axis, title) in zip(panels, titles.items(), strict=True):
-            handles = [_draw_set(panel, axis, runs, index) for index, (_, runs) in enumerate(sets)]
+        for panels, (label, drawn) in zip(grid, rows, strict=True):
+            for panel, axis in zip(panels, titles, strict=True):
+                handles = [_draw_set(panel, axis, runs, index) for index, runs in enumerate(drawn) if runs]
+            panels[0].set_ylabel(label)
+        for panel, title in zip(grid[-1], titles.values(), strict=True):
             panel.set_xlabel(title)
             panel.set_xlim(left=0)
-        panels[0].set_ylabel(name)
-        panels[0].xaxis.set_major_formatter(EngFormatter(sep=""))
+        grid[-1][0].xaxis.set_major_formatter(EngFormatter(sep=""))
         figure.legend(handles, [label for label, _ in sets], loc="outside lower center", frameon=False)
         figure.savefig(buffer := io.BytesIO(), format=kind, dpi=110)
     return buffer.getvalue()
@@ -152,7 +169,9 @@ def _draw_set(panel: Any, axis: str, runs: Sequence[Series], index: int) -> Any:
     x, y = xs[0], ys[0]
     if len(runs) > 1:
         for own_x, own_y in zip(xs, ys, strict=True):
-            panel.plot(own_x, own_y, color=colour, alpha=0.35, linewidth=0.6)
+            panel.plot(
+                own_x, own_y, color=colour, alpha=0.35, linewidth=0.6, marker="o" if len(own_x) == 1 else None
+            )
         x, y, low, high = band(xs, ys)
         panel.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
     dash = _DASHES[index // 10 % len(_DASHES)]

@@ -86,10 +86,13 @@ class Progress:
         target = self._config.target_return
         value = f"{status.mean_return:.1f}" if status.HasField("mean_return") else "-"
         of_target = "" if target is None else f" of {target:g}"
+        by_greedy = self._config.evaluation.decides_target
         rate = f"{status.steps_per_second:,.0f}/s"
-        score = f"return {value}{of_target}"
+        score = f"training return {value}{of_target * (not by_greedy)}"
         if not status.HasField("mean_return") and status.HasField("reward_per_step"):
             score = f"reward per step {status.reward_per_step:.3g}"
+        if status.HasField("evaluation"):
+            score = f"greedy {status.evaluation.mean_return:.1f}{of_target * by_greedy}  {score}"
         return f"{status.env_steps:,} steps  {rate}  {score}  {status.seconds:.0f} s"
 
     def _fraction_done(self, status: Status) -> float | None:

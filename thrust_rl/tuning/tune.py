@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +12,26 @@ import yaml
 
 from thrust_rl.api.messages import Json
 from thrust_rl.api.settings import configured
+from thrust_rl.api.sources import pool_for
 from thrust_rl.api.train import run_cluster
 from thrust_rl.display.lineage import draw_lineage
-from thrust_rl.tuning.judge import Judge
+from thrust_rl.tuning import judge
 from thrust_rl_core import run_files
 from thrust_rl_core.config import Config
-from thrust_rl_core.config.loading import changed
+from thrust_rl_core.config.loading import changed, merged, validated
 from thrust_rl_core.config.schema import COMMAND_SETTINGS
 from thrust_rl_core.config.search import Range, search_ranges
 from thrust_rl_core.errors import ThrustError, UsageError
 from thrust_rl_core.files import write_for_user
+from thrust_rl_learner.algorithms.specs import choose_algorithm
+from thrust_rl_learner.storage import trust
 from thrust_rl_learner.storage.run_directory import choose_path
+from thrust_rl_simulator.evaluation.tasks import agent_spaces
 
 logger = logging.getLogger(__name__)
 
 BEST_SETTINGS, LINEAGE_PLOT = "best.yaml", "lineage.png"
+POPULATION = "population"
 _OF_THE_STUDY = {*COMMAND_SETTINGS, "search", "trials", "population", "turn_steps", "seed"}
 
 
@@ -42,22 +47,24 @@ def tune(
 
 
 def run_tuning(config: Config, progress: bool) -> Json:
+    if config.run_dir and not config.env:
+        config = _resumed(config, Path(config.run_dir).expanduser())
     if (spec := config.environment) is None:
         raise UsageError("no environment is named", "Give one, as in: thrust-rl tune CartPole-v1 --steps 1e4")
     if not (config.steps or config.max_time):
         raise UsageError("a trial needs a limit", "Give --steps or --max-time.")
     if not config.evaluation.episodes:
         raise UsageError("trials are scored by evaluation", "Raise evaluation.episodes.")
-    with ExitStack() as stack:
-        judge = Judge(stack, config, spec)
-        ranges = search_ranges(config, judge.algo)
-        directory = stack.enter_context(_locked(choose_path(config).expanduser().resolve()))
+    with pool_for(config, spec, ()) as pool:
+        spaces, *_ = pool.call(agent_spaces).values()
+    ranges = search_ranges(config, choose_algorithm(config, spaces, spec.name))
+    with _locked(choose_path(config).expanduser().resolve()) as directory:
         logger.info("keeping the study in %s", directory)
         if config.population:
-            trials, reason = _evolve(config, directory, judge, progress)
+            trials, reason = _evolve(config, directory, progress)
         else:
-            trials, reason = _search(config, ranges, directory, judge, progress)
-        report = {"reason": reason, "best": None, "trials": trials, "run_dir": str(directory)}
+            trials, reason = _search(config, ranges, directory, progress)
+        report: Json = {"reason": reason, "best": None, "trials": trials, "run_dir": str(directory)}
         if reason == "interrupted":
             return report
         if not (complete := [each for each in trials if each["state"] == "complete"]):
@@ -67,19 +74,39 @@ def run_tuning(config: Config, progress: bool) -> Json:
             mode="json", exclude_unset=True, exclude=_OF_THE_STUDY
         )
         file = write_for_user(directory / BEST_SETTINGS, yaml.safe_dump(settings, encoding="utf-8"))
-        fresh_score = judge.score(winner["run_dir"], winner["reason"], fresh=True)
-    return report | {"best": winner | {"fresh_score": fresh_score, "config": str(file)}}
+        episodes = winner["episodes"] or config.evaluation.episodes
+        fresh = judge.play(config, winner["run_dir"], winner["reason"], episodes, fresh=True)
+    report["eval_steps"] = sum(each["eval_steps"] for each in trials) + fresh.eval_steps
+    return report | {"best": winner | {"fresh_score": fresh.score, "config": str(file)}}
+
+
+def _resumed(given: Config, directory: Path) -> Config:
+    """Lay the given settings over those of the study in a directory, if there is one."""
+    if (run := directory / POPULATION).is_dir():
+        stored = run_files.read_json(run / run_files.CONFIG)
+    elif (run := directory / "trial-0").is_dir():
+        from thrust_rl.tuning.study import stored_settings
+
+        stored = stored_settings(directory)
+    else:
+        return given
+    signed = run_files.read_json(run / run_files.CONFIG)
+    is_ours = trust.is_trusted(run, signed) and stored["env_args"] == signed["env_args"]
+    if trust.code_in(stored).keys() - (trust.code_in(signed).keys() if is_ours else set()):
+        raise UsageError(f"the study in {directory} names code, and is not yours", "Repeat its command.")
+    kept = validated(stored).model_dump(mode="json", exclude_defaults=True, exclude={*COMMAND_SETTINGS})
+    return validated(merged(kept, given.model_dump(mode="json", exclude_unset=True)))
 
 
 def _search(
-    config: Config, ranges: Sequence[Range], directory: Path, judge: Judge, progress: bool
+    config: Config, ranges: Sequence[Range], directory: Path, progress: bool
 ) -> tuple[list[Json], str]:
     try:
         from thrust_rl.tuning.study import Study
     except ModuleNotFoundError as error:
         raise UsageError(f"tune needs the package {error.name}", "Run: pip install optuna") from error
 
-    study = Study(config, ranges, directory, judge)
+    study = Study(config, ranges, directory)
     try:
         with _only_warnings_of_runs():
             study.run(progress)
@@ -88,11 +115,11 @@ def _search(
     return study.rows(), "finished"
 
 
-def _evolve(config: Config, directory: Path, judge: Judge, progress: bool) -> tuple[list[Json], str]:
+def _evolve(config: Config, directory: Path, progress: bool) -> tuple[list[Json], str]:
     """Train a population. It is one trial, with the settings of the last round's strongest member."""
     if config.trials not in (None, config.population):
         logger.warning("trials is ignored, since a population trains its %d members once.", config.population)
-    result = run_cluster(changed(config, {"run_dir": directory / "population"}), progress)
+    result = run_cluster(changed(config, {"run_dir": directory / POPULATION}), progress)
     if result.reason == "interrupted":
         return [], result.reason
     if not (rounds := run_files.read_metrics(Path(result.run_dir), run_files.LINEAGE)):
@@ -101,7 +128,8 @@ def _evolve(config: Config, directory: Path, judge: Judge, progress: bool) -> tu
         )
     write_for_user(directory / LINEAGE_PLOT, draw_lineage(rounds, "png"))
     strongest = max(rounds[-1]["members"], key=lambda each: each["score"])
-    trial = {"number": 0, "state": "complete", "score": judge.score(result.run_dir, result.reason)}
+    score = judge.own_score(config, result) or judge.play(config, result.run_dir, result.reason, 1)
+    trial = {"number": 0, "state": "complete", **score._asdict()}
     trial |= {"env_steps": result.env_steps, "settings": strongest["settings"], "reason": result.reason}
     return [trial | {"error": None, "run_dir": result.run_dir}], "finished"
 

@@ -116,9 +116,13 @@ class MemoryConfig(Section):
 
 class EvaluationConfig(Section):
     episodes: Whole = Field(default=10, le=1_000_000)
-    """The number of greedy episodes in each evaluation. At 0, the run does not evaluate itself."""
-    interval: Duration = 60.0
-    """The time from the end of one evaluation to the start of the next."""
+    """The number of greedy episodes in each evaluation. The last has fewer if no more fit. At 0, the run does
+    not evaluate itself."""
+    share: Positive = 0.1
+    """The most steps that evaluations may take, as a share of the steps of training so far."""
+    interval: Duration | None = None
+    """The least time from the end of one evaluation to the start of the next. The default is a minute. With
+    `simulators=0`, where a seed must repeat, it is until the steps have grown by a quarter."""
     interval_steps: Count | None = None
     """Evaluate whenever the run's steps pass a multiple of this, and ignore `interval`."""
     decides_target: bool = False
@@ -127,9 +131,9 @@ class EvaluationConfig(Section):
     """An episode is cut off at this length."""
     seed: Whole = 0
     """The seed of the evaluation's episodes, which are the same each time."""
-    last_wait: Seconds = 30.0
-    """When a run ends, it waits at most this long for an evaluation of its last policy. It does so only if it
-    has been evaluated before."""
+    last_wait: Seconds | None = None
+    """When a run ends, it waits at most this long for an evaluation of its last policy. The default is
+    `share` of the run's time, and at least 30 s."""
 
     @model_validator(mode="after")
     def _target_can_be_decided(self) -> Self:
@@ -209,9 +213,11 @@ class Config(Section):
     """A function that recomputes the rewards of `data`, named as `file.py:name`. It takes the observation,
     the action, the next observation and the info."""
     keep_steps: bool = False
-    """Store every step in the run directory, with its `info_keys`, for a later run's `data`."""
+    """Store every step in the run directory, with its `info_keys`, for a later run's `data`. DQN and SAC
+    store the steps themselves in any case."""
     keep_steps_size: Size = 10_000_000_000
-    """The most space that the kept steps may take, such as 500MB. Beyond it, the oldest are removed."""
+    """The most space that the kept steps may take, such as 500MB. Beyond it, the oldest are removed, unless
+    a replay holds them."""
     clip_rewards: Positive | None = None
     """Train on rewards clipped to plus or minus this. Returns are still reported as they were."""
     info_keys: Names = Field(default=["is_success"], max_length=MAX_INFO_KEYS)
@@ -256,8 +262,9 @@ class Config(Section):
     settings start a new one."""
     allow_changes: bool = False
     """Resume even though training settings differ from the run's."""
-    old_steps: Literal["keep", "drop"] = "keep"
-    """Whether to go on training on the stored steps from before the environment last changed."""
+    old_steps: Literal["keep", "drop"] | None = None
+    """Whether to go on training on the steps from before the environment last changed. By default they are
+    dropped at the change. They stay on disk either way."""
     reopen: bool = False
     """Continue a run that was shut down."""
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")

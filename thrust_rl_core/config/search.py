@@ -1,6 +1,7 @@
 """The settings that `tune` and a population vary, and the values that each may take."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,13 +55,17 @@ class Range:
         return isinstance(self.low, int) and isinstance(self.high, int)
 
 
-def search_ranges(config: Config, algo: str) -> list[Range]:
-    """Return the ranges of `config.search`, or else the default ones of the algorithm."""
+def search_ranges(config: Config, algo: str, keys: Collection[str] | None = None) -> list[Range]:
+    """Return the ranges of `config.search`, or else the algorithm's default ones that are not set.
+
+    A resumed config has every setting set, so it needs the `keys` that were searched before.
+    """
     if not (config.search or algo in DEFAULT_SEARCHES):
         raise UsageError(f"{algo} has no default search", "Give one, as in: --search lr=1e-4..1e-2:log")
     given = dict(flattened(config.model_dump(exclude_unset=True)))
     defaults = (f"{algo}.{text}" for text in DEFAULT_SEARCHES.get(algo, ()))
-    unset = [text for text in defaults if text.partition("=")[0] not in given]
+    named = {text.partition("=")[0]: text for text in defaults}
+    unset = [text for key, text in named.items() if (key in keys if keys else key not in given)]
     if config.lr:
         unset = [text for text in unset if not text.startswith(f"{algo}.lr=")]
     ranges = {each.key: each for each in (Range.parse(text, config) for text in config.search or unset)}

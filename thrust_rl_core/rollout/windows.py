@@ -57,6 +57,10 @@ class Windows:
             return [Chunk(concatenate([each.fragment for each in ready]), chunk.episodes)]
         return ready
 
+    @property
+    def copies(self) -> set[int]:
+        return {copy for copy, _ in self._held}
+
     def abandon(self, copy: int) -> None:
         """Discard the unsent steps of a copy's unfinished episodes."""
         for held in (held for key, held in self._held.items() if key[0] == copy):
@@ -143,6 +147,16 @@ class FragmentOutput:
         """Return what is to be sent, with all that the windows hold back."""
         self._ready += self._windows.release()
         return self.take()
+
+    def end_windows(self) -> None:
+        """Discard the unsent steps of all unfinished episodes, which will not go on."""
+        for copy in self._windows.copies:
+            self.abandon(copy)
+
+    def through_hook(self, fragment: Fragment) -> Fragment | None:
+        """Return steps that need no window as they are to be sent, unless the hook keeps them back."""
+        sent = fragment if self._sends_info else fragment.without_info()
+        return None if self._is_kept_back(Chunk(sent, [])) else sent
 
     def close(self) -> None:
         if self._hook:

@@ -93,14 +93,14 @@ class Channel:
 
 
 class Endpoint:
-    """A learner, as a client reaches it. Without a `token`, it takes the one that the learner has left."""
+    """A learner, as a client reaches it. Unless `token` serves, it takes the learner's own."""
 
     def __init__(
         self, address: str, token: str | None, tls: ClientTls, role: tokens.Role = "simulator"
     ) -> None:
         self._host, self._port = split_address(address)
         self.address, self._role = address, role
-        self._is_given, self._token = bool(token), token
+        self._token = token
         self._refused: set[str | None] = {None}
         self._credentials = tls.credentials()
         name = [("grpc.ssl_target_name_override", tls.server_name)] if tls.server_name else []
@@ -123,7 +123,7 @@ class Endpoint:
 
     def _renew_token(self, refused: str | None) -> bool:
         """Look for a token that has not been refused yet, and return whether there is one."""
-        if self._is_given or not (tokens.shared_folder() or _is_this_host(self._host)):
+        if not (tokens.shared_folder() or _is_this_host(self._host)):
             return False
         self._refused.add(refused)
         token = tokens.token_left(self._role, self._port)

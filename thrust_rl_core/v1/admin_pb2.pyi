@@ -84,7 +84,7 @@ class StatusRequest(_message.Message):
     def __init__(self, with_curve: bool = ...) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("state", "env_steps", "dropped_steps", "episodes", "updates", "mean_return", "policy_version", "learning_rate", "steps_per_second", "bottleneck", "simulators", "run_id", "run_dir", "generation", "env", "algo", "device", "seconds", "refused_steps", "advice", "stats", "lost_simulators", "reward_per_step", "info", "evaluation", "policies", "learners", "policy_lag", "bytes_per_second", "compression", "learner_busy", "simulators_busy", "verdict", "curve", "finished", "queued_steps", "link_busy", "env_changes_json", "members")
+    __slots__ = ("state", "env_steps", "dropped_steps", "episodes", "updates", "mean_return", "policy_version", "learning_rate", "steps_per_second", "bottleneck", "simulators", "run_id", "run_dir", "generation", "env", "algo", "device", "seconds", "refused_steps", "advice", "stats", "lost_simulators", "reward_per_step", "info", "evaluation", "policies", "learners", "policy_lag", "bytes_per_second", "compression", "learner_busy", "simulators_busy", "verdict", "curve", "finished", "queued_steps", "link_busy", "env_changes_json", "members", "eval_steps", "evaluation_curve", "reward_curve")
     class InfoEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -131,6 +131,9 @@ class Status(_message.Message):
     LINK_BUSY_FIELD_NUMBER: _ClassVar[int]
     ENV_CHANGES_JSON_FIELD_NUMBER: _ClassVar[int]
     MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    EVAL_STEPS_FIELD_NUMBER: _ClassVar[int]
+    EVALUATION_CURVE_FIELD_NUMBER: _ClassVar[int]
+    REWARD_CURVE_FIELD_NUMBER: _ClassVar[int]
     state: str
     env_steps: int
     dropped_steps: int
@@ -170,7 +173,10 @@ class Status(_message.Message):
     link_busy: float
     env_changes_json: str
     members: _containers.RepeatedCompositeFieldContainer[MemberStatus]
-    def __init__(self, state: _Optional[str] = ..., env_steps: _Optional[int] = ..., dropped_steps: _Optional[int] = ..., episodes: _Optional[int] = ..., updates: _Optional[int] = ..., mean_return: _Optional[float] = ..., policy_version: _Optional[int] = ..., learning_rate: _Optional[float] = ..., steps_per_second: _Optional[float] = ..., bottleneck: _Optional[str] = ..., simulators: _Optional[_Iterable[_Union[SimulatorStatus, _Mapping]]] = ..., run_id: _Optional[str] = ..., run_dir: _Optional[str] = ..., generation: _Optional[int] = ..., env: _Optional[str] = ..., algo: _Optional[str] = ..., device: _Optional[str] = ..., seconds: _Optional[float] = ..., refused_steps: _Optional[int] = ..., advice: _Optional[_Iterable[str]] = ..., stats: _Optional[_Iterable[_Union[_policy_pb2.TrainingStats, _Mapping]]] = ..., lost_simulators: _Optional[_Iterable[_Union[SimulatorStatus, _Mapping]]] = ..., reward_per_step: _Optional[float] = ..., info: _Optional[_Mapping[str, float]] = ..., evaluation: _Optional[_Union[_policy_pb2.EvaluationResult, _Mapping]] = ..., policies: _Optional[_Iterable[_Union[PolicyStatus, _Mapping]]] = ..., learners: _Optional[int] = ..., policy_lag: _Optional[float] = ..., bytes_per_second: _Optional[float] = ..., compression: _Optional[float] = ..., learner_busy: _Optional[float] = ..., simulators_busy: _Optional[float] = ..., verdict: _Optional[str] = ..., curve: _Optional[_Iterable[_Union[CurvePoint, _Mapping]]] = ..., finished: _Optional[str] = ..., queued_steps: _Optional[int] = ..., link_busy: _Optional[float] = ..., env_changes_json: _Optional[str] = ..., members: _Optional[_Iterable[_Union[MemberStatus, _Mapping]]] = ...) -> None: ...
+    eval_steps: int
+    evaluation_curve: _containers.RepeatedCompositeFieldContainer[CurvePoint]
+    reward_curve: _containers.RepeatedCompositeFieldContainer[CurvePoint]
+    def __init__(self, state: _Optional[str] = ..., env_steps: _Optional[int] = ..., dropped_steps: _Optional[int] = ..., episodes: _Optional[int] = ..., updates: _Optional[int] = ..., mean_return: _Optional[float] = ..., policy_version: _Optional[int] = ..., learning_rate: _Optional[float] = ..., steps_per_second: _Optional[float] = ..., bottleneck: _Optional[str] = ..., simulators: _Optional[_Iterable[_Union[SimulatorStatus, _Mapping]]] = ..., run_id: _Optional[str] = ..., run_dir: _Optional[str] = ..., generation: _Optional[int] = ..., env: _Optional[str] = ..., algo: _Optional[str] = ..., device: _Optional[str] = ..., seconds: _Optional[float] = ..., refused_steps: _Optional[int] = ..., advice: _Optional[_Iterable[str]] = ..., stats: _Optional[_Iterable[_Union[_policy_pb2.TrainingStats, _Mapping]]] = ..., lost_simulators: _Optional[_Iterable[_Union[SimulatorStatus, _Mapping]]] = ..., reward_per_step: _Optional[float] = ..., info: _Optional[_Mapping[str, float]] = ..., evaluation: _Optional[_Union[_policy_pb2.EvaluationResult, _Mapping]] = ..., policies: _Optional[_Iterable[_Union[PolicyStatus, _Mapping]]] = ..., learners: _Optional[int] = ..., policy_lag: _Optional[float] = ..., bytes_per_second: _Optional[float] = ..., compression: _Optional[float] = ..., learner_busy: _Optional[float] = ..., simulators_busy: _Optional[float] = ..., verdict: _Optional[str] = ..., curve: _Optional[_Iterable[_Union[CurvePoint, _Mapping]]] = ..., finished: _Optional[str] = ..., queued_steps: _Optional[int] = ..., link_busy: _Optional[float] = ..., env_changes_json: _Optional[str] = ..., members: _Optional[_Iterable[_Union[MemberStatus, _Mapping]]] = ..., eval_steps: _Optional[int] = ..., evaluation_curve: _Optional[_Iterable[_Union[CurvePoint, _Mapping]]] = ..., reward_curve: _Optional[_Iterable[_Union[CurvePoint, _Mapping]]] = ...) -> None: ...
 
 class MemberStatus(_message.Message):
     __slots__ = ("settings", "score", "acting", "parent")

@@ -28,7 +28,7 @@ if _version_not_supported:
 
 
 class AdminStub(object):
-    """Where the learner has tokens, every call carries the metadata
+    """Unless the learner is --insecure, every call carries the metadata
     "authorization: Bearer <admin token>". The simulator token is refused with
     PERMISSION_DENIED.
     """
@@ -57,7 +57,7 @@ class AdminStub(object):
 
 
 class AdminServicer(object):
-    """Where the learner has tokens, every call carries the metadata
+    """Unless the learner is --insecure, every call carries the metadata
     "authorization: Bearer <admin token>". The simulator token is refused with
     PERMISSION_DENIED.
     """
@@ -112,7 +112,7 @@ def add_AdminServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Admin(object):
-    """Where the learner has tokens, every call carries the metadata
+    """Unless the learner is --insecure, every call carries the metadata
     "authorization: Bearer <admin token>". The simulator token is refused with
     PERMISSION_DENIED.
     """

@@ -1,10 +1,22 @@
 from thrust_rl_core.v1 import spaces_pb2 as _spaces_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class StepUse(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    STEP_USE_TRAINING: _ClassVar[StepUse]
+    STEP_USE_EVALUATION: _ClassVar[StepUse]
+    STEP_USE_DROPPED: _ClassVar[StepUse]
+    STEP_USE_REPLAY: _ClassVar[StepUse]
+STEP_USE_TRAINING: StepUse
+STEP_USE_EVALUATION: StepUse
+STEP_USE_DROPPED: StepUse
+STEP_USE_REPLAY: StepUse
 
 class Observation(_message.Message):
     __slots__ = ("leaves",)
@@ -179,11 +191,29 @@ class InfoSum(_message.Message):
     def __init__(self, total: _Optional[float] = ..., count: _Optional[int] = ...) -> None: ...
 
 class KeptSteps(_message.Message):
-    __slots__ = ("spaces", "sender", "fragment")
+    __slots__ = ("spaces", "sender", "fragment", "previous", "episodes", "sequence", "use")
     SPACES_FIELD_NUMBER: _ClassVar[int]
     SENDER_FIELD_NUMBER: _ClassVar[int]
     FRAGMENT_FIELD_NUMBER: _ClassVar[int]
+    PREVIOUS_FIELD_NUMBER: _ClassVar[int]
+    EPISODES_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    USE_FIELD_NUMBER: _ClassVar[int]
     spaces: _spaces_pb2.PolicySpaces
     sender: str
     fragment: Fragment
-    def __init__(self, spaces: _Optional[_Union[_spaces_pb2.PolicySpaces, _Mapping]] = ..., sender: _Optional[str] = ..., fragment: _Optional[_Union[Fragment, _Mapping]] = ...) -> None: ...
+    previous: StepPosition
+    episodes: _containers.RepeatedCompositeFieldContainer[EpisodeResult]
+    sequence: int
+    use: StepUse
+    def __init__(self, spaces: _Optional[_Union[_spaces_pb2.PolicySpaces, _Mapping]] = ..., sender: _Optional[str] = ..., fragment: _Optional[_Union[Fragment, _Mapping]] = ..., previous: _Optional[_Union[StepPosition, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[EpisodeResult, _Mapping]]] = ..., sequence: _Optional[int] = ..., use: _Optional[_Union[StepUse, str]] = ...) -> None: ...
+
+class StepPosition(_message.Message):
+    __slots__ = ("file", "offset", "steps")
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    file: int
+    offset: int
+    steps: int
+    def __init__(self, file: _Optional[int] = ..., offset: _Optional[int] = ..., steps: _Optional[int] = ...) -> None: ...

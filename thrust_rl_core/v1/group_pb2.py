@@ -23,23 +23,26 @@ _sym_db = _symbol_database.Default()
 
 
 from thrust_rl_core.v1 import admin_pb2 as thrust__rl__core_dot_v1_dot_admin__pb2
+from thrust_rl_core.v1 import experience_pb2 as thrust__rl__core_dot_v1_dot_experience__pb2
 from thrust_rl_core.v1 import learner_pb2 as thrust__rl__core_dot_v1_dot_learner__pb2
 from thrust_rl_core.v1 import policy_pb2 as thrust__rl__core_dot_v1_dot_policy__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dthrust_rl_core/v1/group.proto\x12\x0cthrust_rl.v1\x1a\x1dthrust_rl_core/v1/admin.proto\x1a\x1fthrust_rl_core/v1/learner.proto\x1a\x1ethrust_rl_core/v1/policy.proto\"\x9e\x01\n\x04Tick\x12(\n\x08\x61rrivals\x18\x01 \x03(\x0b\x32\x16.thrust_rl.v1.Accepted\x12#\n\x06orders\x18\x02 \x03(\x0b\x32\x13.thrust_rl.v1.Order\x12#\n\x05\x66leet\x18\x03 \x01(\x0b\x32\x14.thrust_rl.v1.Status\x12\x15\n\x08\x63hecksum\x18\x04 \x01(\rH\x00\x88\x01\x01\x42\x0b\n\t_checksum\"D\n\x08\x41\x63\x63\x65pted\x12\x0e\n\x06sender\x18\x01 \x01(\t\x12(\n\x08\x64\x65livery\x18\x02 \x01(\x0b\x32\x16.thrust_rl.v1.Delivery\"\xe6\x01\n\x05Order\x12/\n\x07\x63ontrol\x18\x01 \x01(\x0b\x32\x1c.thrust_rl.v1.ControlMessageH\x00\x12#\n\x05\x61\x64mit\x18\x02 \x01(\x0b\x32\x12.thrust_rl.v1.JoinH\x00\x12\x0e\n\x04stop\x18\x03 \x01(\tH\x00\x12\x10\n\x06\x66inish\x18\x04 \x01(\tH\x00\x12,\n\tevaluated\x18\x05 \x01(\x0b\x32\x17.thrust_rl.v1.EvaluatedH\x00\x12/\n\x0bhanded_over\x18\x06 \x01(\x0b\x32\x18.thrust_rl.v1.HandedOverH\x00\x42\x06\n\x04kind\"\xad\x01\n\tEvaluated\x12\x12\n\ngeneration\x18\x01 \x01(\x04\x12.\n\x06result\x18\x02 \x01(\x0b\x32\x1e.thrust_rl.v1.EvaluationResult\x12\x11\n\tsnapshots\x18\x03 \x03(\x0c\x12\x0f\n\x07seconds\x18\x04 \x01(\x01\x12\x13\n\x0b\x63ode_digest\x18\x05 \x01(\t\x12\x14\n\x0c\x63hanges_json\x18\x06 \x01(\t\x12\r\n\x05\x65rror\x18\x07 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dthrust_rl_core/v1/group.proto\x12\x0cthrust_rl.v1\x1a\x1dthrust_rl_core/v1/admin.proto\x1a\"thrust_rl_core/v1/experience.proto\x1a\x1fthrust_rl_core/v1/learner.proto\x1a\x1ethrust_rl_core/v1/policy.proto\"\x9e\x01\n\x04Tick\x12(\n\x08\x61rrivals\x18\x01 \x03(\x0b\x32\x16.thrust_rl.v1.Accepted\x12#\n\x06orders\x18\x02 \x03(\x0b\x32\x13.thrust_rl.v1.Order\x12#\n\x05\x66leet\x18\x03 \x01(\x0b\x32\x14.thrust_rl.v1.Status\x12\x15\n\x08\x63hecksum\x18\x04 \x01(\rH\x00\x88\x01\x01\x42\x0b\n\t_checksum\"^\n\x0bStepHistory\x12\'\n\x06\x62\x65\x66ore\x18\x01 \x03(\x0b\x32\x17.thrust_rl.v1.KeptSteps\x12&\n\x05\x61\x66ter\x18\x02 \x03(\x0b\x32\x17.thrust_rl.v1.KeptSteps\"D\n\x08\x41\x63\x63\x65pted\x12\x0e\n\x06sender\x18\x01 \x01(\t\x12(\n\x08\x64\x65livery\x18\x02 \x01(\x0b\x32\x16.thrust_rl.v1.Delivery\"\x90\x02\n\x05Order\x12/\n\x07\x63ontrol\x18\x01 \x01(\x0b\x32\x1c.thrust_rl.v1.ControlMessageH\x00\x12#\n\x05\x61\x64mit\x18\x02 \x01(\x0b\x32\x12.thrust_rl.v1.JoinH\x00\x12\x0e\n\x04stop\x18\x03 \x01(\tH\x00\x12\x10\n\x06\x66inish\x18\x04 \x01(\tH\x00\x12,\n\tevaluated\x18\x05 \x01(\x0b\x32\x17.thrust_rl.v1.EvaluatedH\x00\x12/\n\x0bhanded_over\x18\x06 \x01(\x0b\x32\x18.thrust_rl.v1.HandedOverH\x00\x12\x14\n\neval_steps\x18\x07 \x01(\x04H\x00\x12\x12\n\x08\x63\x61ll_off\x18\x08 \x01(\tH\x00\x42\x06\n\x04kind\"\xc7\x01\n\tEvaluated\x12\x12\n\ngeneration\x18\x01 \x01(\x04\x12.\n\x06result\x18\x02 \x01(\x0b\x32\x1e.thrust_rl.v1.EvaluationResult\x12\x11\n\tsnapshots\x18\x03 \x03(\x0c\x12-\n\x08\x65pisodes\x18\x04 \x03(\x0b\x32\x1b.thrust_rl.v1.PlayedEpisode\x12\x0f\n\x07is_last\x18\x05 \x01(\x08\x12\x14\n\x0c\x63hanges_json\x18\x06 \x01(\t\x12\r\n\x05\x65rror\x18\x07 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'thrust_rl_core.v1.group_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_TICK']._serialized_start=144
-  _globals['_TICK']._serialized_end=302
-  _globals['_ACCEPTED']._serialized_start=304
-  _globals['_ACCEPTED']._serialized_end=372
-  _globals['_ORDER']._serialized_start=375
-  _globals['_ORDER']._serialized_end=605
-  _globals['_EVALUATED']._serialized_start=608
-  _globals['_EVALUATED']._serialized_end=781
+  _globals['_TICK']._serialized_start=180
+  _globals['_TICK']._serialized_end=338
+  _globals['_STEPHISTORY']._serialized_start=340
+  _globals['_STEPHISTORY']._serialized_end=434
+  _globals['_ACCEPTED']._serialized_start=436
+  _globals['_ACCEPTED']._serialized_end=504
+  _globals['_ORDER']._serialized_start=507
+  _globals['_ORDER']._serialized_end=779
+  _globals['_EVALUATED']._serialized_start=782
+  _globals['_EVALUATED']._serialized_end=981
 # @@protoc_insertion_point(module_scope)

@@ -1,4 +1,5 @@
 from thrust_rl_core.v1 import admin_pb2 as _admin_pb2
+from thrust_rl_core.v1 import experience_pb2 as _experience_pb2
 from thrust_rl_core.v1 import learner_pb2 as _learner_pb2
 from thrust_rl_core.v1 import policy_pb2 as _policy_pb2
 from google.protobuf.internal import containers as _containers
@@ -20,6 +21,14 @@ class Tick(_message.Message):
     checksum: int
     def __init__(self, arrivals: _Optional[_Iterable[_Union[Accepted, _Mapping]]] = ..., orders: _Optional[_Iterable[_Union[Order, _Mapping]]] = ..., fleet: _Optional[_Union[_admin_pb2.Status, _Mapping]] = ..., checksum: _Optional[int] = ...) -> None: ...
 
+class StepHistory(_message.Message):
+    __slots__ = ("before", "after")
+    BEFORE_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    before: _containers.RepeatedCompositeFieldContainer[_experience_pb2.KeptSteps]
+    after: _containers.RepeatedCompositeFieldContainer[_experience_pb2.KeptSteps]
+    def __init__(self, before: _Optional[_Iterable[_Union[_experience_pb2.KeptSteps, _Mapping]]] = ..., after: _Optional[_Iterable[_Union[_experience_pb2.KeptSteps, _Mapping]]] = ...) -> None: ...
+
 class Accepted(_message.Message):
     __slots__ = ("sender", "delivery")
     SENDER_FIELD_NUMBER: _ClassVar[int]
@@ -29,35 +38,39 @@ class Accepted(_message.Message):
     def __init__(self, sender: _Optional[str] = ..., delivery: _Optional[_Union[_learner_pb2.Delivery, _Mapping]] = ...) -> None: ...
 
 class Order(_message.Message):
-    __slots__ = ("control", "admit", "stop", "finish", "evaluated", "handed_over")
+    __slots__ = ("control", "admit", "stop", "finish", "evaluated", "handed_over", "eval_steps", "call_off")
     CONTROL_FIELD_NUMBER: _ClassVar[int]
     ADMIT_FIELD_NUMBER: _ClassVar[int]
     STOP_FIELD_NUMBER: _ClassVar[int]
     FINISH_FIELD_NUMBER: _ClassVar[int]
     EVALUATED_FIELD_NUMBER: _ClassVar[int]
     HANDED_OVER_FIELD_NUMBER: _ClassVar[int]
+    EVAL_STEPS_FIELD_NUMBER: _ClassVar[int]
+    CALL_OFF_FIELD_NUMBER: _ClassVar[int]
     control: _admin_pb2.ControlMessage
     admit: _learner_pb2.Join
     stop: str
     finish: str
     evaluated: Evaluated
     handed_over: _learner_pb2.HandedOver
-    def __init__(self, control: _Optional[_Union[_admin_pb2.ControlMessage, _Mapping]] = ..., admit: _Optional[_Union[_learner_pb2.Join, _Mapping]] = ..., stop: _Optional[str] = ..., finish: _Optional[str] = ..., evaluated: _Optional[_Union[Evaluated, _Mapping]] = ..., handed_over: _Optional[_Union[_learner_pb2.HandedOver, _Mapping]] = ...) -> None: ...
+    eval_steps: int
+    call_off: str
+    def __init__(self, control: _Optional[_Union[_admin_pb2.ControlMessage, _Mapping]] = ..., admit: _Optional[_Union[_learner_pb2.Join, _Mapping]] = ..., stop: _Optional[str] = ..., finish: _Optional[str] = ..., evaluated: _Optional[_Union[Evaluated, _Mapping]] = ..., handed_over: _Optional[_Union[_learner_pb2.HandedOver, _Mapping]] = ..., eval_steps: _Optional[int] = ..., call_off: _Optional[str] = ...) -> None: ...
 
 class Evaluated(_message.Message):
-    __slots__ = ("generation", "result", "snapshots", "seconds", "code_digest", "changes_json", "error")
+    __slots__ = ("generation", "result", "snapshots", "episodes", "is_last", "changes_json", "error")
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOTS_FIELD_NUMBER: _ClassVar[int]
-    SECONDS_FIELD_NUMBER: _ClassVar[int]
-    CODE_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    EPISODES_FIELD_NUMBER: _ClassVar[int]
+    IS_LAST_FIELD_NUMBER: _ClassVar[int]
     CHANGES_JSON_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     generation: int
     result: _policy_pb2.EvaluationResult
     snapshots: _containers.RepeatedScalarFieldContainer[bytes]
-    seconds: float
-    code_digest: str
+    episodes: _containers.RepeatedCompositeFieldContainer[_learner_pb2.PlayedEpisode]
+    is_last: bool
     changes_json: str
     error: str
-    def __init__(self, generation: _Optional[int] = ..., result: _Optional[_Union[_policy_pb2.EvaluationResult, _Mapping]] = ..., snapshots: _Optional[_Iterable[bytes]] = ..., seconds: _Optional[float] = ..., code_digest: _Optional[str] = ..., changes_json: _Optional[str] = ..., error: _Optional[str] = ...) -> None: ...
+    def __init__(self, generation: _Optional[int] = ..., result: _Optional[_Union[_policy_pb2.EvaluationResult, _Mapping]] = ..., snapshots: _Optional[_Iterable[bytes]] = ..., episodes: _Optional[_Iterable[_Union[_learner_pb2.PlayedEpisode, _Mapping]]] = ..., is_last: bool = ..., changes_json: _Optional[str] = ..., error: _Optional[str] = ...) -> None: ...

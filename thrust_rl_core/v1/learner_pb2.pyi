@@ -98,13 +98,12 @@ class WatchRequest(_message.Message):
     def __init__(self, policy_id: _Optional[str] = ..., interval_seconds: _Optional[float] = ...) -> None: ...
 
 class SimulatorMessage(_message.Message):
-    __slots__ = ("join", "delivery", "heartbeat", "error", "goodbye", "evaluation", "handed_over", "receipt", "action_request")
+    __slots__ = ("join", "delivery", "heartbeat", "error", "goodbye", "handed_over", "receipt", "action_request")
     JOIN_FIELD_NUMBER: _ClassVar[int]
     DELIVERY_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     GOODBYE_FIELD_NUMBER: _ClassVar[int]
-    EVALUATION_FIELD_NUMBER: _ClassVar[int]
     HANDED_OVER_FIELD_NUMBER: _ClassVar[int]
     RECEIPT_FIELD_NUMBER: _ClassVar[int]
     ACTION_REQUEST_FIELD_NUMBER: _ClassVar[int]
@@ -113,11 +112,10 @@ class SimulatorMessage(_message.Message):
     heartbeat: Heartbeat
     error: SimulatorError
     goodbye: Goodbye
-    evaluation: EvaluationReport
     handed_over: HandedOver
     receipt: Receipt
     action_request: ActionRequest
-    def __init__(self, join: _Optional[_Union[Join, _Mapping]] = ..., delivery: _Optional[_Union[Delivery, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., error: _Optional[_Union[SimulatorError, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., evaluation: _Optional[_Union[EvaluationReport, _Mapping]] = ..., handed_over: _Optional[_Union[HandedOver, _Mapping]] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., action_request: _Optional[_Union[ActionRequest, _Mapping]] = ...) -> None: ...
+    def __init__(self, join: _Optional[_Union[Join, _Mapping]] = ..., delivery: _Optional[_Union[Delivery, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., error: _Optional[_Union[SimulatorError, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., handed_over: _Optional[_Union[HandedOver, _Mapping]] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., action_request: _Optional[_Union[ActionRequest, _Mapping]] = ...) -> None: ...
 
 class LearnerMessage(_message.Message):
     __slots__ = ("welcome", "reply", "finished", "evaluation", "opponents", "hand_over", "action_reply", "environment_change")
@@ -140,7 +138,7 @@ class LearnerMessage(_message.Message):
     def __init__(self, welcome: _Optional[_Union[Welcome, _Mapping]] = ..., reply: _Optional[_Union[Reply, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., evaluation: _Optional[_Union[EvaluationRequest, _Mapping]] = ..., opponents: _Optional[_Union[Opponents, _Mapping]] = ..., hand_over: _Optional[_Union[HandOver, _Mapping]] = ..., action_reply: _Optional[_Union[ActionReply, _Mapping]] = ..., environment_change: _Optional[_Union[EnvironmentChange, _Mapping]] = ...) -> None: ...
 
 class Join(_message.Message):
-    __slots__ = ("protocol_version", "simulator_id", "host", "spaces", "environment", "copies", "copies_are_cheap", "wants_snapshots", "agents", "can_evaluate", "can_hand_over", "sends_receipts", "code_digest", "snapshot_format", "wants_actions", "accepts_changes")
+    __slots__ = ("protocol_version", "simulator_id", "host", "spaces", "environment", "copies", "copies_are_cheap", "wants_snapshots", "agents", "can_hand_over", "sends_receipts", "code_digest", "snapshot_format", "wants_actions", "accepts_changes", "plays_episodes", "step_cost")
     class SpacesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -164,13 +162,14 @@ class Join(_message.Message):
     COPIES_ARE_CHEAP_FIELD_NUMBER: _ClassVar[int]
     WANTS_SNAPSHOTS_FIELD_NUMBER: _ClassVar[int]
     AGENTS_FIELD_NUMBER: _ClassVar[int]
-    CAN_EVALUATE_FIELD_NUMBER: _ClassVar[int]
     CAN_HAND_OVER_FIELD_NUMBER: _ClassVar[int]
     SENDS_RECEIPTS_FIELD_NUMBER: _ClassVar[int]
     CODE_DIGEST_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FORMAT_FIELD_NUMBER: _ClassVar[int]
     WANTS_ACTIONS_FIELD_NUMBER: _ClassVar[int]
     ACCEPTS_CHANGES_FIELD_NUMBER: _ClassVar[int]
+    PLAYS_EPISODES_FIELD_NUMBER: _ClassVar[int]
+    STEP_COST_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     simulator_id: str
     host: str
@@ -180,14 +179,15 @@ class Join(_message.Message):
     copies_are_cheap: bool
     wants_snapshots: bool
     agents: _containers.MessageMap[str, _spaces_pb2.PolicySpaces]
-    can_evaluate: bool
     can_hand_over: bool
     sends_receipts: bool
     code_digest: str
     snapshot_format: int
     wants_actions: bool
     accepts_changes: bool
-    def __init__(self, protocol_version: _Optional[int] = ..., simulator_id: _Optional[str] = ..., host: _Optional[str] = ..., spaces: _Optional[_Mapping[str, _spaces_pb2.PolicySpaces]] = ..., environment: _Optional[_Union[Environment, _Mapping]] = ..., copies: _Optional[int] = ..., copies_are_cheap: bool = ..., wants_snapshots: bool = ..., agents: _Optional[_Mapping[str, _spaces_pb2.PolicySpaces]] = ..., can_evaluate: bool = ..., can_hand_over: bool = ..., sends_receipts: bool = ..., code_digest: _Optional[str] = ..., snapshot_format: _Optional[int] = ..., wants_actions: bool = ..., accepts_changes: bool = ...) -> None: ...
+    plays_episodes: bool
+    step_cost: int
+    def __init__(self, protocol_version: _Optional[int] = ..., simulator_id: _Optional[str] = ..., host: _Optional[str] = ..., spaces: _Optional[_Mapping[str, _spaces_pb2.PolicySpaces]] = ..., environment: _Optional[_Union[Environment, _Mapping]] = ..., copies: _Optional[int] = ..., copies_are_cheap: bool = ..., wants_snapshots: bool = ..., agents: _Optional[_Mapping[str, _spaces_pb2.PolicySpaces]] = ..., can_hand_over: bool = ..., sends_receipts: bool = ..., code_digest: _Optional[str] = ..., snapshot_format: _Optional[int] = ..., wants_actions: bool = ..., accepts_changes: bool = ..., plays_episodes: bool = ..., step_cost: _Optional[int] = ...) -> None: ...
 
 class EnvironmentChange(_message.Message):
     __slots__ = ("arguments_json",)
@@ -256,7 +256,7 @@ class Welcome(_message.Message):
     def __init__(self, run_id: _Optional[str] = ..., generation: _Optional[int] = ..., seed: _Optional[int] = ..., window: _Optional[_Union[Window, _Mapping]] = ..., copies: _Optional[int] = ..., lock_step: bool = ..., roles: _Optional[_Iterable[_Union[Role, _Mapping]]] = ..., info_keys: _Optional[_Iterable[str]] = ..., past_opponent_share: _Optional[float] = ..., wants_step_info: bool = ...) -> None: ...
 
 class Delivery(_message.Message):
-    __slots__ = ("generation", "sequence", "fragment", "rows", "episodes", "credit_spent", "steps_per_second", "busy_seconds", "info", "cut_short")
+    __slots__ = ("generation", "sequence", "fragment", "rows", "episodes", "credit_spent", "steps_per_second", "busy_seconds", "info", "cut_short", "evaluation")
     class InfoEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -274,6 +274,7 @@ class Delivery(_message.Message):
     BUSY_SECONDS_FIELD_NUMBER: _ClassVar[int]
     INFO_FIELD_NUMBER: _ClassVar[int]
     CUT_SHORT_FIELD_NUMBER: _ClassVar[int]
+    EVALUATION_FIELD_NUMBER: _ClassVar[int]
     generation: int
     sequence: int
     fragment: _experience_pb2.Fragment
@@ -284,7 +285,8 @@ class Delivery(_message.Message):
     busy_seconds: float
     info: _containers.MessageMap[str, _experience_pb2.InfoSum]
     cut_short: bool
-    def __init__(self, generation: _Optional[int] = ..., sequence: _Optional[int] = ..., fragment: _Optional[_Union[_experience_pb2.Fragment, _Mapping]] = ..., rows: _Optional[_Union[_experience_pb2.ExperienceRows, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[_experience_pb2.EpisodeResult, _Mapping]]] = ..., credit_spent: _Optional[int] = ..., steps_per_second: _Optional[float] = ..., busy_seconds: _Optional[float] = ..., info: _Optional[_Mapping[str, _experience_pb2.InfoSum]] = ..., cut_short: bool = ...) -> None: ...
+    evaluation: EvaluationProgress
+    def __init__(self, generation: _Optional[int] = ..., sequence: _Optional[int] = ..., fragment: _Optional[_Union[_experience_pb2.Fragment, _Mapping]] = ..., rows: _Optional[_Union[_experience_pb2.ExperienceRows, _Mapping]] = ..., episodes: _Optional[_Iterable[_Union[_experience_pb2.EpisodeResult, _Mapping]]] = ..., credit_spent: _Optional[int] = ..., steps_per_second: _Optional[float] = ..., busy_seconds: _Optional[float] = ..., info: _Optional[_Mapping[str, _experience_pb2.InfoSum]] = ..., cut_short: bool = ..., evaluation: _Optional[_Union[EvaluationProgress, _Mapping]] = ...) -> None: ...
 
 class HandOver(_message.Message):
     __slots__ = ()
@@ -299,34 +301,58 @@ class Receipt(_message.Message):
     def __init__(self) -> None: ...
 
 class EvaluationRequest(_message.Message):
-    __slots__ = ("piece", "ticket", "episodes", "seed", "max_steps", "against_random", "changes_json")
+    __slots__ = ("piece", "ticket", "seed", "max_steps", "against_random", "changes_json", "indices", "steps", "seconds", "episode_steps", "at_once", "wants_steps")
     PIECE_FIELD_NUMBER: _ClassVar[int]
     TICKET_FIELD_NUMBER: _ClassVar[int]
-    EPISODES_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     MAX_STEPS_FIELD_NUMBER: _ClassVar[int]
     AGAINST_RANDOM_FIELD_NUMBER: _ClassVar[int]
     CHANGES_JSON_FIELD_NUMBER: _ClassVar[int]
+    INDICES_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    EPISODE_STEPS_FIELD_NUMBER: _ClassVar[int]
+    AT_ONCE_FIELD_NUMBER: _ClassVar[int]
+    WANTS_STEPS_FIELD_NUMBER: _ClassVar[int]
     piece: _policy_pb2.PolicySnapshot
     ticket: int
-    episodes: int
     seed: int
     max_steps: int
     against_random: bool
     changes_json: str
-    def __init__(self, piece: _Optional[_Union[_policy_pb2.PolicySnapshot, _Mapping]] = ..., ticket: _Optional[int] = ..., episodes: _Optional[int] = ..., seed: _Optional[int] = ..., max_steps: _Optional[int] = ..., against_random: bool = ..., changes_json: _Optional[str] = ...) -> None: ...
+    indices: _containers.RepeatedScalarFieldContainer[int]
+    steps: int
+    seconds: float
+    episode_steps: int
+    at_once: bool
+    wants_steps: bool
+    def __init__(self, piece: _Optional[_Union[_policy_pb2.PolicySnapshot, _Mapping]] = ..., ticket: _Optional[int] = ..., seed: _Optional[int] = ..., max_steps: _Optional[int] = ..., against_random: bool = ..., changes_json: _Optional[str] = ..., indices: _Optional[_Iterable[int]] = ..., steps: _Optional[int] = ..., seconds: _Optional[float] = ..., episode_steps: _Optional[int] = ..., at_once: bool = ..., wants_steps: bool = ...) -> None: ...
 
-class EvaluationReport(_message.Message):
-    __slots__ = ("ticket", "result", "error", "code_digest")
+class EvaluationProgress(_message.Message):
+    __slots__ = ("ticket", "steps", "episodes", "done", "error")
     TICKET_FIELD_NUMBER: _ClassVar[int]
-    RESULT_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    EPISODES_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
-    CODE_DIGEST_FIELD_NUMBER: _ClassVar[int]
     ticket: int
-    result: _policy_pb2.EvaluationResult
+    steps: int
+    episodes: _containers.RepeatedCompositeFieldContainer[PlayedEpisode]
+    done: bool
     error: str
-    code_digest: str
-    def __init__(self, ticket: _Optional[int] = ..., result: _Optional[_Union[_policy_pb2.EvaluationResult, _Mapping]] = ..., error: _Optional[str] = ..., code_digest: _Optional[str] = ...) -> None: ...
+    def __init__(self, ticket: _Optional[int] = ..., steps: _Optional[int] = ..., episodes: _Optional[_Iterable[_Union[PlayedEpisode, _Mapping]]] = ..., done: bool = ..., error: _Optional[str] = ...) -> None: ...
+
+class PlayedEpisode(_message.Message):
+    __slots__ = ("index", "total_reward", "steps", "capped")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_REWARD_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    CAPPED_FIELD_NUMBER: _ClassVar[int]
+    index: int
+    total_reward: float
+    steps: int
+    capped: bool
+    def __init__(self, index: _Optional[int] = ..., total_reward: _Optional[float] = ..., steps: _Optional[int] = ..., capped: bool = ...) -> None: ...
 
 class Opponents(_message.Message):
     __slots__ = ("piece", "versions")

@@ -27,7 +27,7 @@ if _version_not_supported:
 
 
 class LearnerStub(object):
-    """Where the learner has tokens, every call carries the metadata
+    """Unless the learner is --insecure, every call carries the metadata
     "authorization: Bearer <token>". Either token serves here.
     """
 
@@ -65,7 +65,7 @@ class LearnerStub(object):
 
 
 class LearnerServicer(object):
-    """Where the learner has tokens, every call carries the metadata
+    """Unless the learner is --insecure, every call carries the metadata
     "authorization: Bearer <token>". Either token serves here.
     """
 
@@ -153,7 +153,7 @@ def add_LearnerServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Learner(object):
-    """Where the learner has tokens, every call carries the metadata
+    """Unless the learner is --insecure, every call carries the metadata
     "authorization: Bearer <token>". Either token serves here.
     """
 

@@ -7,7 +7,7 @@ import threading
 from concurrent.futures import Future, wait
 from typing import Any
 
-from thrust_rl_core import DEFAULT_ADDRESS
+from thrust_rl_core import DEFAULT_ADDRESS, run_files
 from thrust_rl_core.config import Config
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.transport.channels import split_address
@@ -88,14 +88,15 @@ class Learner:
 
     def outcome(self) -> Outcome:
         """Wait for the end, and return the result or raise the failure."""
-        return self._ended.result() | {"run_dir": str(self.run.path)}
+        outcome, best = {"eval_steps": 0, "evaluation": None} | self._ended.result(), self.run.record.best
+        return outcome | {"run_dir": str(self.run.path), "best": run_files.score_of_best(best)}
 
     def status(self) -> Status:
         return self._server.call(self._server.reporter.status)
 
-    def control(self, message: ControlMessage) -> None:
+    def control(self, message: ControlMessage) -> Future[Any]:
         """Carry out an admin control for a caller in this process."""
-        self._server.control(message)
+        return self._server.control(message)
 
     @property
     def view(self) -> View:
@@ -158,6 +159,10 @@ class Learner:
                 reason = self._loop.run(source)
             view = self._feed.latest
             outcome = {"reason": reason, **dataclasses.asdict(view.totals), "policy_version": view.version}
+            outcome["evaluation"] = view.evaluation and {
+                field.name: getattr(view.evaluation, field.name)
+                for field in view.evaluation.DESCRIPTOR.fields
+            }
             if reason != "interrupted":
                 self.run.mark_finished(outcome)
             self._server.call(lambda: self._fleet.stop(self._finished(reason)))

@@ -17,7 +17,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
 from thrust_rl_core import logs, secret_arguments
 from thrust_rl_core.errors import EnvironmentFailure, ThrustError
@@ -64,11 +64,11 @@ def _run(orders: TextIO) -> str:
         raise KeyboardInterrupt
     settings, watchdog_file = Settings(**order["settings"]), Path(order["watchdog"])
     with watchdog_file.open("r+b") as file:
-        watchdog = Watchdog(file.fileno())
+        watchdog = Watchdog(file.fileno(), settings.step_timeout)
+        _start_timer_outside(orders, file, settings.stop_seconds)
     with suppress(OSError):  # so that nothing is left if the parent is killed
         watchdog_file.unlink()
-    threading.Thread(target=_stop_with_parent, args=[orders, settings.stop_seconds], daemon=True).start()
-    _start_timer_outside(orders, settings.stop_seconds)
+    threading.Thread(target=_stop_with_parent, args=[orders, watchdog, settings], daemon=True).start()
     threading.Thread(target=_tick, args=[watchdog], daemon=True).start()
 
     stop = StopRequest(watchdog)
@@ -85,14 +85,19 @@ def _run(orders: TextIO) -> str:
         with importing.user_code("rebuilding what was defined in the notebook or script"):
             importing.provided.update(pickle.loads(base64.b64decode(order["objects"])))
         watchdog.enter(Phase.OURS)
-    if order["evaluation"]:
-        from thrust_rl_simulator.evaluation.background import evaluate_in_child
+    try:
+        if order["tasks"]:
+            from thrust_rl_simulator.evaluation.workbench import serve
 
-        return evaluate_in_child(settings, watchdog, order["evaluation"])
+            return serve(settings, watchdog, order["tasks"])
 
-    from thrust_rl_simulator.worker import simulate
+        from thrust_rl_simulator.worker import simulate
 
-    return simulate(settings, watchdog, stop, order["predecessor"])
+        return simulate(settings, watchdog, stop, order["predecessor"])
+    except EnvironmentFailure:
+        if stop.was_raised:  # a solver has turned our interrupt into an error of its own
+            raise KeyboardInterrupt from None
+        raise
 
 
 def _tick(watchdog: Watchdog) -> None:
@@ -101,21 +106,23 @@ def _tick(watchdog: Watchdog) -> None:
         time.sleep(1.0)
 
 
-def _stop_with_parent(orders: TextIO, seconds: float) -> None:
+def _stop_with_parent(orders: TextIO, watchdog: Watchdog, settings: Settings) -> None:
     while os.read(orders.fileno(), 4096):
         pass
     _pipe_closed.set()
+    seconds = watchdog.step_seconds + settings.stop_seconds
     interrupt_main_thread()
     time.sleep(seconds)
     _end_group()  # the environment hangs
 
 
-def _start_timer_outside(orders: TextIO, seconds: float) -> None:
+def _start_timer_outside(orders: TextIO, watchdog: BinaryIO, seconds: float) -> None:
     """Have a shell end the group soon after the pipe closes. No thread can, while a step holds the GIL."""
     if _leads_group():
-        script = f"trap '' INT TERM; exec 3<&0; (read -r _ <&3; sleep {math.ceil(seconds)}; kill -KILL 0) &"
+        wait = f'read -r _ <&3; read -r step <&1; sleep "$step"; sleep {math.ceil(seconds)}'
+        script = f"trap '' INT TERM; exec 3<&0; ({wait}; kill -KILL 0) &"
         with suppress(OSError):
-            subprocess.run(["sh", "-c", script], stdin=orders, stdout=DEVNULL, stderr=DEVNULL, check=False)
+            subprocess.run(["sh", "-c", script], stdin=orders, stdout=watchdog, stderr=DEVNULL, check=False)
 
 
 def _enter_job() -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from thrust_rl_core.environment import EnvironmentSpec
 
-LAST_STEP_SECONDS = 6.0  # that a step in progress gets when its process is told to stop
+LAST_STEP_SECONDS = 6.0  # that a step in progress gets at a stop, beyond twice the longest so far
 DRAIN_SECONDS = 3.0  # that its steps then get to arrive
 
 
@@ -41,7 +41,7 @@ class Settings:
 
     @property
     def stop_seconds(self) -> float:
-        """How long a process may take to stop: to end its step, send its steps, and close its environment."""
+        """How long a process may take to send its steps and close its environment, beyond a measured step."""
         return LAST_STEP_SECONDS + DRAIN_SECONDS + self.close_timeout
 
     @property

@@ -16,12 +16,12 @@ from thrust_rl_simulator.client.actions import ActionStream
 from thrust_rl_simulator.client.reconnect import Connector
 from thrust_rl_simulator.client.session import Session
 from thrust_rl_simulator.client.stream import LearnerStream, RunChanged
-from thrust_rl_simulator.evaluation.background import POLL_SECONDS, BackgroundEvaluator, Evaluator
+from thrust_rl_simulator.evaluation.errands import Errands
 from thrust_rl_simulator.rollout.runner import RolloutRunner
 from thrust_rl_simulator.settings import Settings
 from thrust_rl_simulator.supervision.process import REBUILD_DUE
 from thrust_rl_simulator.supervision.stop_request import StopRequest
-from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
+from thrust_rl_simulator.supervision.watchdog import Watchdog
 
 logger = logging.getLogger(__name__)
 
@@ -59,10 +59,6 @@ class _Environments:
         self._runner.record_states(CriticView(description.wants_state, tuple(description.critic_keys)))
         return self._runner
 
-    def retire(self) -> None:
-        self.close()
-        self._watchdog.enter(Phase.RETIRED)
-
     def close(self) -> None:
         runner, self._runner = self._runner, None
         if runner:
@@ -88,9 +84,8 @@ def _serve_run(
             return description.finished.reason
         runner = environments.for_run(description)
         predecessor_error = f"rebuilt, because {predecessor}" if predecessor else ""
-        evaluations = stack.enter_context(closing(BackgroundEvaluator(Evaluator(settings, runner.spec))))
         join = runner.join(simulator_id, _wants_actions(settings, description))
-        terms = (connector, channel, description.run_id, join, predecessor_error, evaluations.add)
+        terms = (connector, channel, description.run_id, join, predecessor_error)
         has_images = any(spaces.observation.has_image for spaces in runner.agents.values())
         compression = grpc.Compression.Deflate if has_images else None
         change = runner.change_arguments if settings.accept_env_args else None
@@ -101,14 +96,8 @@ def _serve_run(
         )
         stream.holds_nothing = runner.holds_nothing
         if isinstance(stream, ActionStream):
-            reason = _step_with_actions(runner, stream, settings, stop)
-        else:
-            reason = _step_against_credit(runner, stream, settings, stop)
-        if reason == REBUILD_DUE and evaluations.busy:
-            environments.retire()
-            while evaluations.busy and stream.welcome:
-                time.sleep(POLL_SECONDS)
-        return reason
+            return _step_with_actions(runner, stream, settings, stop)
+        return _step_against_credit(runner, stream, settings, stop)
 
 
 def _offered_environment(settings: Settings, description: RunDescription) -> EnvironmentSpec:
@@ -159,20 +148,26 @@ def _step_with_actions(
         return stream.finished or "finished"
     runner.begin(welcome)
     remote, max_episodes = runner.remote, settings.rebuild_every or math.inf
+    errands = Errands(stream, runner, stop, settings.delivery_interval)
     try:
-        runner.reset_ended()
-        stream.ask(remote.take(), 0.0)
-        must_reset = False
-        while (actions := stream.wait_for_actions()) is not None:
+        stream.ask([], 0.0)  # the answer comes after any errand, which finds every copy free
+        must_reset = True
+        while (actions := stream.wait_for_actions(errands.is_urgent)) is not None or not stream.has_ended:
+            if errands.is_due() and (must_reset or actions is None):
+                must_reset |= runner.must_abandon_to_lend
+                errands.run()
+            if actions is None:
+                continue
             remote.accept(actions)
+            must_reset |= runner.follow_change({})
             began = time.monotonic()
             with stop.deferred():
                 if not must_reset:
                     runner.step({})
                 if runner.most_episodes >= max_episodes:
                     break
-                # An episode's end leaves before a slow reset, in a request that asks for nothing.
-                must_reset = runner.slow_reset_is_next and not must_reset
+                # Before a slow reset or an errand, an episode's end leaves in a request for nothing.
+                must_reset = (runner.slow_reset_is_next or errands.is_due()) and not must_reset
                 if not (must_reset or stop.is_pending):
                     runner.reset_ended()
                 stream.ask(remote.take(asks=not must_reset), time.monotonic() - began)
@@ -188,17 +183,23 @@ def _step_against_credit(
 ) -> str:
     """Step until the run is finished or a rebuild is due, hand over what is held, and return the reason."""
     session = Session(stream, runner, settings.delivery_interval)
+    errands = Errands(stream, runner, stop, settings.delivery_interval)
     max_episodes = settings.rebuild_every or math.inf
     try:
         while runner.most_episodes < max_episodes:
-            if not session.wait_for_credit():
+            if not session.wait_for_credit(errands.is_due):
                 return stream.finished or "finished"
+            if errands.is_due():
+                errands.run(session.give_back)
+            if not session.has_credit:
+                continue
             with stop.deferred():
                 due = False
                 while not (due or stop.is_pending or runner.most_episodes >= max_episodes):
                     runner.opponents = stream.cache.opponents
                     session.spend(*runner.step(stream.cache.snapshots))
                     due = session.delivery_is_due or runner.is_full or runner.slow_reset_is_next
+                    due |= errands.is_due()
                 session.send()
     except (EnvironmentFailure, KeyboardInterrupt):  # the steps before it are sound
         session.hand_over()

@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -47,11 +48,12 @@ def test_a_gpu_that_is_taken_for_now_is_worth_a_restart(old_gpu, monkeypatch, ca
     assert failure.value.exit_code == 1
 
 
-def test_convolutions_keep_full_precision_whatever_the_user_had_set(monkeypatch):
+def test_convolutions_keep_full_precision_whatever_the_user_had_set(monkeypatch, request):
     monkeypatch.setattr(devices, "_obstacle", lambda *_: None)
     monkeypatch.setattr(torch.cuda, "set_device", lambda index: None)
-    monkeypatch.setattr(torch.backends.cudnn.rnn, "fp32_precision", "ieee")
-    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "tf32")
+    for operators, precision in ((torch.backends.cudnn.rnn, "ieee"), (torch.backends.cudnn.conv, "tf32")):
+        request.addfinalizer(partial(setattr, operators, "fp32_precision", operators.fp32_precision))
+        operators.fp32_precision = precision
     with process._restorations:
         assert devices.choose_device("cuda") == "cuda:0"
         assert torch.backends.cudnn.conv.fp32_precision == "ieee"

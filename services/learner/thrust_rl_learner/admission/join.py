@@ -49,7 +49,7 @@ def read_join(join: Join) -> tuple[Agents, EnvironmentSpec]:
 def check_can_run(join: Join, snapshots: Iterable[Snapshot]) -> None:
     """Refuse a simulator that could not run these snapshots."""
     needed, known = max(each.format for each in snapshots), join.snapshot_format or 1
-    if (join.wants_snapshots or (join.wants_actions and join.can_evaluate)) and known < needed:
+    if (join.wants_snapshots or (join.wants_actions and join.plays_episodes)) and known < needed:
         raise UsageError(
             f"this run's policy has snapshot format {needed}, and the simulator can run only format {known}",
             "Install the learner's thrust-rl on it, or train with --algo a2c or ppo and no memory.",

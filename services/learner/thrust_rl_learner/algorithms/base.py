@@ -167,6 +167,7 @@ class Algorithm(ABC):
     device = ""  # where it trains, if that is not the setup's device
     wants_overlap = False  # whether to receive windows whole, with the steps that were sent before
     relabels_goals = False  # whether it carries out `hindsight`
+    trains_on_evaluations = False  # whether to receive their greedy steps too
     needs_whole_windows = True  # whether to drop a window or an episode that a stop has cut short
 
     @abstractmethod

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.config.algorithms import DQNConfig
+from thrust_rl_core.errors import UsageError
 from thrust_rl_core.policy.snapshot import Actor, Exploration
 from thrust_rl_learner.algorithms.base import Losses, Setup, State
 from thrust_rl_learner.algorithms.common.encoding import encoder_for
@@ -30,6 +31,7 @@ from thrust_rl_learner.networks.q_network import soft_update
 from thrust_rl_learner.networks.state_dict import weights_of
 from thrust_rl_learner.networks.value_histogram import ValueHistogram
 
+MOST_OUTPUTS_ON_A_CPU = 1 << 17  # beyond which an update takes many seconds
 SLOWING_STEPS = 2000
 SPARSE_HOLD, DENSE_HOLD = 200, 8
 RECENT_STEPS = 1000
@@ -90,6 +92,11 @@ class DQN(TorchOffPolicy):
     def __init__(self, setup: Setup) -> None:
         config = setup.config.dqn
         outputs = (1 + setup.spaces.action.mask_width) * config.value_bins
+        if outputs > MOST_OUTPUTS_ON_A_CPU and setup.device == "cpu":
+            raise UsageError(
+                f"with {setup.spaces.action.mask_width:,} actions to value, DQN is too slow on a CPU",
+                "Use --algo ppo or a GPU, or lower dqn.value_bins.",
+            )
         super().__init__(setup, config, [[*config.hidden, outputs]] * 2)
         self._tau = config.tau
         self._heads = setup.spaces.action.heads()

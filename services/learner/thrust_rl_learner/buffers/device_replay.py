@@ -19,15 +19,18 @@ class DeviceReplay:
     A `resident` one has a copy of the whole replay on the device, so that each step crosses once.
     """
 
-    def __init__(self, replay: Replay, batch_size: int, device: str, may_reside: bool = True) -> None:
-        self._replay = replay
+    def __init__(
+        self, replay: Replay, batch_size: int, device: str, may_reside: bool = True, most_steps: int = 0
+    ) -> None:
+        """`most_steps` are those that the run can take. If more come, only the newest so many are drawn."""
+        self._replay, self._capacity = replay, min(replay.capacity, most_steps or replay.capacity)
         self._device = device
         self._row_bytes = sum(column.nbytes for column in self._allocate(1, "cpu"))
         # Later steps add to a transition of several steps, or bring its next mask, after it has come.
         is_final = replay.n_steps == 1 and not self._allocate(1, "cpu")[-1].numel()
         may_reside &= not replay.has_history  # which would repeat each step
-        self.resident = may_reside and is_final and _has_room(device, replay.capacity * self._row_bytes)
-        self._columns = self._allocate(replay.capacity if self.resident else batch_size, device)
+        self.resident = may_reside and is_final and _has_room(device, self._capacity * self._row_bytes)
+        self._columns = self._allocate(self._capacity if self.resident else batch_size, device)
         self._indices = torch.zeros(batch_size, dtype=torch.int64, device=device)
         self._uploaded_until = 0
 
@@ -35,7 +38,7 @@ class DeviceReplay:
         """Say which rows of the replay the next batch has."""
         if self.resident:
             self._upload_new_steps()
-            upload_into(self._indices, rows % self._replay.capacity)
+            upload_into(self._indices, rows % self._capacity)
         else:
             for target, column in zip(self._columns, self._replay.transitions(rows), strict=True):
                 upload_into(target, column)
@@ -51,9 +54,11 @@ class DeviceReplay:
 
     def _upload_new_steps(self) -> None:
         store, at_once = self._replay.store, max(1, UPLOAD_BYTES // self._row_bytes)
-        for start in range(max(store.start, self._uploaded_until), store.end, at_once):
+        for start in range(
+            max(store.start, store.end - self._capacity, self._uploaded_until), store.end, at_once
+        ):
             rows = np.arange(start, min(start + at_once, store.end), dtype=np.int64)
-            indices = upload(rows % self._replay.capacity, self._device)
+            indices = upload(rows % self._capacity, self._device)
             for target, column in zip(self._columns, self._replay.transitions(rows), strict=True):
                 target.index_copy_(0, indices, upload(column, self._device))
         self._uploaded_until = store.end

@@ -1,14 +1,15 @@
 """The one store of steps, on which the on-policy queue and the replay are built."""
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from weakref import WeakSet
 
 import numpy as np
 
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import FormatError
-from thrust_rl_core.fragment import Fragment
+from thrust_rl_core.fragment import Fragment, Segment
 from thrust_rl_core.spaces.columns import (
     COLUMNS,
     REQUIRED_COLUMNS,
@@ -40,19 +41,19 @@ class StepStore:
         """With `share_frames`, a frame of several stacks is stored once. `earlier` needs `links_back`."""
         self.start = self.end = 0
         self._spaces = spaces
-        self._capacity = capacity
+        self._most, self._capacity = capacity, 1  # the room that it may take unasked, and that it has
         leaves = spaces.leaves
         stacked = (index for index, leaf in enumerate(leaves) if share_frames and is_frame_stack(leaf))
         self._stacks = {index: FrameStacks(leaves[index]) for index in stacked}
         self._finals = self._stored([np.zeros((0, *leaf.shape), leaf.wire_dtype) for leaf in leaves])
         self._free_slots: list[int] = []
         self._leaf_names = [f"observation/{index}" for index in range(len(self._finals))]
-        self._columns = {name: default_column(name, spaces.action, capacity) for name in REQUIRED_COLUMNS}
-        self._columns["next"] = np.zeros(capacity, np.int64)
+        self._columns = {name: default_column(name, spaces.action, 1) for name in REQUIRED_COLUMNS}
+        self._columns["next"] = np.zeros(1, np.int64)
         if links_back:
-            self._columns["previous"] = np.zeros(capacity, np.int64)
+            self._columns["previous"] = np.zeros(1, np.int64)
         for name, leaf in zip(self._leaf_names, self._finals, strict=True):
-            self._columns[name] = _zeros_like(leaf, capacity)
+            self._columns[name] = _zeros_like(leaf, 1)
         self._latest: dict[tuple[str, int, str], _Latest] = {}
         self._frozen: WeakSet[FrozenSteps] = WeakSet()
 
@@ -135,8 +136,29 @@ class StepStore:
         links = _copy_rows(self._columns["next"], self.start, first_needed)
         self._free_slots += (~links[links < 0]).tolist()
         self.start = first_needed
-        if len(self._latest) > self._capacity:  # simulators that have gone leave their entries behind
+        if len(self._latest) > max(
+            self._most, self._capacity
+        ):  # simulators that have gone leave their entries behind
             self._latest = {key: each for key, each in self._latest.items() if each[0] >= self.start}
+
+    def trajectories(self, longest: int) -> Iterator[Fragment]:
+        """Yield the stored steps as fragments of up to `longest` steps, one episode after another."""
+        links = (_copy_rows(self._columns["next"], self.start, self.end) - self.start).tolist()
+        order, places = list[int](), list[tuple[int, int]]()  # the rows, and the episode and step of each
+        for first in sorted(set(range(len(self))) - set(links)):
+            row, step = first, 0
+            while row >= 0:
+                order.append(row + self.start)
+                places.append((first, step))
+                row, step = links[row], step + 1
+        for start in range(0, len(order), longest):
+            rows, own = np.array(order[start : start + longest]), places[start : start + longest]
+            groups = (list(each) for _, each in itertools.groupby(own, key=lambda place: place[0]))
+            segments = [Segment(0, *each[0], len(each)) for each in groups]
+            ends = np.cumsum([each.length for each in segments])
+            leaves = zip(self.observations(rows), self.next_observations(rows[ends - 1]), strict=True)
+            columns = {name: column for name, column in self.columns(rows).items() if name != "next"}
+            yield Fragment(segments, [np.insert(now, ends, last, axis=0) for now, last in leaves], columns)
 
     def freeze(self) -> "FrozenSteps":
         """Mark the steps as they are now, for another thread to copy."""
@@ -167,7 +189,7 @@ class StepStore:
             raise FormatError("the arrays of its stored steps do not agree")
         check_columns(columns, self._spaces.action)
         observations, finals = self._checked(observations, finals, frames)
-        skip = max(0, count - self._capacity)
+        skip = max(0, count - self._most)
         self._append(
             {name: each[skip:] for name, each in columns.items()},
             [leaf[skip:] for leaf in observations],
@@ -221,8 +243,8 @@ class StepStore:
     ) -> None:
         """Add steps whose `links` count from the first of them. Each NO_ROW takes the next of `finals`."""
         count = len(links)
-        if len(self) + count > self._capacity:
-            self._grow((len(self) + count) * 3 // 2)
+        if (needed := len(self) + count) > self._capacity:
+            self._grow(min(2 * needed, self._most) if needed <= self._most else needed * 3 // 2)
         for name in columns.keys() - self._columns.keys():  # an optional column takes room once it is used
             shape, dtype = (self._capacity, *columns[name].shape[1:]), columns[name].dtype
             self._columns[name] = np.full(shape, COLUMNS[name].default, dtype)

@@ -5,18 +5,17 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from thrust_rl_core import archive, run_files
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, UsageError
-from thrust_rl_core.fragment import Fragment, Segment
+from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.limits import FULL_FRAGMENT_BYTES
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.transport.codec import decode_fragment
+from thrust_rl_core.v1.experience_pb2 import STEP_USE_REPLAY, KeptSteps
 from thrust_rl_learner.buffers.episodes import EpisodeJoiner
 from thrust_rl_learner.buffers.step_store import StepStore
-from thrust_rl_learner.data.dataset import Dataset, consecutive
+from thrust_rl_learner.data.dataset import Dataset
 from thrust_rl_learner.storage.checkpoints import Checkpoint
 from thrust_rl_learner.storage.kept_steps import read_records, step_files
 
@@ -40,9 +39,19 @@ def _choose(policies: list[str], policy: str | None) -> str:
     return policies[0]
 
 
+def _records(files: list[Path]) -> Iterator[tuple[Path, KeptSteps]]:
+    """Yield the records, without a replay that was copied there after its steps had been kept."""
+    has_steps = False
+    for file in files:
+        for record in read_records(file):
+            if not (has_steps and record.use == STEP_USE_REPLAY):
+                has_steps |= record.HasField("fragment") and record.use != STEP_USE_REPLAY
+                yield file, record
+
+
 def _kept_steps(name: str, files: list[Path]) -> Dataset:
     steps, spaces = 0, None
-    for record in (record for file in files for record in read_records(file)):
+    for _, record in _records(files):
         steps += sum(segment.length for segment in record.fragment.segments)
         spaces = spaces or Spaces(record.spaces)
     return Dataset(name, steps, partial(_kept_episodes, files), spaces)
@@ -50,16 +59,15 @@ def _kept_steps(name: str, files: list[Path]) -> Dataset:
 
 def _kept_episodes(files: list[Path], spaces: Spaces) -> Iterator[Fragment]:
     joiner = EpisodeJoiner()
-    for file in files:
-        for record in read_records(file):
-            if not record.HasField("spaces"):
-                try:
-                    fragment = decode_fragment(record.fragment)
-                except FormatError as error:
-                    raise FormatError(f"{file} is damaged: {error}") from error
-                yield from (episode for _, episode in joiner.add(fragment, record.sender))
-            elif difference := Spaces(record.spaces).difference(spaces):
-                raise FormatError(difference)
+    for file, record in _records(files):
+        if not record.HasField("spaces"):
+            try:
+                fragment = decode_fragment(record.fragment)
+            except FormatError as error:
+                raise FormatError(f"{file} is damaged: {error}") from error
+            yield from (episode for _, episode in joiner.add(fragment, record.sender))
+        elif difference := Spaces(record.spaces).difference(spaces):
+            raise FormatError(difference)
     yield from (episode for _, episode in joiner.flush())
 
 
@@ -79,14 +87,5 @@ def _replay_episodes(checkpoint: Path, policy: str, steps: int, spaces: Spaces) 
         store.load(
             archive.under_prefix("replay/", Checkpoint.read(checkpoint).policies[policy].state.tensors)
         )
-    at_once = max(1, FULL_FRAGMENT_BYTES // spaces.observation.byte_size)
-    for start in range(0, steps, at_once):
-        rows = np.arange(start, min(start + at_once, steps))
-        now, then, columns = store.observations(rows), store.next_observations(rows), store.columns(rows)
-        del columns["next"]
-        for part in consecutive(now, then, columns["terminated"] | columns["truncated"]):
-            leaves = [
-                np.concatenate([own[part], final[part][-1:]]) for own, final in zip(now, then, strict=True)
-            ]
-            segment = Segment(0, 0, 0, part.stop - part.start)
-            yield Fragment([segment], leaves, {name: column[part] for name, column in columns.items()})
+    for fragment in store.trajectories(max(1, FULL_FRAGMENT_BYTES // spaces.observation.byte_size)):
+        yield from fragment.split()

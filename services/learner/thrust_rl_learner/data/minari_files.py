@@ -18,8 +18,10 @@ from thrust_rl_core.files import remove_partial_files, replacing
 from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.spaces.from_gymnasium import spaces_from
 from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_core.user_code.digest import was_edited
 from thrust_rl_learner.data.dataset import Dataset, make_episode, reading
 
+_DIGESTS = "thrust_rl_digests"
 _ENVIRONMENT = "thrust_rl_environment"  # a key of the metadata, since ours need not be a registered one
 _COLUMNS = {
     "action": "actions",
@@ -66,12 +68,20 @@ def _flattened(infos: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
 class MinariWriter:
     """Adds episodes to a dataset, which it creates, or continues if its policy and environment are ours."""
 
-    def __init__(self, out: Path, env: Any, environment: EnvironmentSpec, policy: str) -> None:
+    def __init__(
+        self, out: Path, env: Any, environment: EnvironmentSpec, policy: str, digests: Mapping[str, str]
+    ) -> None:
         self._out, self._folder = out, out / "data"
         origin = {"algorithm_name": policy, _ENVIRONMENT: vars(environment)}
         exists = (self._folder / "metadata.json").exists()
         with self._writing():
             self._storage = self._open(env, origin) if exists else self._create(env, origin)
+            for what, digest in self._storage.metadata.get(_DIGESTS, {}).items():
+                if was_edited(digest, digests.get(what, "")):
+                    raise UsageError(
+                        f"the {printable(what)} has changed since {out} was begun", "Use another --out."
+                    )
+            self._replace_metadata({_DIGESTS: digests})
             # Minari empties its metadata before it writes them anew, so a kill could lose them.
             self._storage.update_metadata = self._replace_metadata
             self._storage.update_episodes([])  # which counts an episode that a kill left out of the totals
@@ -90,11 +100,10 @@ class MinariWriter:
             self._storage.update_episodes([EpisodeBuffer(**episode)])
 
     def _create(self, env: Any, origin: dict[str, Any]) -> MinariStorage:
-        out, spec = self._out, getattr(env, "spec", None)
+        out, spec = self._out, env.spec
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise UsageError(f"{out} holds something other than a dataset", "Use another --out.")
         out.mkdir(parents=True, exist_ok=True)
-        spec = spec if isinstance(getattr(spec, "entry_point", None), str) else None
         storage = MinariStorage.new(
             self._folder, env.observation_space, env.action_space, spec, jpeg_encoding=False
         )

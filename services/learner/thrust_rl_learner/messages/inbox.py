@@ -30,6 +30,8 @@ class Arrival:
     info: InfoSums = field(default_factory=dict)
     own: bool = True  # whether it came to this learner, and not to another of its group
     cut_short: bool = False  # whether its window or episode was sent early, because of a stop
+    is_greedy: bool = False  # whether it is of an evaluation
+    sequence: int = 0  # of its delivery, if it came in one
 
 
 class ControlResult(NamedTuple):
@@ -80,11 +82,18 @@ class Inbox:
         self._order(stop=reason)
 
     def finish(self, reason: str) -> None:
-        """End the run, but first let the last policy be evaluated if that is quick."""
+        """End the run, but first let the last policy be evaluated."""
         self._order(finish=reason)
 
     def note_evaluated(self, outcome: Evaluated) -> None:
         self._order(evaluated=outcome)
+
+    def note_eval_steps(self, steps: int) -> None:
+        self._order(eval_steps=steps)
+
+    def call_off(self, arguments_json: str) -> None:
+        """Give up the trial of these arguments, if it is still going on."""
+        self._order(call_off=arguments_json)
 
     def note_handed_over(self) -> None:
         self._order(handed_over=HandedOver())

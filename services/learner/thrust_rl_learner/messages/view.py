@@ -10,16 +10,15 @@ from typing import Any
 
 from thrust_rl_core.config import Config
 from thrust_rl_core.environment import EnvironmentSpec
-from thrust_rl_core.errors import printable
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.v1.admin_pb2 import MemberStatus, Status
-from thrust_rl_core.v1.group_pb2 import Evaluated
-from thrust_rl_core.v1.learner_pb2 import EvaluationReport, EvaluationRequest, Welcome
+from thrust_rl_core.v1.learner_pb2 import Welcome
 from thrust_rl_core.v1.policy_pb2 import EvaluationResult, TrainingStats
 from thrust_rl_learner.admission.join import make_welcome
 from thrust_rl_learner.admission.policy_specs import PolicySpecs
 from thrust_rl_learner.algorithms.base import Flow, Losses
 from thrust_rl_learner.algorithms.specs import AlgorithmSpec
+from thrust_rl_learner.messages.evaluation_job import EvaluationJob
 
 
 @dataclass(frozen=True)
@@ -32,34 +31,11 @@ class Totals:
     updates: int = 0
     mean_return: float | None = None
     seconds: float = 0.0
+    eval_steps: int = 0
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Totals":
-        return cls(**{field.name: values[field.name] for field in fields(cls)})
-
-
-@dataclass(frozen=True, eq=False)
-class EvaluationJob:
-    """A request to evaluate some snapshots, which one simulator is to run."""
-
-    request: EvaluationRequest
-    snapshots: Mapping[str, Snapshot]
-    generation: int
-    env_steps: int
-    began_at: float
-    is_trial: bool = False  # whether it only tries out arguments for `set-env`
-
-    def outcome(self, report: EvaluationReport, now: float) -> Evaluated:
-        seconds = now - self.began_at
-        outcome = Evaluated(generation=self.generation, seconds=seconds, code_digest=report.code_digest)
-        outcome.changes_json, outcome.error = self.request.changes_json, printable(report.error)
-        result = report.result
-        if report.HasField("result") and math.isfinite(result.mean_return + result.std_return):
-            outcome.result.CopyFrom(result)
-            outcome.result.policy_version = max(each.version for each in self.snapshots.values())
-            outcome.result.env_steps = self.env_steps
-            outcome.snapshots.extend(each.data for each in self.snapshots.values())
-        return outcome
+        return cls(**{field.name: values[field.name] for field in fields(cls) if field.name in values})
 
 
 @dataclass(frozen=True)
@@ -74,6 +50,7 @@ class Generation:
     policy_specs: PolicySpecs
     environment: EnvironmentSpec
     first_totals: Totals
+    takes_earlier_steps: bool = False  # whether it has resumed the same task, with replays that lost nothing
 
     def welcome(self, config: Config, run_id: str, seed: int, copies: int) -> Welcome:
         fields = {"run_id": run_id, "generation": self.number, "lock_step": self.flow.lock_step}
@@ -130,7 +107,7 @@ class View:
     paused: bool = False
     ending: bool = False  # it gives no more credit, and collects the steps that simulators hold
     finishing: bool = False  # it waits only for a last evaluation
-    job: EvaluationJob | None = None  # what one of this learner's simulators should evaluate
+    job: EvaluationJob | None = None  # what this learner's simulators should evaluate
     evaluation: EvaluationResult | None = None  # the latest
     last_checkpoint: Path | None = None  # the one that was saved at the end
     peers: Mapping[int, Status] = field(default_factory=dict)  # the simulators of the other learners, by rank

@@ -49,17 +49,19 @@ class Population(Algorithm):
         config: Config,
         algo: str,
         lineage: Callable[[], Path] | None,
+        saved: State | None = None,
     ) -> None:
         """`keeper` stores the steps for all, and never trains. `build` takes a member's index and config."""
         assert config.population
         self._keeper, self._build, self._config, self._lineage = keeper, build, config, lineage
-        self._ranges = search_ranges(config, algo)
+        self._ranges = search_ranges(config, algo, saved.values["members"][0]["settings"] if saved else None)
         check_can_vary(self._ranges, keeper)
         self.flow, self.device, self.needs_whole_windows = (
             keeper.flow,
             keeper.device,
             keeper.needs_whole_windows,
         )
+        self.trains_on_evaluations = keeper.trains_on_evaluations
         self.spec = keeper.spec  # type: ignore[misc]
         self._random = np.random.default_rng(config.seed)
         settings = first_settings(self._ranges, config.population, self._random)
@@ -141,6 +143,9 @@ class Population(Algorithm):
         others = [each for each in self._algorithms if each is not acting and self.flow.reuses_steps]
         due = [each for each in (acting, *others) if not each.steps_wanted() or each.has_optional_update()]
         return next(filter(None, [each.update() for each in due]), None)
+
+    def alarm(self) -> Exception | None:
+        return next(filter(None, (each.alarm() for each in self._algorithms)), None)
 
     def actor(self) -> Actor:
         return self._acting.algorithm.actor()

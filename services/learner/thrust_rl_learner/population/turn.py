@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from thrust_rl_core.fragment import Fragment
+from thrust_rl_core.limits import EVALUATION_COPY
 
 PATIENCE = 10  # a turn waits for its episodes until each copy has taken this many times its steps
 
@@ -33,13 +34,15 @@ class Turn:
     def __init__(self, first_version: int, steps: int) -> None:
         self._first_version, self._steps = first_version, steps
         self._taken, self._reward = 0, 0.0
-        self._copies: set[tuple[str, int, str]] = set()
+        self._heard_at: dict[tuple[str, int, str], int] = {}  # the steps taken, at each copy's latest
         self._open: dict[tuple[str, int, str], float] = {}  # the return so far, by copy
         self._returns: list[float] = []
 
     def observe(self, fragment: Fragment, sender: str) -> None:
         for piece in fragment.split():
             (segment,), reward = piece.segments, float(piece.columns["reward"].sum(dtype=float))
+            if segment.copy == EVALUATION_COPY:
+                continue
             is_ours = piece.columns["policy_version"] >= self._first_version
             copy = (sender, segment.copy, segment.agent_id)
             if segment.first_step == 0:
@@ -50,13 +53,19 @@ class Turn:
                 self._open[copy] += reward
                 if piece.ends_episode:
                     self._returns.append(self._open.pop(copy))
-            self._copies.add(copy)
+            self._heard_at[copy] = self._taken
             self._taken += int(is_ours.sum())
             self._reward += float(piece.columns["reward"][is_ours].sum(dtype=float))
 
     def score(self) -> Score | None:
         """Return the score, or None while the turn lasts."""
+        # A copy that has been silent for a whole turn's steps has crashed, and its episode will not end.
+        self._open = {
+            copy: each
+            for copy, each in self._open.items()
+            if self._taken - self._heard_at[copy] <= self._steps
+        }
         is_whole = self._taken >= self._steps and self._returns and not self._open
-        if not (is_whole or self._taken >= PATIENCE * self._steps * len(self._copies) > 0):
+        if not (is_whole or self._taken >= PATIENCE * self._steps * len(self._heard_at) > 0):
             return None
         return Score(fmean(self._returns) if self._returns else None, self._reward / self._taken)

@@ -71,10 +71,15 @@ class AdminService(AdminServicer):
             await _result(self._ended)
             saved = self._feed.latest.last_checkpoint
             return f"shut down, and saved {saved}" if saved else "shut down", saved, self._feed.latest
-        result = await asyncio.wrap_future(done)
+        try:
+            result = await asyncio.wrap_future(done)
+            if result.trial:
+                await _result(result.trial)
+        except asyncio.CancelledError:  # a call that has failed must not take effect later
+            if kind == "set_environment":
+                self._inbox.call_off(request.set_environment.arguments_json)
+            raise
         path = await _result(result.saving) if result.saving else result.loaded
-        if result.trial:
-            await _result(result.trial)
         messages = {
             "set_environment": "each copy has the new arguments from its next episode on",
             "pause": "paused",

@@ -85,8 +85,8 @@ class Server:
 
         return asyncio.run_coroutine_threadsafe(run(), self._loop).result()
 
-    def control(self, message: ControlMessage) -> None:
-        asyncio.run_coroutine_threadsafe(self._admin.apply(message), self._loop).result()
+    def control(self, message: ControlMessage) -> Future[Any]:
+        return asyncio.run_coroutine_threadsafe(self._admin.apply(message), self._loop)
 
     def stop(self) -> None:
         self._stopping.set()

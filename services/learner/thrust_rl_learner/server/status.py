@@ -24,13 +24,13 @@ MOST_POINTS = 400
 
 
 class Curve:
-    """The mean return over a whole run, thinned to at most MOST_POINTS."""
+    """A metric over a whole run, thinned to at most MOST_POINTS."""
 
-    def __init__(self, rows: Iterable[Mapping[str, Any]]) -> None:
+    def __init__(self, rows: Iterable[Mapping[str, Any]], key: str = "mean_return") -> None:
         self.points: list[tuple[int, float]] = []
         self._spacing = 0.0
         for row in rows:
-            self.add(row["env_steps"], row.get("mean_return"))
+            self.add(row["env_steps"], row.get(key))
 
     def add(self, env_steps: int, mean_return: float | None) -> None:
         """Add a point. Steps that go back, as after a load, undo the points beyond them."""
@@ -61,7 +61,13 @@ class StatusReporter:
         self._run, self._fleet, self._inbox, self._group = run, fleet, inbox, group
         self._generation = fleet.view.generation
         self._samples = deque([self._sample()], maxlen=SAMPLES)
-        self._curve = Curve(sample_rows(run.path, MOST_POINTS))
+        rows = sample_rows(run.path, MOST_POINTS)
+        keys = {
+            "curve": "mean_return",
+            "evaluation_curve": "eval/mean_return",
+            "reward_curve": "reward_per_step",
+        }
+        self._curves = {name: Curve(rows, key) for name, key in keys.items()}
 
     def tick(self) -> None:
         self._sample_if_due()
@@ -109,9 +115,11 @@ class StatusReporter:
                     (each.lag for each in view.policies.values() if each.lag is not None), default=None
                 ),
                 finished=self._fleet.finished.reason if self._fleet.finished else "",
-                curve=[CurvePoint(env_steps=x, mean_return=y) for x, y in self._curve.points if with_curve],
             )
         )
+        for name, curve in self._curves.items() if with_curve else ():
+            points = (each for each in curve.points if each[0] <= view.totals.env_steps)
+            getattr(status, name).extend(CurvePoint(env_steps=x, mean_return=y) for x, y in points)
         if view.finishing:
             status.verdict = "finishing: the last policy is being evaluated"
         elif generation and status.state == "training" and status.simulators:
@@ -164,7 +172,11 @@ class StatusReporter:
             self._samples.clear()
         if not self._samples or time.monotonic() - self._samples[-1].time >= SAMPLE_SECONDS:
             self._samples.append(self._sample())
-            self._curve.add(view.totals.env_steps, view.totals.mean_return)
+            self._curves["curve"].add(view.totals.env_steps, view.totals.mean_return)
+            if view.totals.mean_return is None:
+                self._curves["reward_curve"].add(view.totals.env_steps, view.reward_per_step)
+            if latest := view.evaluation:
+                self._curves["evaluation_curve"].add(latest.env_steps, latest.mean_return)
 
     def _sample(self) -> _Sample:
         fleet, now = self._fleet, time.monotonic()

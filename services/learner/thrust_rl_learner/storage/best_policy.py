@@ -1,101 +1,99 @@
 """The choice and the writing of `best.policy`."""
 
-import logging
-from collections.abc import Collection
-from typing import Any
+import shutil
+import statistics
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from thrust_rl_core import run_files
 from thrust_rl_core.errors import ThrustError
 from thrust_rl_core.files import replacing
 from thrust_rl_core.policy.snapshot import Snapshot
-from thrust_rl_core.v1.policy_pb2 import EvaluationResult
+from thrust_rl_core.v1.group_pb2 import Evaluated
 from thrust_rl_learner.messages.view import View
 from thrust_rl_learner.storage.run import Run
 
-logger = logging.getLogger(__name__)
+MOST_RETURNS = 100  # that the record keeps of the best evaluation
 
-_NO_SCORE = (-1, 0, 0.0)
+
+class _Choice(NamedTuple):
+    snapshots: Collection[Snapshot]
+    score: dict[str, Any]  # empty if they were not evaluated
 
 
 class BestPolicy:
-    """Keeps the snapshot with the best evaluation, and of two that score alike, the later.
+    """Keeps the snapshot with the best greedy evaluation, and of two that score alike, the later.
 
-    Until there has been an evaluation, it keeps the snapshot that was current when the training mean was
-    highest, where a mean of more episodes beats any mean of fewer. At the end, such a snapshot also wins if
-    it is newer than all that were evaluated, and its training mean beats the best evaluation.
+    The returns of training are no evidence, since they explore and mix many versions. So without an
+    evaluation, the last policy is the best.
     """
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._terms = run.config.evaluation.model_dump(include={"episodes", "max_steps", "seed"})
-        self._score = self._score_of(run.record.best) if run.record.best else _NO_SCORE
-        self._best: tuple[Collection[Snapshot], dict[str, Any]] | None = None
-        self._written: object = None
-        self._unevaluated: tuple[Collection[Snapshot], dict[str, Any]] | None = None
+        self._terms = run.config.evaluation.model_dump(include={"max_steps", "seed"})
+        self._score = run.record.best if run.record.best and "evaluation" in run.record.best else {}
+        self._is_latest = False  # whether no evaluation has followed the best
+        self._choice: _Choice | None = None
+        self._written: _Choice | None = None
 
     def consider(self, view: View) -> None:
-        if view.policies and view.totals.mean_return is not None:
-            is_full = view.returns_held >= self._run.config.return_window
-            episodes = view.totals.episodes if is_full else view.returns_held
-            facts = {"episodes": episodes, "mean_return": view.totals.mean_return}
-            if self._score_of(facts) > self._score:
-                self._take(view.snapshots.values(), facts)
-            if not self._unevaluated or self._score_of(facts) >= self._score_of(self._unevaluated[1]):
-                self._unevaluated = (view.snapshots.values(), facts)
+        if view.totals.env_steps and not self._score:
+            self._choice = _Choice(view.snapshots.values(), {})
 
-    def consider_evaluated(self, snapshots: Collection[Snapshot], result: EvaluationResult) -> None:
-        facts = {"episodes": result.episodes, "mean_return": result.mean_return, "evaluation": self._terms}
-        if self._score_of(facts) >= self._score:
-            self._take(snapshots, facts)
-        if self._unevaluated and _version(self._unevaluated[0]) <= _version(snapshots):
-            self._unevaluated = None
+    def consider_evaluated(self, snapshots: Collection[Snapshot], outcome: Evaluated) -> None:
+        result = outcome.result
+        returns = [each.total_reward for each in outcome.episodes[: min(result.episodes, MOST_RETURNS)]]
+        score = {key: getattr(result, key) for key in ("episodes", "mean_return", "env_steps")}
+        score |= {"returns": returns, "evaluation": self._terms}
+        self._is_latest = self._is_beaten_by(score)
+        if self._is_latest:
+            self._score, self._choice = score, _Choice(snapshots, score)
 
-    def consider_unevaluated(self) -> None:
-        """Settle the best policy when the run ends before its last one is evaluated."""
-        if not (self._unevaluated and self._score[0] == 1) or self._run.config.self_play.enabled:
-            return  # self-play's returns say nothing of how it would do against random play
-        config = self._run.config
-        if (
-            config.evaluation.decides_target
-            and config.target_return is not None
-            and self._score[2] >= config.target_return
-        ):
-            return  # this is the policy that was asked for
-        snapshots, facts = self._unevaluated
-        if facts["mean_return"] > self._score[2]:
-            logger.warning(
-                "%s is version %d, which was not evaluated. Its training mean, %.4g, beats the best "
-                "evaluation, %.4g.",
-                *(run_files.BEST, _version(snapshots), facts["mean_return"], self._score[2]),
-            )
-            self._take(snapshots, facts)
+    def consider_last(self, view: View) -> None:
+        """Prefer an unevaluated last policy, if scores were rising and it has trained twice as long since."""
+        if self._is_latest and view.totals.env_steps >= 2 * self._score["env_steps"]:
+            self._score = {}
+        self.consider(view)
 
-    def forget_scores(self) -> None:
-        self._score, self._best, self._unevaluated = _NO_SCORE, None, None
+    def set_aside(self, env_steps: int) -> Callable[[], None]:
+        """Begin afresh, since the task has changed. Return what keeps the best of the old task in a file."""
+        choice, self._score, self._choice, self._is_latest = self._choice, {}, None, False
+
+        def keep() -> None:
+            self._write(choice)
+            kept = self._run.path / run_files.EARLIER_TASKS / f"step-{env_steps:09d}.policy"
+            with suppress(FileNotFoundError), (self._run.path / run_files.BEST).open("rb") as best:
+                kept.parent.mkdir(exist_ok=True)
+                with replacing(kept) as partial, partial.open("wb") as file:
+                    shutil.copyfileobj(best, file)
+
+        return keep
 
     def write(self) -> None:
         """Write the best so far, if it has changed. Another thread may be calling `consider`."""
-        best = self._best
-        if best is None or best is self._written:
+        self._write(self._choice)
+
+    def _write(self, choice: _Choice | None) -> None:
+        if choice is None or choice is self._written:
             return
-        snapshots, facts = best
         path = self._run.path / run_files.BEST
         try:
             with replacing(path) as partial:
-                partial.write_bytes(run_files.policy_file(snapshots))
+                partial.write_bytes(run_files.policy_file(choice.snapshots))
         except OSError as error:
             raise ThrustError(f"cannot write {path}: {error.strerror}", "Check the disk.") from error
-        self._run.change(best={"policy_version": _version(snapshots), **facts})
-        self._written = best
+        self._run.change(
+            best={"policy_version": max(each.version for each in choice.snapshots), **choice.score}
+        )
+        self._written = choice
 
-    def _take(self, snapshots: Collection[Snapshot], facts: dict[str, Any]) -> None:
-        self._score, self._best = self._score_of(facts), (snapshots, facts)
-
-    def _score_of(self, facts: dict[str, Any]) -> tuple[int, int, float]:
-        if "evaluation" in facts:  # one on other terms cannot be compared, and gives way to the next
-            return 1, facts["evaluation"] == self._terms, facts["mean_return"]
-        return 0, min(facts["episodes"], self._run.config.return_window), facts["mean_return"]
-
-
-def _version(snapshots: Collection[Snapshot]) -> int:
-    return max(each.version for each in snapshots)
+    def _is_beaten_by(self, score: dict[str, Any]) -> bool:
+        """Compare on the seeds that both have played. A score on other terms gives way."""
+        best = self._score
+        if not (best and self._terms.items() <= best["evaluation"].items()):
+            return True
+        pairs = list(zip(score["returns"], best.get("returns", ()), strict=False))
+        if score["episodes"] == best["episodes"] or not pairs:
+            return bool(score["mean_return"] >= best["mean_return"])
+        return bool(statistics.fmean(new - old for new, old in pairs) >= 0)

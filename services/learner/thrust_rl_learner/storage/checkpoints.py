@@ -13,6 +13,7 @@ from thrust_rl_core.errors import FormatError, NotFoundError, ThrustError, Usage
 from thrust_rl_core.files import replacing
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_learner.algorithms.base import State
+from thrust_rl_learner.storage.kept_steps import History
 from thrust_rl_learner.storage.run import Run
 
 logger = logging.getLogger(__name__)
@@ -27,6 +28,7 @@ class SavedPolicy:
     snapshot: Snapshot
     counts: dict[str, Any]
     opponents: tuple[Snapshot, ...] = ()
+    history: History | None = None  # the run's kept steps, once read, if `counts` has a `replay` among them
 
 
 @dataclass(frozen=True)
@@ -172,7 +174,9 @@ class CheckpointStore:
         path = self._inside(name)
         top, *below = path.relative_to(self._run.path).parts
         reserved = top in run_files.NAMES and not (top == run_files.CHECKPOINTS and below)
-        reserved |= top == run_files.STEPS and self._run.config.keep_steps
+        reserved |= top == run_files.STEPS and (
+            self._run.config.keep_steps or (self._run.path / top).is_dir()
+        )
         if reserved or (path.exists() and not self._is_checkpoint(path)):
             raise UsageError(
                 f"{printable(name)} is taken by something other than a checkpoint", "Choose another name."

@@ -99,6 +99,6 @@ def _row(view: View, evaluation: EvaluationResult | None) -> dict[str, Any]:
             own = {key: vars(policy)[key] for key in ("env_steps", "updates", "mean_return", "learning_rate")}
             row |= {f"{name}/{key}": value for key, value in (figures | own).items()}
     if evaluation:
-        keys = ("mean_return", "std_return", "policy_version", "env_steps")
+        keys = ("mean_return", "std_return", "episodes", "policy_version", "env_steps")
         row |= {f"eval/{key}": getattr(evaluation, key) for key in keys}
     return row

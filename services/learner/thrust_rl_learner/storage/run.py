@@ -58,7 +58,7 @@ class Run:
     def describe(self) -> bytes:
         self._reserve(self.first_version)
         record = dataclasses.asdict(self.record) | {"next_version": self.first_version}
-        config = self.config.model_dump(mode="json")
+        config = self.config.model_dump(mode="json", exclude_unset=True)
         values = {"path": str(self.path), "config": config, "record": record, "code_digest": self.code_digest}
         return json.dumps(values).encode()
 

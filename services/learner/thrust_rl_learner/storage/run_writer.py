@@ -3,24 +3,25 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from thrust_rl_core import run_files
+from thrust_rl_core.archive import malformed_as_error
 from thrust_rl_core.errors import FormatError, ThrustError, UsageError
 from thrust_rl_core.policy.snapshot import Snapshot
-from thrust_rl_core.spaces.specs import Spaces
-from thrust_rl_core.v1.policy_pb2 import EvaluationResult
-from thrust_rl_learner.messages.inbox import Arrival
+from thrust_rl_core.v1.group_pb2 import Evaluated, StepHistory
 from thrust_rl_learner.messages.view import View
 from thrust_rl_learner.runtime.group import Group
 from thrust_rl_learner.storage.best_policy import BestPolicy
 from thrust_rl_learner.storage.checkpoints import Checkpoint, CheckpointStore
-from thrust_rl_learner.storage.kept_steps import StepKeeper
+from thrust_rl_learner.storage.kept_steps import History, Position, read_history
 from thrust_rl_learner.storage.metrics import MetricsLog
 from thrust_rl_learner.storage.run import Run
+from thrust_rl_learner.storage.step_keeper import StepKeeper
 
 MOST_CHANGES = 100
 logger = logging.getLogger(__name__)
@@ -38,15 +39,15 @@ class RunWriter:
         self.store = CheckpointStore(run)
         self._best = BestPolicy(run)
         self._metrics = MetricsLog(run)
-        self._steps = StepKeeper(run) if run.config.keep_steps and group.leads else None
+        self.steps = StepKeeper(run) if group.leads else None
         self._thread = ThreadPoolExecutor(1, "thrust-rl-checkpoints")
         self._writing: Future[Path] | None = None
         self._due_at = time.monotonic() + run.config.checkpoint.interval
         self._saved_progress: object = None
 
-    def keep(self, arrival: Arrival, spaces: Mapping[str, Spaces]) -> None:
-        if self._steps:
-            self._steps.add(arrival.fragment, arrival.sender, spaces)
+    def save_soon(self) -> None:
+        """Write the next automatic checkpoint without waiting for its time."""
+        self._due_at = 0.0
 
     def write_due(self, view: View, checkpoint: Callable[[], Checkpoint], save_early: bool = False) -> None:
         """Write the metrics and an automatic checkpoint, if their time has come."""
@@ -54,22 +55,24 @@ class RunWriter:
             return
         self._best.consider(view)
         self._metrics.write_if_due(view)
-        if self._steps:
-            self._steps.write_due()
-        if (time.monotonic() < self._due_at and not save_early) or (
-            self._writing and not self._writing.done()
+        if self.steps:
+            self.steps.write_due()
+        if (
+            (time.monotonic() < self._due_at and not save_early)
+            or not view.totals.env_steps
+            or (self._writing and not self._writing.done())
         ):
             return
         self._due_at = time.monotonic() + self._run.config.checkpoint.interval
         rates = [policy.learning_rate for policy in view.policies.values()]
-        progress = (view.generation.number, view.totals.updates, view.totals.env_steps, rates)
-        if view.totals.env_steps and progress != self._saved_progress:
+        progress = (view.generation.number, view.totals.updates, view.totals.env_steps, rates, view.version)
+        if progress != self._saved_progress:
             self._saved_progress = progress
             self._start_saving(checkpoint).add_done_callback(self._warn_of_failed_save)
 
-    def note_evaluation(self, snapshots: Collection[Snapshot], result: EvaluationResult) -> None:
+    def note_evaluation(self, snapshots: Collection[Snapshot], outcome: Evaluated) -> None:
         if self._group.leads:
-            self._best.consider_evaluated(snapshots, result)
+            self._best.consider_evaluated(snapshots, outcome)
             self._thread.submit(_warn_of_failure, self._best.write)
 
     def note_change(self, change: dict[str, Any], forget_best: bool) -> None:
@@ -77,7 +80,7 @@ class RunWriter:
         if not self._group.leads:
             return
         if forget_best:
-            self._best.forget_scores()
+            self._thread.submit(_warn_of_failure, self._best.set_aside(change["env_steps"]))
 
         def write() -> None:
             record = self._run.record
@@ -98,8 +101,7 @@ class RunWriter:
         """Save at the end. With `together`, all learners wait for it."""
 
         def save() -> Path:
-            self._best.consider(view)
-            self._best.consider_unevaluated()
+            self._best.consider_last(view)
             self._metrics.write(view)
             return self._start_saving(checkpoint).result()
 
@@ -108,7 +110,7 @@ class RunWriter:
         return save() if self._group.leads else None
 
     def to_resume(self) -> tuple[Path, Checkpoint]:
-        return self._checkpoint_from_leader(self.store.to_resume)
+        return self._with_steps(*self._checkpoint_from_leader(self.store.to_resume), goes_on=True)
 
     def to_load(self, name: str) -> tuple[Path, Checkpoint]:
         def read() -> tuple[Path, Checkpoint]:
@@ -119,7 +121,7 @@ class RunWriter:
             except (FormatError, OSError, MemoryError) as error:
                 raise cannot_load(path, error) from error
 
-        return self._checkpoint_from_leader(read)
+        return self._with_steps(*self._checkpoint_from_leader(read), goes_on=False)
 
     def note_loaded(self, path: Path, generation: int) -> None:
         def remember() -> Path:
@@ -142,13 +144,13 @@ class RunWriter:
         return self._group.from_leader(read)
 
     def close(self) -> None:
-        if self._steps:
-            self._steps.close()
+        if self.steps:
+            self.steps.close()
         self._thread.shutdown()
 
     def _start_saving(self, checkpoint: Callable[[], Checkpoint], name: str | None = None) -> Future[Path]:
-        if self._steps:  # so that every step which a checkpoint counts has been kept
-            self._steps.write()
+        if self.steps:  # so that every step which a checkpoint counts has been kept
+            self.steps.write()
         self._wait()  # so that there is never more than one copy in memory
         self._writing = self._thread.submit(self._write, checkpoint(), name)
         return self._writing
@@ -158,6 +160,8 @@ class RunWriter:
             wait([self._writing])
 
     def _write(self, checkpoint: Checkpoint, name: str | None) -> Path:
+        if self.steps:
+            self.steps.sync()
         path = self.store.save(checkpoint, name)
         _warn_of_failure(self._best.write)
         return path
@@ -166,6 +170,24 @@ class RunWriter:
         if error := writing.exception():
             self._saved_progress = None
             logger.warning("%s Training goes on.", error)
+
+    def _with_steps(self, path: Path, checkpoint: Checkpoint, goes_on: bool) -> tuple[Path, Checkpoint]:
+        """Add the kept steps that a checkpoint's replays are made of. Another run's has none here."""
+        policies = dict(checkpoint.policies)
+        for name, saved in policies.items():
+            if not (replay := saved.counts.get("replay")):
+                continue
+            history = History([], [], Position())
+            with malformed_as_error():
+                position, steps = Position(*map(int, replay["position"])), int(replay["steps"])
+            if self._group.leads and checkpoint.run_id == self._run.record.run_id:
+                history = read_history(self._run.path, name, position, steps, goes_on)
+            if self._group.size > 1:
+                ours = StepHistory(before=history.before, after=history.after).SerializeToString()
+                shared = StepHistory.FromString(self._group.broadcast(ours))
+                history = History([*shared.before], [*shared.after], history.end)
+            policies[name] = replace(saved, history=history)
+        return path, replace(checkpoint, policies=policies)
 
     def _path_from_leader(self, function: Callable[[], Path]) -> Path:
         return Path(os.fsdecode(self._group.from_leader(lambda: os.fsencode(function()))))
@@ -186,7 +208,7 @@ class RunWriter:
 def _warn_of_failure(write: Callable[[], None]) -> None:
     try:
         write()
-    except ThrustError as error:
+    except (ThrustError, OSError) as error:
         logger.warning("%s", error)
 
 

@@ -25,9 +25,10 @@ from thrust_rl_learner.storage.run import Run
 from thrust_rl_learner.storage.run_writer import RunWriter, cannot_load
 from thrust_rl_learner.training.environment_changes import EnvironmentChanges, environment_difference
 from thrust_rl_learner.training.evaluation_schedule import EvaluationSchedule
+from thrust_rl_learner.training.initial_policy import InitialPolicy
 from thrust_rl_learner.training.policy_learner import PolicyLearner
 from thrust_rl_learner.training.set_env import ArgumentSetter
-from thrust_rl_learner.training.state import InitialPolicy, TrainingState
+from thrust_rl_learner.training.state import TrainingState
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ class Controller:
         self.phase = Phase.RUNNING
         self.reason = ""  # why the run ends
         self.state: TrainingState | None = None  # None until the first simulator's spaces are known
-        self.evaluations = EvaluationSchedule(run.config, time.monotonic())
+        self.evaluations = EvaluationSchedule(run.config, time.monotonic(), must_score=bool(run.study_id))
         self._run, self._config, self._writer, self._inbox = run, run.config, writer, inbox
         self._factory, self._group = factory, factory.group
         self._first_view = replace(view, device=factory.device)
@@ -89,6 +90,10 @@ class Controller:
                 self._end(order.finish, evaluate_last=True)
             case "evaluated":
                 self._note_evaluated(order.evaluated)
+            case "eval_steps" if self.state:
+                self.state.counters.eval_steps += order.eval_steps
+            case "call_off":
+                self._setter.call_off(order.call_off)
             case "handed_over":
                 self._awaited_ranks.discard(rank)
         return None
@@ -98,12 +103,15 @@ class Controller:
         agents, environment = read_join(join)
         check_states(self._config, agents)
         self._setter.check_can_follow(join, environment)
+        self.evaluations.step_cost = (
+            max(1, join.step_cost) if join.plays_episodes else self.evaluations.step_cost
+        )
         if self.state:
             generation = self.state.generation
             if mismatch := generation.policy_specs.mismatch(agents):
                 raise UsageError(mismatch, f"This run is of {printable(generation.environment.name)}.")
             check_can_run(join, self.state.snapshots.values())
-            self._changes.note_joined(self.state, environment, join.code_digest)
+            self._changes.note_joined(self.state, environment, join)
             return
         if environment.is_another_task_than(EnvironmentSpec(self._config.env or "")):
             raise UsageError(
@@ -114,7 +122,11 @@ class Controller:
             state = TrainingState(self._run, self._factory, number, specs, environment, self._initial_policy)
         check_can_run(join, state.snapshots.values())
         self.state, self._initial_policy = state, None
+        state.keep_steps_in(self._writer.steps)
+        if state.has_kept_replays:  # its steps are of use only beside a checkpoint
+            self._writer.save_soon()
         self._changes.note_steps(state, join.code_digest or self._run.code_digest)
+        self._changes.note_joined(state, environment, join)
         if self._first_rate:
             self._set_rate(self._first_rate, "")
 
@@ -123,7 +135,6 @@ class Controller:
             assert self.state
             if self._changes.unconfirmed:
                 self._changes.confirm(self.state)
-            self._writer.keep(arrival, self.state.generation.policy_specs.spaces)
             self.state.receive(arrival)
 
     def steps_wanted(self) -> int | None:
@@ -155,23 +166,29 @@ class Controller:
             self._waiting_since = now
         if self._group.leads:
             self._check_time_limits(now)
-        # An evaluation falls to the first learner that has a simulator which can run it.
-        earlier = (peer for rank, peer in peers.items() if rank < self._group.rank)
-        if state is None or any(each.can_evaluate for peer in earlier for each in peer.simulators):
+        # An evaluation falls to the first learner that has a simulator which can play it.
+        fleets = {**peers, self._group.rank: self._inbox.fleet_status}
+        able = (rank for rank, fleet in fleets.items() if any(each.can_evaluate for each in fleet.simulators))
+        if state is None or min(able, default=0) != self._group.rank:
+            self.evaluations.cancel()
+        elif self.phase == Phase.LAST_EVALUATION:
+            self.evaluations.consider_last(state.standing(), now)
+        elif self.reason:
             self.evaluations.cancel()
         else:
-            last = self.phase == Phase.LAST_EVALUATION
-            steps = state.counters.env_steps
-            self.evaluations.consider(state.snapshots, state.generation.number, steps, now, last)
+            self.evaluations.consider(state.standing(), now, self._is_paused)
 
     def write_due(self, view: View) -> None:
-        """Write metrics and checkpoints. A long hand-over gets one early, in case the process is killed."""
+        """Write metrics and checkpoints. A long ending gets one early, in case the process is killed."""
         if (state := self.confirmed_state) and self.phase != Phase.STOPPED:
-            waited = time.monotonic() - self._phase_began_at if self.phase == Phase.HANDING_OVER else 0
-            early = waited >= EARLY_SAVE_SECONDS and bool(self._awaited_ranks) and not self._has_saved_early
-            if early:
+            evaluates = self.phase == Phase.LAST_EVALUATION
+            waits = evaluates or (self.phase == Phase.HANDING_OVER and bool(self._awaited_ranks))
+            is_long = time.monotonic() - self._phase_began_at >= EARLY_SAVE_SECONDS
+            if early := waits and is_long and not self._has_saved_early:
                 self._has_saved_early = True
-                logger.info("waiting for the simulators' last steps")
+                logger.info(
+                    "evaluating the last policy" if evaluates else "waiting for the simulators' last steps"
+                )
             self._writer.write_due(view, state.checkpoint, early)
 
     def view(self, **more: Any) -> View:
@@ -196,6 +213,7 @@ class Controller:
 
     def _enter(self, phase: Phase) -> None:
         self.phase, self._phase_began_at = phase, time.monotonic()
+        self._has_saved_early = False
 
     def _end(self, reason: str, evaluate_last: bool) -> None:
         if not self.reason:
@@ -209,29 +227,23 @@ class Controller:
 
     def _conclude(self) -> None:
         """Now that all steps are in, wait for an evaluation of the last policy, or stop."""
-        if self.state:
-            self.state.end()
-        snapshots = self.state.snapshots if self.state else {}
-        if self._evaluates_last and self.evaluations.is_worth_waiting_for(snapshots):
-            if self.phase == Phase.HANDING_OVER:
+        if state := self.confirmed_state:
+            state.end()
+            run, schedule = state.standing(), self.evaluations
+            if self._evaluates_last and schedule.has_room_for_last(run, self.reason):
                 self._enter(Phase.LAST_EVALUATION)
-            return
-        if self.reason in ("target", "steps", "time") and self.evaluations.is_behind(snapshots):
-            logger.warning(
-                "the last policy was not evaluated, so it may be better than %s. "
-                "Compare them with eval, or raise evaluation.last_wait.",
-                run_files.BEST,
-            )
+                return
+            if self.reason in ("steps", "time") and schedule.is_behind(run):
+                logger.info(
+                    "the last policy was not evaluated. An episode takes up to %s steps, with %s to spare. "
+                    "Use eval, or raise evaluation.share and evaluation.last_wait.",
+                    *(f"{schedule.episode_steps(run):,}", f"{schedule.spare_steps(run):,}"),
+                )
         self._enter(Phase.STOPPED)
 
     def _check_time_limits(self, now: float) -> None:
         """Apply the leader's clock, through a command that reaches all learners at one tick."""
         limit, state, waited = self._config.max_time, self.confirmed_state, now - self._waiting_since
-        if (
-            self.phase == Phase.LAST_EVALUATION
-            and now - self._phase_began_at >= self._config.evaluation.last_wait
-        ):
-            self._inbox.stop(self.reason)
         if self.reason or not limit:
             return
         if state and state.counters.seconds(now) >= limit:
@@ -308,9 +320,10 @@ class Controller:
         self._writer.note_loaded(path, number)
         for policy_id, policy in old.policies.items() if old else ():
             state.policies[policy_id].paused = policy.paused
-        self.state = state
+        self.state, state.sender_code = state, old.sender_code if old else {}
+        state.keep_steps_in(self._writer.steps)
         code_digest = old.code_digest if old else self._run.code_digest
-        difference = environment_difference(checkpoint.config, self._config)
+        difference = environment_difference(checkpoint, self._run)
         warning = self._changes.note_loaded(state, code_digest, difference)
         return ControlResult(self.view(), path, warning)
 
@@ -323,7 +336,10 @@ class Controller:
                 f"cannot resume from {path}: {error}", "Use another --run-dir for a new run."
             ) from error
         logger.info("resumed from %s, at step %s", path, f"{self.state.counters.env_steps:,}")
-        self._changes.note_resumed(self.state, checkpoint.config)
+        self.state.keep_steps_in(self._writer.steps)
+        self._changes.note_resumed(self.state, checkpoint)
+        if self.state.has_kept_replays and not self._changes.unconfirmed:
+            self.state.generation = replace(self.state.generation, takes_earlier_steps=True)
         self._waiting_since = time.monotonic()
 
     def _note_evaluated(self, outcome: Evaluated) -> None:
@@ -336,15 +352,20 @@ class Controller:
         snapshots = {each.policy_id: each for each in map(Snapshot.parse, outcome.snapshots)}
         self.evaluations.record(outcome, snapshots, time.monotonic())
         if snapshots:
-            self._changes.note_evaluated(self.state, outcome.code_digest)
-            self._writer.note_evaluation(list(snapshots.values()), outcome.result)
+            self._writer.note_evaluation(list(snapshots.values()), outcome)
             self._check_target(outcome.result)
-        if self.phase == Phase.LAST_EVALUATION:
+        elif outcome.error:
+            logger.warning(
+                "an evaluation failed: %s To do without, set evaluation.episodes=0.", outcome.error
+            )
+        if outcome.is_last and self.phase == Phase.LAST_EVALUATION:
+            self._evaluates_last = False
             self._conclude()
 
     def _check_target(self, result: EvaluationResult) -> None:
         target = self._config.target_return if self._config.evaluation.decides_target else None
-        if target is not None and result.mean_return >= target and not self.reason:
+        is_whole = result.episodes == self._config.evaluation.episodes
+        if target is not None and is_whole and result.mean_return >= target and not self.reason:
             logger.info(
                 "version %d reached the target, with a greedy return of %g. It is kept as %s.",
                 *(result.policy_version, result.mean_return, run_files.BEST),

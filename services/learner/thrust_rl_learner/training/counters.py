@@ -11,6 +11,7 @@ from thrust_rl_core.fragment import Episode, InfoSums
 from thrust_rl_learner.messages.view import Totals
 
 RECENT_STEPS = 1000
+RECENT_EPISODES = 20
 _LARGEST = 1e100
 
 
@@ -58,7 +59,8 @@ class Counters:
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        self.env_steps = self.dropped_steps = self.episodes = self.updates = 0
+        self.env_steps = self.dropped_steps = self.episodes = self.updates = self.eval_steps = 0
+        self.lengths = deque[int](maxlen=RECENT_EPISODES)
         self.rewards = FadingMean()
         self._returns = WindowMean(config.return_window)
         self._info: defaultdict[str, FadingMean] = defaultdict(FadingMean)
@@ -74,6 +76,7 @@ class Counters:
             self.has_stepped, self._counted_from = True, now
         for episode in episodes:
             self.episodes += 1
+            self.lengths.append(episode.length)
             # The window that reached the target is the one to report, whatever was still on its way.
             if not self._on_target:
                 self._returns.add(episode.total_reward)
@@ -102,7 +105,7 @@ class Counters:
 
     def totals(self, now: float) -> Totals:
         counts = (self.env_steps, self.dropped_steps, self.episodes, self.updates)
-        return Totals(*counts, self._returns.mean, self.seconds(now))
+        return Totals(*counts, self._returns.mean, self.seconds(now), self.eval_steps)
 
     def info(self) -> dict[str, float]:
         """Return the means of the environment's `info`, as metrics."""
@@ -119,6 +122,7 @@ class Counters:
     def state(self, now: float) -> dict[str, Any]:
         return vars(self.totals(now)) | {
             "returns": list(self._returns.values),
+            "lengths": list(self.lengths),
             "rewards": dict(vars(self.rewards)),
             "info": {key: dict(vars(each)) for key, each in self._info.items() if each.weight},
             "final_info": {key: list(each.values) for key, each in self._final_info.items() if each.values},
@@ -129,6 +133,8 @@ class Counters:
         counters = cls(config)
         for name in ("env_steps", "dropped_steps", "episodes", "updates"):
             setattr(counters, name, int(number(state[name], name)))
+        counters.eval_steps = int(number(state.get("eval_steps", 0), "eval_steps"))
+        counters.lengths.extend(int(number(each, "length")) for each in state.get("lengths", ()))
         counters._earlier_seconds = number(state["seconds"], "seconds")
         counters._returns = WindowMean(config.return_window, state["returns"])
         counters.rewards = FadingMean(**state.get("rewards", {}))

@@ -81,10 +81,12 @@ class GroupSync:
 def _encoded(arrival: Arrival) -> Accepted:
     delivery = Delivery(
         generation=arrival.generation,
+        sequence=arrival.sequence,
         fragment=encode_fragment(arrival.fragment),
         episodes=map(encode_episode, arrival.episodes),
         info=encode_info(arrival.info),
         cut_short=arrival.cut_short,
+        evaluation={} if arrival.is_greedy else None,
     )
     return Accepted(sender=arrival.sender, delivery=delivery)
 
@@ -94,9 +96,8 @@ def _decoded(message: Accepted) -> Arrival:
     episodes = [decode_episode(each) for each in delivery.episodes]
     info = {key: (each.total, each.count) for key, each in delivery.info.items()}
     fragment = decode_fragment(delivery.fragment)
-    return Arrival(
-        message.sender, delivery.generation, fragment, episodes, info, own=False, cut_short=delivery.cut_short
-    )
+    kind = (False, delivery.cut_short, delivery.HasField("evaluation"), delivery.sequence)
+    return Arrival(message.sender, delivery.generation, fragment, episodes, info, *kind)
 
 
 def _checksum(snapshots: Iterable[Snapshot]) -> int:

@@ -1,22 +1,22 @@
 """Steps made inside the training thread, so that a seed repeats a run bit for bit."""
 
-import logging
-from collections.abc import Callable, Collection, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Protocol
 
 from thrust_rl_core.errors import FormatError, ThrustError
-from thrust_rl_core.fragment import Chunk, InfoSums
+from thrust_rl_core.fragment import Chunk, Fragment, InfoSums
 from thrust_rl_core.policy.snapshot import Snapshot
-from thrust_rl_core.v1.group_pb2 import Evaluated
-from thrust_rl_core.v1.learner_pb2 import EvaluationReport, EvaluationRequest, Join, Welcome
+from thrust_rl_core.v1.learner_pb2 import EvaluationProgress, EvaluationRequest, Join, PlayedEpisode, Welcome
 from thrust_rl_learner.admission.validation import check_fragment
-from thrust_rl_learner.messages.inbox import Arrival
-from thrust_rl_learner.messages.view import EvaluationJob, View
+from thrust_rl_learner.messages.evaluation_job import EvaluationJob
+from thrust_rl_learner.messages.inbox import Arrival, Inbox
+from thrust_rl_learner.messages.view import View
 from thrust_rl_learner.storage.run import Run
 
-logger = logging.getLogger(__name__)
-
 SENDER = "local"
+STEPS_AT_A_TIME = 256  # of an evaluation, after which they are counted
 
 
 class LocalSimulator(Protocol):
@@ -34,21 +34,30 @@ class LocalSimulator(Protocol):
     def close(self) -> None: ...
 
 
-class LocalEvaluator(Protocol):
-    def start(self, request: EvaluationRequest, snapshots: Collection[bytes]) -> None: ...
-    def poll(self) -> EvaluationReport | None: ...
-    def close(self) -> None: ...
+class LocalEpisodes(Protocol):
+    @property
+    def can_begin(self) -> bool: ...
+    @property
+    def is_full(self) -> bool: ...
+    def steps(self) -> Generator[None, None, None]: ...
+    def take(self, done: bool) -> tuple[EvaluationProgress, Fragment | None]: ...
+
+
+Deal = Callable[[EvaluationRequest, Collection[Snapshot], float], LocalEpisodes]
 
 
 class LocalSource:
     """Gives a local simulator the welcome and the checks that a remote one gets."""
 
-    def __init__(self, run: Run, simulator: LocalSimulator, evaluator: LocalEvaluator) -> None:
-        self._run, self._simulator, self._evaluator = run, simulator, evaluator
+    def __init__(self, run: Run, simulator: LocalSimulator, deal: Deal) -> None:
+        self._run, self._simulator, self._deal = run, simulator, deal
         self.join = simulator.join(SENDER)
         self.join.accepts_changes = True
         self._generation = 0
         self._job: EvaluationJob | None = None
+        self._episodes: LocalEpisodes | None = None  # of the job, until they are played
+        self._playing: Generator[None, None, None] | None = None
+        self._played: dict[int, PlayedEpisode] = {}
 
     def collect(self, view: View, steps: int, interrupted: Callable[[], bool]) -> list[Arrival]:
         run, simulator, generation = self._run, self._simulator, view.generation
@@ -62,7 +71,10 @@ class LocalSource:
         if run.config.steps:
             steps = min(steps, run.config.steps - view.totals.env_steps)
         # The clock must not cut fragments here, or a seed would not repeat. Only an interval of 0 counts.
-        chunks = simulator.collect(view.snapshots, steps if run.config.delivery_interval else 1, interrupted)
+        steps = steps if run.config.delivery_interval else 1
+        chunks = simulator.collect(
+            view.snapshots, steps, lambda: interrupted() or bool(self._episodes and self._episodes.can_begin)
+        )
         return self._arrivals(view, chunks)
 
     def hand_over(self, view: View) -> list[Arrival]:
@@ -85,23 +97,40 @@ class LocalSource:
         number = generation.number
         return [Arrival(SENDER, number, *chunk, take_info(), cut_short=cut_short) for chunk in chunks]
 
-    def evaluate(self, job: EvaluationJob | None, now: float) -> Evaluated | None:
-        """Keep the evaluation running in a process of its own, and return its outcome once."""
-        if job and job is not self._job:
-            self._job = job
-            try:
-                self._evaluator.start(job.request, [each.data for each in job.snapshots.values()])
-            except (OSError, ThrustError) as error:
-                return self._outcome(job, EvaluationReport(error=str(error)), now)
-        report = self._evaluator.poll()
-        return self._outcome(self._job, report, now) if self._job and report else None
-
-    @staticmethod
-    def _outcome(job: EvaluationJob, report: EvaluationReport, now: float) -> Evaluated:
-        if report.error and not job.is_trial:
-            logger.warning("an evaluation failed: %s Training goes on.", report.error)
-        return job.outcome(report, now)
+    def evaluate(self, view: View, inbox: Inbox) -> list[Arrival] | None:
+        """Play some of the view's job, and return its steps. Return None if there is nothing to play now."""
+        if (job := view.job) is not self._job:
+            self._stop_playing()
+            self._job, self._played, now = job, {}, time.monotonic()
+            if job:
+                request = job.part(1, job.request.indices, job.request.steps, now)
+                self._episodes = self._deal(request, job.snapshots.values(), now)
+        if not (job and self._episodes and (self._playing or self._episodes.can_begin)):
+            return None
+        self._playing, episodes, done = self._playing or self._episodes.steps(), self._episodes, True
+        with suppress(ThrustError):  # which the progress tells of
+            for count, _ in enumerate(self._playing, 1):
+                if inbox.has_orders() or episodes.is_full or count == STEPS_AT_A_TIME:
+                    done = False
+                    break
+        progress, fragment = episodes.take(done)
+        self._played |= {each.index: each for each in progress.episodes}
+        inbox.note_eval_steps(progress.steps)
+        if done:
+            self._stop_playing()
+            inbox.note_evaluated(job.outcome(self._played, progress.error))
+        if not (fragment and view.generation):
+            return []
+        with suppress(FormatError):  # training will name such steps
+            check_fragment(fragment, view.generation.policy_specs, view.versions)
+            return [Arrival(SENDER, job.generation, fragment, (), is_greedy=True)]
+        return []
 
     def close(self) -> None:
-        self._evaluator.close()
+        self._stop_playing()
         self._simulator.close()
+
+    def _stop_playing(self) -> None:
+        if self._playing:
+            self._playing.close()
+        self._episodes = self._playing = None

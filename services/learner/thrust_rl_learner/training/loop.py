@@ -72,6 +72,7 @@ class TrainingLoop:
         factory = AlgorithmFactory(run.config, run.record.seed, self._group, run.path, run.compute_reward)
         self._controller = Controller(run, self._writer, factory, self._inbox, self._feed.latest)
         if self._source:
+            self._controller.evaluations.steps_locally = True
             self._controller.admit(self._source.join)
         self._publish()
 
@@ -82,8 +83,6 @@ class TrainingLoop:
             busy = self._work()
             controller.check_timers(self._sync.peers)
             now = time.monotonic()
-            if self._source and (outcome := self._source.evaluate(controller.evaluations.job, now)):
-                self._inbox.note_evaluated(outcome)
             self._publish(busy and not controller.reason)
             controller.write_due(self._feed.latest)
             active_at = now if received or busy else active_at
@@ -119,6 +118,9 @@ class TrainingLoop:
     def _work(self) -> bool:
         """Run an update, or take the steps that it lacks from a local source. Return whether either ran."""
         controller, source, view = self._controller, self._source, self._feed.latest
+        if source and (arrivals := source.evaluate(view, self._inbox)) is not None:
+            controller.receive(arrivals)
+            return True
         if source and controller.phase == Phase.HANDING_OVER and controller.confirmed_state:
             controller.receive(source.hand_over(view))
         wanted = controller.steps_wanted()

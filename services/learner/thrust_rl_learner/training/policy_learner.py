@@ -14,6 +14,7 @@ from thrust_rl_core import DEFAULT_POLICY
 from thrust_rl_core.archive import number
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, ThrustError, Unsound
+from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.policy.diagnosis import Diagnosis
 from thrust_rl_core.policy.inference import Policy
 from thrust_rl_core.policy.snapshot import Actor, Snapshot
@@ -25,6 +26,7 @@ from thrust_rl_learner.messages.view import PolicyView
 from thrust_rl_learner.storage.checkpoints import SavedPolicy
 from thrust_rl_learner.storage.run import Run
 from thrust_rl_learner.training.counters import FadingMean, WindowMean
+from thrust_rl_learner.training.kept_replay import KeptReplay
 
 logger = logging.getLogger(__name__)
 
@@ -43,12 +45,13 @@ class PolicyLearner:
         algorithm: Algorithm,
         describe: Callable[[int, Actor], Snapshot],
         saved: SavedPolicy | None,
+        kept_replay: KeptReplay | None = None,
     ) -> None:
         """Start from `saved`, if it is given. `describe` makes a snapshot of a version and an actor."""
         self._run, self._name, self.algo, self.algorithm = run, name, algo, algorithm
         self._is_custom = ":" in algo
         self._users_code = algo if self._is_custom else run.config.observations.encoder
-        self.paused = False
+        self.paused, self.kept_replay = False, kept_replay
         self.update_seconds = 0.0
         self._losses: Losses | None = None
         self._failed_updates, self._lag_on_arrival = 0, FadingMean()
@@ -129,10 +132,11 @@ class PolicyLearner:
         with self._guard():
             before = self.algorithm.backlog()
             self.algorithm.forget_steps(self._env_steps - self._steps_before_change)
+            self._steps_before_change = 0
             return before - self.algorithm.backlog()
 
-    def receive(self, arrival: Arrival) -> Counter[str]:
-        """Pass steps to the algorithm, and return those that are dropped, by sender."""
+    def receive(self, arrival: Arrival, is_used: bool) -> Counter[str]:
+        """Count steps, and pass any that are used to the algorithm. Return the dropped ones, by sender."""
         fragment, sender = arrival.fragment.without_info(), arrival.sender
         self._env_steps += fragment.new_steps
         for episode in arrival.episodes:
@@ -142,15 +146,15 @@ class PolicyLearner:
             self._lag_on_arrival.add(float(lags.sum()), len(lags))
         self._masked |= "action_mask" in fragment.columns
         self._diagnose(arrival)
-        if self.paused or (arrival.cut_short and self.algorithm.needs_whole_windows):
+        if not is_used or (arrival.cut_short and self.algorithm.needs_whole_windows):
             return Counter({sender: fragment.new_steps})
-        if not self.algorithm.wants_overlap:
-            fragment = fragment.without_overlap()
-        if limit := self._run.config.clip_rewards:
-            fragment = fragment.with_rewards(fragment.columns["reward"].clip(-limit, limit))
-        with self._guard():
-            self.algorithm.receive(fragment, sender)
+        self._feed(fragment, sender)
         return self.drop_stale()
+
+    def receive_greedy(self, arrival: Arrival) -> None:
+        """Pass an evaluation's steps to the algorithm. They count as no steps of training."""
+        if self.algorithm.trains_on_evaluations:
+            self._feed(arrival.fragment.without_info(), arrival.sender)
 
     def update(self, run_steps: int) -> tuple[bool, Counter[str]]:
         """Run one update and give its result a new version. Return whether it did, and the dropped steps."""
@@ -183,6 +187,7 @@ class PolicyLearner:
         }
         with self._guard():
             counts["backlog"] = self.algorithm.backlog()
+            counts |= self.kept_replay.counts() if self.kept_replay else {}
             return SavedPolicy(self.algo, self.algorithm.state(), self.snapshot, counts, self._opponents)
 
     def view(self, run_steps: int) -> PolicyView:
@@ -199,6 +204,14 @@ class PolicyLearner:
             (self._losses.extras if self._losses else {}).get("policy_lag", self._lag_on_arrival.mean),
             tuple(map(self._named, self._diagnosis.causes.values())),
         )
+
+    def _feed(self, fragment: Fragment, sender: str) -> None:
+        if not self.algorithm.wants_overlap:
+            fragment = fragment.without_overlap()
+        if limit := self._run.config.clip_rewards:
+            fragment = fragment.with_rewards(fragment.columns["reward"].clip(-limit, limit))
+        with self._guard():
+            self.algorithm.receive(fragment, sender)
 
     def _publish(self, **changes: Any) -> None:
         version = self._run.take_version(self._name)

@@ -1,6 +1,7 @@
 """The control `set-env`, which changes arguments of the environment in mid-run."""
 
 from concurrent.futures import Future
+from contextlib import suppress
 
 from thrust_rl_core.environment import EnvironmentSpec, changes_json, parse_changes
 from thrust_rl_core.errors import ThrustError, UsageError, printable
@@ -14,7 +15,7 @@ from thrust_rl_learner.training.state import TrainingState
 
 
 class ArgumentSetter:
-    """Has a simulator try new arguments on a copy of its own, and puts them in force only if that works."""
+    """Has a simulator try new arguments on one of its copies, and puts them in force only if that works."""
 
     def __init__(self, run: Run, evaluations: EvaluationSchedule, changes: EnvironmentChanges) -> None:
         self._run, self._evaluations, self._changes = run, evaluations, changes
@@ -58,6 +59,14 @@ class ArgumentSetter:
         self._evaluations.changes, self._evaluations.trial = outcome.changes_json, ""
         self._changes.note_set(state, printable(outcome.changes_json))
         self._answer.set_result(None)
+
+    def call_off(self, arguments_json: str) -> None:
+        with suppress(ThrustError):
+            if (
+                changes_json(self._run.record.env_changes | parse_changes(arguments_json))
+                == self._evaluations.trial
+            ):
+                self.give_up(ThrustError("the change was called off."))
 
     def give_up(self, error: ThrustError) -> None:
         if self._evaluations.trial:

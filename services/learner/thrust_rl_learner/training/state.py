@@ -3,19 +3,21 @@
 import math
 import time
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from thrust_rl_core import archive, run_files
+from thrust_rl_core import run_files
 from thrust_rl_core.archive import malformed_as_error
 from thrust_rl_core.config import Config
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, UsageError, printable
-from thrust_rl_core.policy.inference import Policy
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_core.user_code.digest import was_edited
+from thrust_rl_core.v1.experience_pb2 import STEP_USE_DROPPED, STEP_USE_EVALUATION, STEP_USE_TRAINING
 from thrust_rl_learner.admission.policy_specs import PolicySpecs
-from thrust_rl_learner.algorithms.base import Algorithm, Flow
+from thrust_rl_learner.algorithms.base import Algorithm, Flow, State
 from thrust_rl_learner.algorithms.registry import AlgorithmFactory
 from thrust_rl_learner.algorithms.specs import AlgorithmSpec, choose_algorithm
 from thrust_rl_learner.data.prior import PriorData
@@ -23,42 +25,18 @@ from thrust_rl_learner.messages.inbox import Arrival
 from thrust_rl_learner.messages.view import Generation, View
 from thrust_rl_learner.runtime.memory import MemoryNeeds
 from thrust_rl_learner.storage.checkpoints import Checkpoint
+from thrust_rl_learner.storage.kept_steps import Position
 from thrust_rl_learner.storage.run import Run
+from thrust_rl_learner.storage.step_keeper import StepKeeper
 from thrust_rl_learner.training.counters import Counters
+from thrust_rl_learner.training.evaluation_schedule import Standing
+from thrust_rl_learner.training.initial_policy import InitialPolicy
+from thrust_rl_learner.training.kept_replay import KeptReplay
+from thrust_rl_learner.training.old_tasks import OldTasks
 from thrust_rl_learner.training.policy_learner import PolicyLearner
 
 if TYPE_CHECKING:
     from thrust_rl_learner.population.population import Population
-
-
-class InitialPolicy:
-    """An earlier policy, from which a new run starts."""
-
-    def __init__(self, name: str, data: bytes) -> None:
-        self._name = name
-        try:
-            checkpoint = Checkpoint.parse(data) if archive.kind_of(data) == "checkpoint" else None
-            self._saved = checkpoint.policies if checkpoint else {}
-            self._snapshots = checkpoint.snapshots if checkpoint else run_files.parse_snapshots(data)
-        except FormatError as error:
-            remedy = "--init-from takes a run, a checkpoint or a snapshot, and --data takes recorded steps."
-            raise UsageError(f"cannot start from {name}: {error}", remedy) from error
-
-    def apply_to(self, policy_id: str, algorithm: Algorithm, spaces: Spaces) -> None:
-        """Give an algorithm the policy of the same name, or else the only one."""
-        name = next(iter(self._snapshots)) if len(self._snapshots) == 1 else policy_id
-        try:
-            with archive.malformed_as_error():
-                if name not in self._snapshots:
-                    raise FormatError(f"it has no policy {name}")
-                snapshot, saved = self._snapshots[name], self._saved.get(name)
-                if difference := Policy(snapshot).spaces.difference(spaces):
-                    raise FormatError(difference)
-                algorithm.start_from(snapshot.actor, saved.state if saved else None)
-        except FormatError as error:
-            raise UsageError(
-                f"cannot start from {self._name}: {error}", "Use the settings that it was trained with."
-            ) from error
 
 
 class TrainingState:
@@ -77,7 +55,12 @@ class TrainingState:
         checkpoint = start if isinstance(start, Checkpoint) else None
         self.counters = Counters.from_state(config, checkpoint.counters) if checkpoint else Counters(config)
         self.code_digests = checkpoint.code_digests if checkpoint else ()
+        self.sender_code: dict[str, str] = {}  # the digest of each simulator's code
         self.policies: dict[str, PolicyLearner] = {}
+        self._files: StepKeeper | None = None
+        self._old_tasks = OldTasks()
+        sequences = checkpoint.counters.get("sequences", {}) if checkpoint else {}
+        self._sequences = {str(sender): int(each) for sender, each in sequences.items()}  # the latest taken
         self._population: Population | None = None
         if config.population and (config.data or len(policy_specs.spaces) > 1):
             raise UsageError("a population needs a single policy, and no --data", "Use tune without it.")
@@ -85,8 +68,12 @@ class TrainingState:
         for index, (name, spaces) in enumerate(policy_specs.spaces.items()):
             algo = choose_algorithm(run.config, spaces, printable(environment.name) or "the environment")
             algorithm, saved = factory.build(algo, spaces, name, index, memory), None
+            kept_replay = KeptReplay.of(algorithm, name, spaces, config.clip_rewards)
             if config.population:
-                algorithm = self._population = _population(run, factory, algorithm, algo, spaces, name)
+                if checkpoint and checkpoint.config.get("population") != config.population:
+                    raise FormatError("it was trained with another value of population")
+                state = checkpoint.policies[name].state if checkpoint else None
+                algorithm = self._population = _population(run, factory, algorithm, algo, spaces, name, state)
             if (prior := PriorData(config, name)).steps:
                 algorithm.add_prior(prior.episodes(spaces), prior.steps)
             if isinstance(start, Checkpoint):
@@ -95,14 +82,16 @@ class TrainingState:
                     raise FormatError(f"it is of {printable(saved.algo)}, and this run is of {algo}")
                 if spaces.critic_view != config.critic_view:
                     raise FormatError("it was trained with other values of critic or critic_keys")
-                if checkpoint and checkpoint.config.get("population") != config.population:
+                if start.config.get("population") and not config.population:
                     raise FormatError("it was trained with another value of population")
+                if kept_replay:
+                    kept_replay.restore(saved)
                 algorithm.load_state(saved.state)
             elif start:
                 start.apply_to(name, algorithm, spaces)
             facts: dict[str, Any] = {"environment": vars(present), "roles": policy_specs.roles}
             describe = partial(Snapshot, spaces=spaces.to_json(), policy_id=name, **facts)
-            self.policies[name] = PolicyLearner(run, name, algo, algorithm, describe, saved)
+            self.policies[name] = PolicyLearner(run, name, algo, algorithm, describe, saved, kept_replay)
         memory.check_replays()
         specs = {policy.algorithm.spec for policy in self.policies.values()}
         self.generation = Generation(
@@ -156,6 +145,7 @@ class TrainingState:
                     algorithm.learning_rate = rate
             if checkpoint.config.get("policies", "auto") != run.config.policies:
                 raise FormatError("its agents are mapped to policies in another way")
+        state._catch_up()
         return state
 
     @property
@@ -167,20 +157,47 @@ class TrainingState:
         """The digest of the code that the latest steps came from, if that is known."""
         return self.code_digests[-1] if self.code_digests else ""
 
+    @property
+    def has_kept_replays(self) -> bool:
+        return all(policy.kept_replay for policy in self.policies.values())
+
+    def standing(self) -> Standing:
+        takes_steps = all(each.algorithm.trains_on_evaluations for each in self.policies.values())
+        totals = self.counters.totals(time.monotonic())
+        return Standing(self.snapshots, self.generation.number, totals, self.counters.lengths, takes_steps)
+
     def steps_wanted(self) -> int | None:
         """Return the fewest steps that could let a policy update, or None if all are paused."""
         return min((each.steps_wanted() for each in self.policies.values() if not each.paused), default=None)
+
+    def keep_steps_in(self, files: StepKeeper | None) -> None:
+        """Write the steps from now on, as far as a replay or `keep_steps` wants them."""
+        self._files = files
+        for name, policy in self.policies.items():
+            if files and policy.kept_replay:
+                policy.kept_replay.begin(files)
+            elif files:
+                files.begin(name, self.generation.policy_specs.spaces[name], Position(), 0, at_once=False)
 
     def receive(self, arrival: Arrival) -> None:
         # Steps accepted just before a load are rolled back with the rest of their generation.
         if arrival.generation != self.generation.number:
             return
-        fragment, steps = arrival.fragment, arrival.fragment.new_steps
-        self._received += steps * arrival.own
-        self.counters.count(steps, arrival.episodes, time.monotonic())
-        self.counters.rewards.add(float(fragment.without_overlap().columns["reward"].sum(dtype=float)), steps)
-        self.counters.count_info(arrival.info)
-        self._drop(self.policies[fragment.policy_id].receive(arrival))
+        self._received += arrival.fragment.new_steps * (arrival.own and not arrival.is_greedy)
+        if 0 < arrival.sequence <= self._sequences.get(arrival.sender, 0):
+            return  # the learner before this one kept it, and did not live to say so
+        policy = self.policies[arrival.fragment.policy_id]
+        is_stale = was_edited(self.sender_code.get(arrival.sender, ""), self.code_digest)
+        for part, is_old in self._old_tasks.sort(arrival):
+            is_old |= is_stale
+            part = replace(part, episodes=(), info={}) if is_old else part
+            is_used = not (policy.paused or (is_old and self._run.config.old_steps != "keep"))
+            if part.is_greedy and not is_used:
+                continue
+            if self._files and (policy.kept_replay or self._run.config.keep_steps):
+                use = STEP_USE_EVALUATION if part.is_greedy else STEP_USE_TRAINING
+                self._files.add(part, use if is_used else STEP_USE_DROPPED)
+            self._take(part, is_used, is_old)
 
     def has_optional_update(self) -> bool:
         return any(policy.has_optional_update() for policy in self.policies.values())
@@ -201,11 +218,13 @@ class TrainingState:
         dropped, self._dropped = self._dropped, Counter()
         return dropped
 
-    def note_change(self) -> None:
-        """Note that the steps and returns so far are of another environment."""
+    def note_change(self, episodes_go_on: bool = False) -> None:
+        """Note that the steps and returns so far are of another task, as are any episodes that go on."""
         self.counters.forget_returns()
         for policy in self.policies.values():
             policy.note_change(self.generation.environment.changed(self._run.record.env_changes))
+        if episodes_go_on:
+            self._old_tasks.note_change({name: each.version for name, each in self.snapshots.items()})
         if self._population:
             self._population.forget_scores()
 
@@ -224,6 +243,7 @@ class TrainingState:
     def checkpoint(self) -> Checkpoint:
         counters, config = self.counters.state(time.monotonic()), self._run.config.model_dump(mode="json")
         policies = {name: policy.saved() for name, policy in self.policies.items()}
+        counters["sequences"] = dict(self._sequences)
         return Checkpoint(policies, counters, config, self.code_digests, self._run.record.run_id)
 
     def view(self, **more: Any) -> View:
@@ -246,6 +266,32 @@ class TrainingState:
             **more,
         )
 
+    def _take(self, arrival: Arrival, is_used: bool, is_old: bool = False) -> None:
+        fragment, steps = arrival.fragment, arrival.fragment.new_steps
+        if arrival.sequence:
+            self._sequences.pop(arrival.sender, None)
+            self._sequences[arrival.sender] = arrival.sequence
+            if len(self._sequences) > self._run.config.max_simulators:
+                del self._sequences[next(iter(self._sequences))]
+        if arrival.is_greedy:
+            self.policies[fragment.policy_id].receive_greedy(arrival)
+            return
+        self.counters.count(steps, arrival.episodes, time.monotonic())
+        if not is_old:
+            self.counters.rewards.add(
+                float(fragment.without_overlap().columns["reward"].sum(dtype=float)), steps
+            )
+        self.counters.count_info(arrival.info)
+        self._drop(self.policies[fragment.policy_id].receive(arrival, is_used))
+
+    def _catch_up(self) -> None:
+        """Take the steps that had come after the checkpoint."""
+        for replay in filter(None, (policy.kept_replay for policy in self.policies.values())):
+            for arrival, use in replay.later_steps(self.generation.number):
+                self.counters.eval_steps += arrival.fragment.new_steps * arrival.is_greedy
+                self._take(arrival, use != STEP_USE_DROPPED, is_old=use == STEP_USE_DROPPED)
+        self.counters.has_stepped = False
+
     def _drop(self, dropped: Counter[str]) -> None:
         if dropped:
             self.counters.dropped_steps += dropped.total()
@@ -253,7 +299,13 @@ class TrainingState:
 
 
 def _population(
-    run: Run, factory: AlgorithmFactory, keeper: Algorithm, algo: str, spaces: Spaces, name: str
+    run: Run,
+    factory: AlgorithmFactory,
+    keeper: Algorithm,
+    algo: str,
+    spaces: Spaces,
+    name: str,
+    saved: State | None,
 ) -> "Population":
     from thrust_rl_learner.population.population import Population
 
@@ -261,7 +313,7 @@ def _population(
         return factory.build(algo, spaces, name, index, config=config)
 
     lineage = (lambda: run.path / run_files.LINEAGE) if factory.group.leads else None
-    return Population(keeper, build, run.config, algo, lineage)
+    return Population(keeper, build, run.config, algo, lineage, saved)
 
 
 def _configured_rate(settings: dict[str, Any], spec: AlgorithmSpec) -> float:

@@ -1,6 +1,6 @@
 """The stream of a simulator whose actions the learner chooses."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from thrust_rl_core.v1 import learner_pb2 as pb
 from thrust_rl_core.v1.experience_pb2 import Action, TimeStep
@@ -12,6 +12,7 @@ class ActionStream(LearnerStream):
 
     _request: pb.SimulatorMessage | None = None
     _actions: Sequence[Action] = ()
+    _asked = 0
 
     def wait_for_welcome(self) -> pb.Welcome | None:
         """Return None if the run is finished."""
@@ -20,23 +21,25 @@ class ActionStream(LearnerStream):
 
     def ask(self, steps: Sequence[TimeStep], busy_seconds: float) -> None:
         with self._changed:
-            self._sequence += 1
-            request = pb.ActionRequest(sequence=self._sequence, steps=steps, busy_seconds=busy_seconds)
+            self._asked += 1
+            request = pb.ActionRequest(sequence=self._asked, steps=steps, busy_seconds=busy_seconds)
             self._request = pb.SimulatorMessage(action_request=request)
             if self._outgoing:
                 self._outgoing.put(self._request)
 
-    def wait_for_actions(self) -> Sequence[Action] | None:
-        """Return the answer to the last request, or None if the run is finished."""
+    def wait_for_actions(self, is_busy: Callable[[], bool] = lambda: False) -> Sequence[Action] | None:
+        """Return the answer to the last request, or None if it `is_busy` otherwise or the run is finished."""
         with self._changed:
-            return self._actions if self._wait_for(lambda: self._request is None) else None
+            goes_on = self._wait_for(lambda: self._request is None or is_busy())
+            return self._actions if goes_on and self._request is None else None
 
     def _on_actions(self, reply: pb.ActionReply) -> None:
         with self._changed:
-            if self._request and reply.sequence == self._sequence:
+            if self._request and reply.sequence == self._asked:
                 self._request, self._actions = None, reply.actions
                 self._changed.notify_all()
 
     def _send_again(self, outgoing: Outgoing) -> None:
+        super()._send_again(outgoing)
         if self._request:
             outgoing.put(self._request)

@@ -1,6 +1,7 @@
 """A simulator's credit, generations and deliveries, for both the worker and a user's own loop."""
 
 import time
+from collections.abc import Callable
 from typing import Protocol
 
 from thrust_rl_core.fragment import Chunk, InfoSums
@@ -51,13 +52,13 @@ class Session:
     def delivery_is_due(self) -> bool:
         return not self.has_credit or time.monotonic() - self._busy_since >= self._interval
 
-    def wait_for_credit(self) -> bool:
-        """Wait until a step may be taken. Return False if the run is finished."""
+    def wait_for_credit(self, is_busy: Callable[[], bool] = lambda: False) -> bool:
+        """Wait until a step may be taken, or it `is_busy` otherwise. Return False if the run is finished."""
         while not self.has_credit:
             if self._spent:
                 self.send()
-            if (grant := self._stream.next_grant()) is None:
-                return False
+            if (grant := self._stream.next_grant(is_busy)) is None:
+                return not self._stream.has_ended
             if not grant.steps:
                 self.hand_over()
                 continue
@@ -76,6 +77,12 @@ class Session:
         self._unreported += steps
         self.unsent_steps += steps
         self._reset_seconds += reset_seconds
+
+    def give_back(self, welcome: Welcome) -> int:
+        """Give up all credit that came under this welcome, and return how much it is."""
+        own = max(0, self._credit) if welcome is self._welcome else 0
+        self._credit -= own
+        return own + self._stream.take_grants(welcome)
 
     def send(self) -> None:
         """Send the steps that are ready, and with the last of them, or alone, the credit that was spent."""

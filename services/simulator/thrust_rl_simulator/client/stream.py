@@ -68,6 +68,15 @@ class RunChanged(Exception):
     """The learner at this address now trains another run."""
 
 
+class Errand(NamedTuple):
+    """Episodes that the learner has dealt to this simulator."""
+
+    request: EvaluationRequest
+    snapshots: list[Snapshot]
+    welcome: pb.Welcome
+    asked_at: float
+
+
 class Grant(NamedTuple):
     steps: int  # 0 asks for a hand-over, since the learner is about to stop
     welcome: pb.Welcome  # the credit is good for as long as this is the stream's
@@ -85,6 +94,7 @@ class PendingDelivery:
     busy_seconds: float = 0.0
     info: InfoSums = field(default_factory=dict)
     cut_short: bool = False
+    evaluation: pb.EvaluationProgress | None = None
     sequence: int = 0
     made_at: float = field(default_factory=time.monotonic)
 
@@ -99,12 +109,12 @@ class PendingDelivery:
             episodes=map(encode_episode, self.episodes),
             info=encode_info(self.info),
             cut_short=self.cut_short,
+            evaluation=self.evaluation,
         )
         return pb.SimulatorMessage(delivery=delivery)
 
 
 Outgoing = queue.SimpleQueue[PendingDelivery | pb.SimulatorMessage | None]
-Evaluate = Callable[[pb.EvaluationRequest, list[bytes], Callable[[pb.EvaluationReport], None]], None]
 
 
 class LearnerStream:
@@ -117,14 +127,14 @@ class LearnerStream:
         run_id: str,
         join: pb.Join,
         error: str = "",
-        evaluate: Evaluate | None = None,
         compression: grpc.Compression | None = None,
         change_arguments: Callable[[dict[str, Any]], None] | None = None,
     ) -> None:
         """Start the stream's thread. `error`, unless it is empty, is for the learner's log and status."""
         self._first_error, self._compression = error[:400], compression
         self.welcome: pb.Welcome | None = None  # None while there is no stream
-        self.cache, self._evaluate = SnapshotCache(), evaluate
+        self.cache = SnapshotCache()
+        self.errand: Errand | None = None  # until the learner takes it back
         self._change_arguments, join.accepts_changes = change_arguments, change_arguments is not None
         self.finished: str | None = None
         # Lets this thread answer a hand-over while the one that steps is busy with something else.
@@ -152,10 +162,27 @@ class LearnerStream:
         """Return whether credit that was given under this welcome may still be spent."""
         return self.welcome is welcome and not self._learner_stops
 
-    def next_grant(self) -> Grant | None:
-        """Wait for credit. Return None when the run is finished."""
+    @property
+    def has_ended(self) -> bool:
+        return self._ended
+
+    def next_grant(self, is_busy: Callable[[], bool]) -> Grant | None:
+        """Wait for credit. Return None if there is something else to do first, or the run is finished."""
         with self._changed:
-            return self._grants.popleft() if self._wait_for(lambda: self._grants) else None
+            goes_on = self._wait_for(lambda: self._grants or is_busy())
+            return self._grants.popleft() if goes_on and self._grants else None
+
+    def take_grants(self, welcome: pb.Welcome) -> int:
+        """Remove the credit that has come under this welcome, and return its sum."""
+        with self._changed:
+            if not self.allows(welcome):
+                return 0
+            grants, self._grants = self._grants, deque()
+            return sum(each.steps for each in grants)
+
+    def wait_until_taken_back(self, errand: Errand) -> None:
+        with self._changed:
+            self._wait_for(lambda: self.errand is not errand)
 
     def say_handed_over(self) -> None:
         with self._changed:
@@ -202,7 +229,7 @@ class LearnerStream:
         except Abandoned:
             pass
         except BaseException as error:
-            self._error = error
+            self._error = None if self._closing.is_set() else error  # as that of a closed channel
         with self._changed:
             self._ended = True
             self._changed.notify_all()
@@ -234,7 +261,7 @@ class LearnerStream:
                     case "opponents":
                         self.cache.add_opponent(message.opponents)
                     case "evaluation":
-                        self._on_evaluation(message.evaluation, outgoing)
+                        self._on_evaluation(message.evaluation)
                     case "finished":
                         self.finished = message.finished.reason
                         return True
@@ -242,7 +269,7 @@ class LearnerStream:
             failure = error
         finally:
             with self._changed:
-                self.welcome = self._outgoing = None
+                self.welcome = self._outgoing = self.errand = None
                 self._grants.clear()
             outgoing.put(None)
             keep_alive.close()
@@ -299,15 +326,17 @@ class LearnerStream:
         with self._changed:
             if self.welcome:
                 self._learner_stops, self._grants = True, deque([Grant(0, self.welcome)])
+                self.errand = None
                 self._changed.notify_all()
         if self.holds_nothing():
             self.say_handed_over()
 
-    def _on_evaluation(self, request: pb.EvaluationRequest, outgoing: Outgoing) -> None:
-        if (snapshots := self.cache.add_to_evaluate(request)) and self._evaluate:
-            self._evaluate(
-                request, snapshots, lambda report: outgoing.put(pb.SimulatorMessage(evaluation=report))
-            )
+    def _on_evaluation(self, request: EvaluationRequest) -> None:
+        if (parts := self.cache.add_to_evaluate(request)) is not None and self.welcome:
+            errand = Errand(request, [*map(Snapshot.parse, parts)], self.welcome, time.monotonic())
+            with self._changed:
+                self.errand = errand if request.indices else None
+                self._changed.notify_all()
 
     def _on_reply(self, reply: pb.Reply) -> None:
         for piece in reply.snapshots:

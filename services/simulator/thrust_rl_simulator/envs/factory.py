@@ -1,8 +1,9 @@
 """The building of an environment from its name, arguments and wrappers."""
 
+import inspect
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from thrust_rl_core.environment import EnvironmentSpec
-from thrust_rl_core.errors import UsageError, suggestion
+from thrust_rl_core.errors import ArgumentError, UsageError, suggestion
 from thrust_rl_core.secret_arguments import revealed
 from thrust_rl_core.user_code import importing
 from thrust_rl_core.user_code.findings import warn_about_normalizers
@@ -25,12 +26,18 @@ Env = Any  # Gymnasium's, PettingZoo's, or whatever has their methods
 class EnvironmentFactory:
     """Resolves a name once, and builds copies of its environment. `close` frees their ports and folders."""
 
-    def __init__(self, spec: EnvironmentSpec, first_port: int = DEFAULT_FIRST_PORT) -> None:
+    def __init__(
+        self, spec: EnvironmentSpec, first_port: int = DEFAULT_FIRST_PORT, is_bare: bool = False
+    ) -> None:
+        """One that `is_bare` leaves out the wrappers that change what an agent sees or does."""
+        self._is_bare = is_bare
+        self.left_out: list[str] = []
         self.spec, self._first_port = spec, first_port
         self._source = _resolve(spec.name)
         self._wrappers = [_wrapper(each["name"]) for each in spec.wrappers]
         self._placeholders: dict[int, ExitStack] = {}  # by the id of the copy
         self._arguments: dict[int, dict[str, Any]] = {}  # that each copy has, likewise
+        self._discarded: Env = None  # the latest
 
     @property
     def is_bundled(self) -> bool:
@@ -56,19 +63,31 @@ class EnvironmentFactory:
         """Pass the new arguments to a copy's `set_arguments`, or else close it and build another."""
         old, new = self._arguments.pop(id(env)), self.spec.arguments
         changes = {key: value for key, value in new.items() if old.get(key, ...) != value}
-        if not self.set_arguments(env, changes):
-            close(env)
-            self._placeholders.pop(id(env), ExitStack()).close()
-            if not is_vectorized(env):
-                env = self.make()
-            elif self.is_bundled:
-                env = self.make_native(env.num_envs) or gym.vector.SyncVectorEnv([self.make] * env.num_envs)
-            else:
-                env = self.make().envs
+        if old.keys() - new.keys() or not self._set_arguments(env, changes):
+            self.discard(env)
+            env = self.make_like(env)
         self._arguments[id(env)] = new
         return env
 
-    def set_arguments(self, env: Env, changes: dict[str, Any]) -> bool:
+    def make_like(self, env: Env) -> Env:
+        """Build a copy, or a vector of as many, to take the place of one that is discarded."""
+        if not is_vectorized(env):
+            return self.make()
+        if not self.is_bundled:
+            return self.make().envs
+        envs = self.make_native(env.num_envs) or gym.vector.SyncVectorEnv([self.make] * env.num_envs)
+        self._arguments[id(envs)] = self.spec.arguments
+        return envs
+
+    def discard(self, env: Env) -> None:
+        """Close a copy, unless that has been done, and free its port and folder."""
+        self._arguments.pop(id(env), None)
+        if env is not self._discarded:
+            self._discarded = env
+            with self._placeholders.pop(id(env), ExitStack()):
+                close(env)
+
+    def _set_arguments(self, env: Env, changes: dict[str, Any]) -> bool:
         """Call the environment's method of this name, and return False if there is none that can serve."""
         if is_vectorized(env):  # the method of one of its copies would leave the others as they were
             method = getattr(env.unwrapped, "set_arguments", None)
@@ -76,6 +95,11 @@ class EnvironmentFactory:
             method = wrapped_attribute(env, "set_arguments")
         if not method or ("max_episode_steps" in changes and isinstance(self._source, EnvSpec)):
             return False
+        with suppress(ValueError):  # a later command builds it with these arguments, so that must work too
+            try:
+                inspect.signature(_maker(self._source)).bind_partial(**changes)
+            except TypeError as error:
+                raise ArgumentError(f"cannot build {self.spec.name}: {error}") from error
         method(**changes)
         return True
 
@@ -92,7 +116,11 @@ class EnvironmentFactory:
                         key: tuple(each) if isinstance(each, list) else each
                         for key, each in arguments.items()
                     }
-                env = _build(named["name"], wrapper, env, arguments=arguments, setting="its args")
+                wrapped = _build(named["name"], wrapper, env, arguments=arguments, setting="its args")
+                if self._is_bare and _changes_interface(env, wrapped):
+                    self.left_out.append(named["name"])
+                else:
+                    env = wrapped
             except BaseException:
                 with user_code(f"closing {name}"):
                     close(env)
@@ -170,8 +198,7 @@ def _build(name: str, source: EnvSpec | Callable[..., Env], *given: Env, argumen
             if not isinstance(source, EnvSpec):
                 with importing.checking_arguments(name, source, given, arguments, setting):
                     return source(*given, **arguments)
-            entry = source.entry_point
-            maker: Any = entry if callable(entry) else load_env_creator(str(entry))
+            maker = _maker(source)
             passed_on = {key: each for key, each in arguments.items() if key != "max_episode_steps"}
             with importing.checking_arguments(name, maker, (), source.kwargs | passed_on, setting):
                 try:
@@ -180,6 +207,18 @@ def _build(name: str, source: EnvSpec | Callable[..., Env], *given: Env, argumen
                     raise error.__context__ or error from None
         except gym.error.DependencyNotInstalled as error:
             raise ModuleNotFoundError(str(error)) from error
+
+
+def _changes_interface(inner: Env, outer: Env) -> bool:
+    if not isinstance(getattr(inner, "action_space", None), gym.Space):
+        return False  # it may need the wrapper in order to run at all
+    spaces = [(each.observation_space, each.action_space) for each in (inner, outer)]
+    return isinstance(outer, gym.ActionWrapper | gym.ObservationWrapper) or spaces[0] != spaces[1]
+
+
+def _maker(source: EnvSpec | Callable[..., Env]) -> Any:
+    entry = source.entry_point if isinstance(source, EnvSpec) else source
+    return entry if callable(entry) else load_env_creator(str(entry))
 
 
 def _wrapper(name: str) -> Callable[..., Env]:

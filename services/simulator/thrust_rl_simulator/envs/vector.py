@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import gymnasium as gym
 import numpy as np
@@ -34,11 +34,20 @@ class Outcome(NamedTuple):
     abandoned: Sequence[int] = ()  # the copies that have force-stopped their episodes
 
 
-class Vector(ABC):
+class Lender(Protocol):
+    """Copies of an environment, of which one may play something else between two episodes."""
+
+    def idle_copy(self) -> Env | None:
+        """Return a copy that waits for its reset, if there is one."""
+
+    def take_back(self, env: Env) -> None:
+        """Put this in the place of the idle copy, and seed it afresh, since it has played known seeds."""
+
+
+class Vector(Lender, ABC):
     """A vectorised environment that resets in a call of its own, and reports true final observations."""
 
     resets_next_step = False  # whether a copy spends the step after an episode's end on its reset
-    was_replaced = False  # whether the last step cut all episodes off, for a vector with new arguments
 
     def __init__(self, copies: int, spaces: Spaces, watchdog: Watchdog) -> None:
         self.renew: Renew = lambda env: env
@@ -88,7 +97,8 @@ class NativeVector(Vector):
 
     def observe(self) -> list[Array]:
         if not self._observations:
-            self._envs = self.renew(self._envs)
+            if (envs := self.renew(self._envs)) is not self._envs:
+                self.take_back(envs)
             self._watchdog.enter(Phase.RESET)
             self._store(*self._envs.reset(seed=self._seed))
             self._seed = None
@@ -113,16 +123,17 @@ class NativeVector(Vector):
                 for leaf, final in zip(following, self._spaces.split(own["final_obs"]), strict=True):
                     leaf[index] = final
         rewards = np.array(rewards, np.float64).reshape(self.copies)
-        old, self._envs = self._envs, self.renew(self._envs)
-        self.was_replaced = self._envs is not old
-        if self.was_replaced:  # its copies cannot be rebuilt one by one
-            truncated, self._seed = ~terminated, int(self._random.integers(2**31))
-            self.restart()
         return Outcome(following, rewards, terminated, truncated, real, infos)
 
     def restart(self) -> None:
         self._observations = []
         self._real = np.ones(self.copies, bool)
+
+    def idle_copy(self) -> VectorEnv | None:
+        return None if self._observations else self._envs
+
+    def take_back(self, env: VectorEnv) -> None:
+        self._envs, self._seed = env, int(self._random.integers(2**31))
 
     def close(self) -> None:
         self._watchdog.enter(Phase.CLOSE)
@@ -159,8 +170,7 @@ class SerialVector(Vector):
             self._observations = [leaf.copy() for leaf in self._observations]  # the old ones are recorded
             for index in self._ended:
                 if (env := self.renew(self._envs[index])) is not self._envs[index]:
-                    self._envs[index], self._finders[index] = env, MaskFinder(env)
-                    self._seeds[index] = int(self._random.integers(2**31))
+                    self._replace(index, env)
                 self._watchdog.enter(Phase.RESET)
                 observation, info = reset_env(self._envs[index], self._seeds[index])
                 self._store(index, observation)
@@ -191,10 +201,20 @@ class SerialVector(Vector):
     def restart(self) -> None:
         self._ended = list(range(self.copies))
 
+    def idle_copy(self) -> Env | None:
+        return self._envs[self._ended[0]] if self._ended else None
+
+    def take_back(self, env: Env) -> None:
+        self._replace(self._ended[0], env)
+
     def close(self) -> None:
         for env in self._envs:
             self._watchdog.enter(Phase.CLOSE)
             close(env)
+
+    def _replace(self, index: int, env: Env) -> None:
+        self._envs[index], self._finders[index] = env, MaskFinder(env)
+        self._seeds[index] = int(self._random.integers(2**31))
 
     def _empty(self) -> list[Array]:
         return [np.empty((self.copies, *leaf.shape), leaf.wire_dtype) for leaf in self._spaces.leaves]

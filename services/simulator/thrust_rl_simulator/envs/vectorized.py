@@ -132,11 +132,12 @@ class _MasksInInfo(VectorWrapper):  # type: ignore[misc]
 
 
 class _FromVecEnv(VectorEnv):
-    """A `VecEnv` of Stable-Baselines3, which is how Unity and Godot come, as Gymnasium would have it."""
+    """A `VecEnv` of Stable-Baselines3, which is how Godot comes, as Gymnasium would have it."""
 
     def __init__(self, envs: Any) -> None:
         self.venv, self.num_envs = envs, envs.num_envs
-        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
+        # In this mode, Gymnasium's wrappers see an episode's last observation too.
+        self.metadata = {"autoreset_mode": AutoresetMode.DISABLED}
         self.single_observation_space, self.single_action_space = envs.observation_space, envs.action_space
         self.observation_space = batch_space(envs.observation_space, self.num_envs)
         self.action_space = batch_space(envs.action_space, self.num_envs)
@@ -145,24 +146,27 @@ class _FromVecEnv(VectorEnv):
             self._has_masks = envs.has_attr("action_masks")
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
-        if seed is not None:
-            with suppress(AttributeError, NotImplementedError):
-                self.venv.seed(seed)
-        return self.venv.reset(), self._with_masks(self._reset_infos())
+        if not (options and "reset_mask" in options):  # which the `VecEnv` has carried out already
+            if seed is not None:
+                with suppress(AttributeError, NotImplementedError):
+                    self.venv.seed(seed)
+            self._observations = self.venv.reset()
+        return self._observations, self._with_masks(self._reset_infos())
 
     def step(self, actions: Any) -> Any:
-        observations, rewards, dones, infos = self.venv.step(actions)
-        dones, infos = np.asarray(dones, bool), list(infos)
+        self._observations, rewards, dones, infos = self.venv.step(actions)
+        dones, infos, observations = np.asarray(dones, bool), list(map(dict, infos)), self._observations
         truncated = dones & [bool(info.get("TimeLimit.truncated")) for info in infos]
-        for index in np.flatnonzero(dones):
-            info = dict(infos[index])
-            final = info.pop("terminal_observation", None)
-            infos[index] = {**self._reset_infos()[index], "final_info": info}
-            if final is not None:
-                infos[index]["final_obs"] = final
-            elif truncated[index]:
-                remedy = 'Put it in info["terminal_observation"].'
-                findings.warn("an episode was truncated without its last observation", remedy)
+        if dones.any():
+            space, seen = self.single_observation_space, list(iterate(self.observation_space, observations))
+            for index in np.flatnonzero(dones):
+                if (final := infos[index].pop("terminal_observation", None)) is not None:
+                    seen[index] = final
+                elif truncated[index]:
+                    remedy = 'Put it in info["terminal_observation"].'
+                    findings.warn("an episode was truncated without its last observation", remedy)
+            empty: Any = create_empty_array(space, self.num_envs)
+            observations = concatenate(space, seen, empty)
         return observations, rewards, dones & ~truncated, truncated, self._with_masks(infos)
 
     def render(self) -> Any:

@@ -33,6 +33,24 @@ class MaskInInfo(gym.Wrapper[Any, Any, Any, Any]):
         return rest, info | {KEY: rest.pop(KEY)}
 
 
+class TruncateAt(gym.Wrapper[Any, Any, Any, Any]):
+    """Reports the end of an episode at its time limit as a truncation, where the environment terminates."""
+
+    def __init__(self, env: gym.Env[Any, Any], steps: int) -> None:
+        super().__init__(env)
+        self._steps, self._taken = steps, 0
+
+    def reset(self, **arguments: Any) -> Any:
+        self._taken = 0
+        return self.env.reset(**arguments)
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._taken += 1
+        is_up = self._taken >= self._steps
+        return observation, reward, terminated and not is_up, truncated or is_up, info
+
+
 def from_gym(env: Any) -> Any:
     """Adapt an environment of the old `gym` package, from before or after it gave `reset` a seed."""
     import shimmy
@@ -43,5 +61,6 @@ def from_gym(env: Any) -> Any:
 
 WRAPPERS: dict[str, Callable[..., Any]] = {
     "MaskInInfo": MaskInInfo,
+    "TruncateAt": TruncateAt,
     "FromGym": from_gym,
 }

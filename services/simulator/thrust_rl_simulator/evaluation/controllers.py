@@ -59,9 +59,11 @@ class ControllerPlayer(Player):
             row = space.rows([np.array([leaf.of(action)], np.float64) for leaf in space.leaves])
         except (LookupError, TypeError, ValueError):
             row = np.full((1, space.size), np.nan)
-        is_choice = (row == row.round()) & (row >= space.low) & (row <= space.high)
+        bounded = row.clip(space.low, space.high)
+        is_choice = (row == row.round()) & (row == bounded)
         if not (np.isfinite(row).all() and is_choice[:, : space.reals.start].all()):
             raise UsageError(
                 f"the controller {self._name} returned {action!r:.60}", f"Return one action of {space}."
             )
+        self.clipped += not np.allclose(row, bounded)
         return space.member(space.for_environment(row), 0)

@@ -2,7 +2,6 @@
 
 import statistics
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -15,22 +14,28 @@ from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.policy.diagnosis import Diagnosis
 from thrust_rl_core.policy.distributions import random_actions
 from thrust_rl_core.rollout.agent_recorder import AgentRecorder, Choice
+from thrust_rl_core.spaces.critic_view import CriticView
 from thrust_rl_core.spaces.masks import flat_mask
 from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_core.user_code import findings
 from thrust_rl_core.user_code.findings import LEAVE_OUT
 from thrust_rl_core.user_code.importing import user_code
 from thrust_rl_simulator.envs.adapters import Events, make_adapter
-from thrust_rl_simulator.envs.factory import Env, layers_of
+from thrust_rl_simulator.envs.factory import compute_reward_of, layers_of
+from thrust_rl_simulator.envs.game_state import with_states
 from thrust_rl_simulator.envs.spaces import agents_of, spaces_of_newcomer, warn_about_spaces
 from thrust_rl_simulator.envs.vectorized import FirstCopy
+from thrust_rl_simulator.evaluation.episodes import EpisodeRunner, Lineup, Player
+from thrust_rl_simulator.evaluation.pool import Pool
+from thrust_rl_simulator.evaluation.workbench import Workbench
+from thrust_rl_simulator.supervision.watchdog import Phase
 
 REPEATED_STEPS = 10
 MAX_SAMPLE_BYTES = 1 << 24
 FEWEST_JUDGED_STEPS = 200  # before a value that has not changed is named
 FEWEST_LEVELS = 4  # that float32 must have within the range of a feature
 NO_SECOND_COPY = (
-    "Give each copy its own with {index}, {port} or {workdir} in an argument. Or run one simulator, with "
-    "--set evaluation.episodes=0."
+    "Give each copy its own with {index}, {port} or {workdir} in an argument. Or run one simulator."
 )
 _SEED = 7
 
@@ -50,6 +55,10 @@ class CheckResult:
     findings: dict[str, Finding] = field(default_factory=dict)  # the first of each kind
     step_seconds: list[float] = field(default_factory=list)
     reset_seconds: list[float] = field(default_factory=list)
+    with_states: dict[str, Spaces] = field(default_factory=dict)  # the agents, as a central critic sees them
+    build_seconds: float = 0.0
+    has_compute_reward: bool = False
+    steps: int = 0  # on every copy
     actions: int = 0
     episodes: int = 0
     masked: bool = False
@@ -80,16 +89,31 @@ class CheckResult:
 
 
 def check_environment(
-    env: Env, name: str, steps: int, seconds: float, result: CheckResult, second_copy: Callable[[], str]
+    bench: Workbench, steps: int, seconds: float, critic: CriticView, needs_copies: bool
+) -> CheckResult:
+    """Take at most `steps` steps, and none but the first two after `seconds`."""
+    result = CheckResult()
+    with findings.sent_to(result.warn):
+        _check(bench, result, steps, seconds, critic, needs_copies)
+    return result
+
+
+def _check(
+    bench: Workbench, result: CheckResult, steps: int, seconds: float, critic: CriticView, needs_copies: bool
 ) -> None:
-    """Add to a result. `second_copy` plays one in another process, and returns what went wrong."""
+    start = time.perf_counter()
+    env = bench.env()
+    result.build_seconds = time.perf_counter() - start
+    result.has_compute_reward = compute_reward_of(env) is not None
     try:
-        with user_code(name):
+        with user_code(bench.spec.name):
             result.agents = agents_of(env)
             warn_about_spaces(result.agents)
-            _Checker(env, result, second_copy).run(steps, seconds)
+            _Checker(bench, result, steps, seconds).run(needs_copies)
+            bench.watchdog.enter(Phase.RESET)
+            result.with_states = with_states(result.agents, critic, env)
     except UsageError as error:
-        result.needed = error if isinstance(error, NeedsWrapper) else None
+        result.needed = error if isinstance(error, NeedsWrapper) else result.needed
         result.note("interface", "error", error.problem, error.remedy or "Change it so.")
     except EnvironmentFailure as error:
         result.note("raises", "error", str(error), "See the traceback. It must take any action of its space.")
@@ -102,38 +126,107 @@ def check_environment(
             result.note("unbounded", "warning", problem, remedy)
 
 
+def _step_once(bench: Workbench) -> None:
+    EpisodeRunner(bench.env(), bench.spec.name, 1, bench.watchdog).play(Lineup(Player({}, 0)), 0, 0)
+
+
 class _Checker:
-    def __init__(self, env: Env, result: CheckResult, second_copy: Callable[[], str]) -> None:
-        self._adapter, self._result, self._recorder = make_adapter(env), result, AgentRecorder()
+    def __init__(self, bench: Workbench, result: CheckResult, steps: int, seconds: float) -> None:
+        env = bench.env()
+        self._bench, self._adapter, self._result, self._recorder = (
+            bench,
+            make_adapter(env),
+            result,
+            AgentRecorder(),
+        )
         self._random = np.random.default_rng(_SEED)
         self._sample_bytes = 0
-        self._second_copy = second_copy
+        self._most_steps, self._seconds = steps, seconds
+        self._spent = 0.0  # on steps, and on all resets but the first
+        self._inspects = True  # which it does not while it repeats steps
         self._copies = env.envs.num_envs if isinstance(env, FirstCopy) else 1
 
-    def run(self, steps: int, seconds: float) -> None:
-        result, deadline = self._result, time.monotonic() + seconds
-        events = self._reset(_SEED)
+    def run(self, needs_copies: bool) -> None:
+        result, events = self._result, self._reset(_SEED)
         opening, moves = [self._fingerprint(events)], list[dict[str, Any]]()
-        while len(result.step_seconds) < steps and (
-            time.monotonic() < deadline or len(result.step_seconds) < 2
+        # These steps are taken up to four times, and another copy takes one.
+        while (
+            events.turns
+            and not events.abandoned
+            and len(moves) < REPEATED_STEPS
+            and (not moves or self._has_room(3 * len(moves) + 5))
         ):
-            if not events.turns or events.abandoned:
-                result.episodes += 1
+            moves.append(self._choose(events))
+            events = self._step(moves[-1])
+            opening.append(self._fingerprint(events))
+        self._inspects = False
+        if result.steps + len(moves) <= self._most_steps:
+            self._check_repeats(opening, moves, needs_copies)
+        self._inspects, is_under_way = True, False
+        while self._has_room(1):
+            if not (is_under_way and events.turns) or events.abandoned:
+                result.episodes += is_under_way
                 self._recorder.abandon(0)
-                events = self._reset(None)
-            actions = self._choose(events)
-            start = time.perf_counter()
-            events = self._adapter.step(actions)
-            result.step_seconds.append(time.perf_counter() - start)
-            result.actions += len(actions) * self._copies
-            self._inspect(events)
-            if len(moves) < REPEATED_STEPS and not result.episodes:
-                moves.append(actions)
-                opening.append(self._fingerprint(events))
+                events, is_under_way = self._reset(None), True
+            events = self._step(self._choose(events))
         result.samples = {chunk.fragment.policy_id: chunk.fragment for chunk in self._recorder.cut()}
         for agent, sample in result.samples.items():
             self._check_sample(sample, result.agents[agent])
-        self._check_repeats(opening, moves)
+        if sample_of_one := result.samples.get(""):
+            self._check_time_limit(sample_of_one)
+
+    def _has_room(self, steps: int) -> bool:
+        """Return whether so many more steps fit in the limits, at the pace so far."""
+        result = self._result
+        spent = self._spent + steps * result.step_seconds[-1]
+        return result.steps + steps <= self._most_steps and spent <= self._seconds
+
+    def _step(self, actions: dict[str, Any]) -> Events:
+        self._bench.watchdog.enter(Phase.STEP)
+        start = time.perf_counter()
+        events = self._adapter.step(actions)
+        self._result.step_seconds.append(time.perf_counter() - start)
+        self._bench.watchdog.enter(Phase.OURS)
+        self._spent += self._result.step_seconds[-1]
+        self._result.steps += 1
+        self._result.actions += len(actions) * self._copies
+        if self._inspects:
+            self._inspect(events)
+        return events
+
+    def _check_time_limit(self, sample: Fragment) -> None:
+        """Name episodes that all terminate at one length, unless the observation shows how far they are."""
+        ended = [each for each in sample.split() if each.ends_episode]
+        lengths = {len(each) for each in ended}
+        if (
+            len(ended) < 2
+            or lengths == {1}
+            or len(lengths) > 1
+            or any(each.columns["truncated"][-1] for each in ended)
+        ):
+            return
+        (length,) = lengths
+        for first, second in zip(ended[0].observations, ended[1].observations, strict=True):
+            rises = np.sign(np.diff(first.astype(float), axis=0))
+            if ((first == second).all(axis=0) & (abs(rises.sum(axis=0)) == length)).any():
+                return
+        wrapper = {"name": "TruncateAt", "args": {"steps": length}}
+        problem = (
+            f"every episode terminates after {length} steps, so a time limit is taken for the task's end"
+        )
+        remedy = "Return truncated=True there, or add the wrapper TruncateAt."
+        self._result.warn(problem, remedy)
+        self._result.needed = NeedsWrapper(problem, remedy, wrapper, innermost=False)
+
+    def _second_copy(self) -> str:
+        """Take a step in another process, and return what went wrong, if anything."""
+        self._result.steps += 1
+        with (
+            Pool(self._bench.settings, self._bench.spec, is_lenient=True) as pool,
+            findings.sent_to(lambda *_: None),
+        ):
+            ((_, failure),) = pool.outcomes([_step_once])
+        return str(failure or "").removesuffix(".")
 
     def _check_sample(self, sample: Fragment, spaces: Spaces) -> None:
         diagnosis = Diagnosis(spaces)
@@ -150,7 +243,7 @@ class _Checker:
                     problem = f"an element of {leaf} varies too little beside its size for float32 to show it"
                     self._result.warn(problem, "Subtract its usual value, such as the time of the start.")
 
-    def _check_repeats(self, opening: list[Any], moves: list[dict[str, Any]]) -> None:
+    def _check_repeats(self, opening: list[Any], moves: list[dict[str, Any]], needs_copies: bool) -> None:
         """Play the first steps again, and then once more while another copy plays."""
         failures: list[str] = []
 
@@ -161,25 +254,33 @@ class _Checker:
                     failures.append(self._second_copy())
                 if seen[-1] != opening[index]:
                     break
-                seen.append(self._fingerprint(self._adapter.step(actions)))
+                seen.append(self._fingerprint(self._step(actions)))
             return seen == opening
 
         is_seeded = repeats(False)
-        if is_seeded and not repeats(True) and repeats(False):
-            problem = "two copies drive the same outside world, so an evaluation would disturb training"
-            self._result.warn(problem, NO_SECOND_COPY)
-        if not self._result.has_errors and (failure := failures[0] if failures else self._second_copy()):
-            self._result.warn(f"a second copy, which evaluation needs, has failed: {failure}", NO_SECOND_COPY)
+        is_bundled = self._bench.factory and self._bench.factory.is_bundled
+        if not (is_bundled or self._result.has_errors) and (
+            needs_copies or self._has_room(2 * len(moves) + 1)
+        ):
+            if is_seeded and not repeats(True) and repeats(False):
+                problem = "two copies drive the same outside world, so simulators would disturb each other"
+                self._result.warn(problem, NO_SECOND_COPY)
+            if failure := failures[0] if failures else self._second_copy():
+                self._result.warn(f"a second copy has failed: {failure}", NO_SECOND_COPY)
         if not is_seeded and not self._result.advises(LEAVE_OUT):  # whose statistics explain it
             problem = "the seed is ignored: the same seed and actions gave another episode"
             remedy = "Call super().reset(seed=seed), and draw from self.np_random alone."
             self._result.note("seed", "warning", problem, remedy)
 
     def _reset(self, seed: int | None) -> Events:
+        self._bench.watchdog.enter(Phase.RESET)
         start = time.perf_counter()
         events = self._adapter.reset(seed)
         self._result.reset_seconds.append(time.perf_counter() - start)
-        self._inspect(events)
+        self._bench.watchdog.enter(Phase.OURS)
+        self._spent += self._result.reset_seconds[-1] * (len(self._result.reset_seconds) > 1)
+        if self._inspects:
+            self._inspect(events)
         return events
 
     def _choose(self, events: Events) -> dict[str, Any]:

@@ -1,10 +1,9 @@
-"""Measuring policies on whole episodes."""
+"""Playing whole episodes with a policy."""
 
 import copy
 import statistics
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,17 +24,17 @@ from thrust_rl_simulator.envs.spaces import agents_of, spaces_of_newcomer
 from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
 
 
-@dataclass(frozen=True)
-class Evaluation:
-    mean_return: float
-    std_return: float
-    episodes: int
-    mean_length: float
-    capped_episodes: int  # those that were cut off at the limit on steps
-    returns: list[float]  # with several agents, the mean of those that were measured
-    success_rate: float | None  # by `is_success` or `success` in the last `info`, if any episode has either
-    # Against an opponent: `wins`, `draws` and `losses`, in all and under `seats` for each.
-    outcomes: dict[str, Any] = field(default_factory=dict)
+class Played(NamedTuple):
+    """The result of one episode."""
+
+    total_reward: float  # with several agents, the mean of those that were measured
+    length: int
+    capped: bool  # whether it was cut off at the limit on steps
+    success: float | None  # by `is_success` or `success` in the last `info`
+    info: dict[str, float]  # `info/KEY` is the mean over its steps, and `final/KEY` the last value
+    clipped: int  # the actions of a controller that did not fit their space
+    seat: str = ""  # against an opponent
+    outcome: str = ""  # then one of `wins`, `draws` and `losses`
 
 
 class Player:
@@ -46,6 +45,7 @@ class Player:
         self._policies = {name: Policy(snapshot, seed=self._random) for name, snapshot in snapshots.items()}
         self._roles = next(iter(snapshots.values())).roles if snapshots else ()
         self._at_random = False
+        self.clipped = 0  # the actions that did not fit their space
 
     def at_random(self) -> "Player":
         """Return a player for the same seats that acts at random."""
@@ -92,11 +92,12 @@ class Player:
         return random_member(spaces.action, flat_mask(turn.mask, spaces.action), self._random)
 
 
-class _Episode(NamedTuple):
-    returns: dict[str, float]
-    length: int
-    capped: bool
-    success: float | None
+class Lineup(NamedTuple):
+    """Who plays. Against an `opponent`, the player takes each side in turn, on the same seeds."""
+
+    player: Player
+    opponent: Player | None = None
+    policy: str | None = None  # whose agents are measured; by default all
 
 
 # Takes the actions, of which there are none after a reset, and what followed.
@@ -104,7 +105,7 @@ Watch = Callable[[Mapping[str, Any], Events], None]
 
 
 class EpisodeRunner:
-    """Runs episodes of one environment, each from a seed of its own."""
+    """Plays episodes of one environment. Each depends on its seed and index alone, so anyone may play it."""
 
     def __init__(
         self,
@@ -113,36 +114,87 @@ class EpisodeRunner:
         max_steps: int,
         watchdog: Watchdog | None = None,
         watch: Watch = lambda actions, events: None,
+        info_keys: Iterable[str] = (),
     ) -> None:
         """Wrap an environment. `watch` is called after each reset and step."""
-        self._name = name
-        self._max_steps = max_steps
-        self._watchdog = watchdog or Watchdog()
-        self._watch = watch
+        self._name, self._max_steps, self._watch = name, max_steps, watch
+        self._watchdog, self._info = watchdog or Watchdog(), InfoMetrics(info_keys)
+        self.result: Played | None = None  # of the latest episode, once it has ended
+        self.seed = 0  # of the latest episode
         with user_code(name):
             self._adapter, self._agents = make_adapter(env), agents_of(env)
 
-    def measure(self, player: Player, episodes: int, seed: int, policy: str | None = None) -> Evaluation:
-        """Let the player act for all agents, and measure them all, or those of one policy."""
-        for agent, spaces in self._agents.items():
-            player.check(agent, spaces, self._name)
-        played = [self._play(lambda agent: player, each) for each in copy_seeds(seed, episodes)]
-        returns = []
-        for totals in (each.returns for each in played):
-            measured = [totals[agent] for agent in totals if policy in (None, player.policy_id(agent))]
-            returns.append(statistics.fmean(measured or [0]))
-        return _summary(returns, played)
+    def play(self, lineup: Lineup, seed: int, index: int) -> Played:
+        deque(self.steps(lineup, seed, index), maxlen=0)
+        assert self.result
+        return self.result
 
-    def play(self, player: Player, seed: int) -> None:
-        """Run one episode, for the sake of what `watch` sees."""
-        for agent, spaces in self._agents.items():
-            player.check(agent, spaces, self._name)
-        self._play(lambda agent: player, seed)
+    def steps(self, lineup: Lineup, seed: int, index: int) -> Generator[int, None, None]:
+        """Play the episode of this index among those of `seed`. After each step, yield how many acted."""
+        player, opponent, policy = lineup
+        side_of, seats = self._seats(lineup)
+        seat, round_ = seats[index % len(seats)], index // len(seats)
+        self.result, self.seed = None, copy_seeds(seed, round_ + 1)[round_]
 
-    def match(
-        self, player: Player, opponent: Player, episodes: int, seed: int, policy: str | None = None
-    ) -> Evaluation:
-        """Give the player each side in turn, on the same seeds. It wins with more than any other side."""
+        def player_of(agent: str) -> Player:
+            return player if opponent is None or side_of.get(agent) == seat else opponent
+
+        for agent, spaces in self._agents.items():
+            player_of(agent).check(agent, spaces, self._name)
+        returns, length, final = defaultdict[str, float](float), 0, dict[str, float]()
+        actions: dict[str, Any] = {}
+        self._info.take()
+        player.clipped = 0
+        with seeded_globals(self.seed), user_code(self._name):
+            for offset, each in enumerate(filter(None, (player, opponent))):
+                each.seed_actions(self.seed + offset)
+                each.reset()
+            self._watchdog.enter(Phase.RESET)
+            events = self._adapter.reset(self.seed)
+            while True:
+                self._watch(actions, events)
+                for agent, reward in events.rewards.items():
+                    returns[agent] += reward
+                for agent in events.endings:
+                    player_of(agent).reset(agent)
+                for info in events.infos.values() if actions else ():
+                    final |= self._info.read(info)
+                if not events.turns or events.abandoned or length == self._max_steps:
+                    break
+                self._watchdog.enter(Phase.OURS)
+                if actions:
+                    yield len(actions)
+                self._watchdog.enter(Phase.STEP)  # a controller may hang too
+                actions = {
+                    agent: player_of(agent).act(agent, self._spaces_of(agent), turn)
+                    for agent, turn in events.turns.items()
+                }
+                events, length = self._adapter.step(actions), length + 1
+        self._watchdog.enter(Phase.OURS)
+        values = {f"info/{key}": total / count for key, (total, count) in self._info.take().items()}
+        values |= {f"final/{key}": value for key, value in final.items()}
+        facts = (
+            length,
+            bool(events.turns) and length == self._max_steps,
+            _success(events),
+            values,
+            player.clipped,
+        )
+        if opponent:
+            score, outcome = _against_the_rest(returns, side_of, seat)
+            self.result = Played(score, *facts, seat, outcome)
+        else:
+            measured = [
+                total for agent, total in returns.items() if policy in (None, player.policy_id(agent))
+            ]
+            self.result = Played(statistics.fmean(measured or [0]), *facts)
+        yield len(actions)
+
+    def _seats(self, lineup: Lineup) -> tuple[Mapping[str, str], list[str]]:
+        """Return each agent's side, and the sides that the player can take."""
+        player, opponent, policy = lineup
+        if opponent is None:
+            return {}, [""]
         if len(self._agents) < 2:
             raise UsageError(
                 f"an opponent needs an environment with several agents, and {self._name} has one."
@@ -150,52 +202,9 @@ class EpisodeRunner:
         side_of = sides(self._agents, max(player, opponent, key=lambda each: each.has_roles).policy_id)
         playable = filter(player.plays, self._agents)
         ours = [agent for agent in playable if policy in (None, player.policy_id(agent))]
-        seats = list(dict.fromkeys(side_of[agent] for agent in ours))
-        if not seats:
+        if not ours:
             raise UsageError(f"no agent of {self._name} follows this policy", "Check --env.")
-        for seat in seats:
-            for agent, spaces in self._agents.items():
-                (player if side_of[agent] == seat else opponent).check(agent, spaces, self._name)
-        seeds, played, returns = copy_seeds(seed, episodes), [], []
-        counts = {seat: Counter(wins=0, draws=0, losses=0) for seat in seats}
-        for index in range(episodes):
-            seat = seats[index % len(seats)]
-            team = {agent: player for agent, side in side_of.items() if side == seat}
-            player_of = defaultdict(lambda: opponent, team).__getitem__
-            played.append(self._play(player_of, seeds[index // len(seats)]))
-            by_side = defaultdict[str, list[float]](list)
-            for agent, total in played[-1].returns.items():
-                by_side[side_of.get(agent, agent)].append(total)
-            scores = {side: statistics.fmean(totals) for side, totals in by_side.items()}
-            score, best = scores.pop(seat, 0.0), max(scores.values(), default=0.0)
-            counts[seat]["wins" if score > best else "losses" if score < best else "draws"] += 1
-            returns.append(score)
-        totals = {kind: sum(each[kind] for each in counts.values()) for kind in ("wins", "draws", "losses")}
-        return _summary(returns, played, **totals, seats={seat: dict(each) for seat, each in counts.items()})
-
-    def _play(self, player_of: Callable[[str], Player], seed: int) -> _Episode:
-        returns, length = defaultdict[str, float](float), 0
-        actions: dict[str, Any] = {}
-        with seeded_globals(seed), user_code(self._name):
-            for player in dict.fromkeys(map(player_of, self._agents)):
-                player.reset()
-            self._watchdog.enter(Phase.RESET)
-            events = self._adapter.reset(seed)
-            while True:
-                self._watch(actions, events)
-                for agent, reward in events.rewards.items():
-                    returns[agent] += reward
-                for agent in events.endings:
-                    player_of(agent).reset(agent)
-                if not events.turns or events.abandoned or length == self._max_steps:
-                    capped = bool(events.turns) and length == self._max_steps
-                    return _Episode(returns, length, capped, _success(events))
-                actions = {
-                    agent: player_of(agent).act(agent, self._spaces_of(agent), turn)
-                    for agent, turn in events.turns.items()
-                }
-                self._watchdog.enter(Phase.STEP)
-                events, length = self._adapter.step(actions), length + 1
+        return side_of, list(dict.fromkeys(side_of[agent] for agent in ours))
 
     def _spaces_of(self, agent: str) -> Spaces:
         if agent not in self._agents:
@@ -203,15 +212,19 @@ class EpisodeRunner:
         return self._agents[agent]
 
 
+def _against_the_rest(
+    returns: Mapping[str, float], side_of: Mapping[str, str], seat: str
+) -> tuple[float, str]:
+    """Return a side's score and outcome. It wins with more than any other side."""
+    by_side = defaultdict[str, list[float]](list)
+    for agent, total in returns.items():
+        by_side[side_of.get(agent, agent)].append(total)
+    scores = {side: statistics.fmean(totals) for side, totals in by_side.items()}
+    score, best = scores.pop(seat, 0.0), max(scores.values(), default=0.0)
+    return score, "wins" if score > best else "losses" if score < best else "draws"
+
+
 def _success(last: Events) -> float | None:
     reader = InfoMetrics(("is_success", "success"))
     flags = [max(values.values()) > 0 for values in map(reader.read, last.infos.values()) if values]
     return statistics.fmean(flags) if flags else None
-
-
-def _summary(returns: list[float], played: list[_Episode], **outcomes: Any) -> Evaluation:
-    length, capped = statistics.fmean(each.length for each in played), sum(each.capped for each in played)
-    mean, std = float(np.mean(returns)), float(np.std(returns))
-    successes = [each.success for each in played if each.success is not None]
-    rate = sum(successes) / len(played) if successes else None
-    return Evaluation(mean, std, len(returns), length, capped, returns, rate, outcomes)

@@ -14,37 +14,40 @@ from thrust_rl_core.spaces.masks import KEY, flat_mask
 from thrust_rl_simulator.envs.adapters import Events
 from thrust_rl_simulator.envs.factory import Env
 from thrust_rl_simulator.envs.spaces import has_agents, spaces_of
-from thrust_rl_simulator.evaluation.episodes import EpisodeRunner, Player
+from thrust_rl_simulator.evaluation.episodes import EpisodeRunner, Lineup, Played, Player
+from thrust_rl_simulator.supervision.watchdog import Watchdog
 
 
 class EpisodeRecorder:
     """Plays episodes of an environment with one agent."""
 
-    def __init__(self, env: Env, name: str, max_steps: int, info_keys: Iterable[str]) -> None:
+    def __init__(
+        self, env: Env, name: str, max_steps: int, info_keys: Iterable[str], watchdog: Watchdog
+    ) -> None:
         if has_agents(env):
             raise UsageError(
                 f"{name} has several agents, and a Minari dataset holds one",
                 "To keep the steps of several, train with --keep-steps.",
             )
         self._spaces, self._info = spaces_of(env), InfoMetrics(info_keys)
-        self._runner = EpisodeRunner(env, name, max_steps, watch=self._note)
+        self._runner = EpisodeRunner(env, name, max_steps, watchdog, self._note)
         self._rows: list[tuple[list[Array], Array | None, dict[str, float], Any, float]] = []
         self._terminated = self._abandoned = False
 
-    def record(self, player: Player, seed: int) -> dict[str, Any] | None:
-        """Return an episode as the fields of Minari's `EpisodeBuffer`, unless the environment abandons it."""
+    def record(self, player: Player, seed: int, index: int) -> tuple[Played, dict[str, Any] | None]:
+        """Return an episode's result, and the fields of Minari's `EpisodeBuffer` unless it was abandoned."""
         self._rows, self._abandoned = [], False
-        self._runner.play(player, seed)
+        played = self._runner.play(Lineup(player), seed, index)
         if self._abandoned:
-            return None
+            return played, None
         observations, masks, infos, actions, rewards = zip(*self._rows, strict=True)
         is_last = np.arange(1, len(rewards)) == len(rewards) - 1
         columns = {name.removeprefix(INFO): each for name, each in info_columns(infos).items()}
         if (stacked := stack_optional(KEY, masks)) is not None:
             columns[KEY] = stacked
         by_leaf = zip(self._spaces.action.leaves, zip(*actions[1:], strict=True), strict=True)
-        return {
-            "seed": seed,
+        return played, {
+            "seed": self._runner.seed,
             "observations": self._spaces.observation.join(
                 [np.array(each) for each in zip(*observations, strict=True)]
             ),

@@ -2,7 +2,7 @@
 
 import socket
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from thrust_rl_core import DEFAULT_POLICY, PROTOCOL_VERSION, archive
 from thrust_rl_core.environment import EnvironmentSpec
-from thrust_rl_core.errors import EnvironmentFailure, UsageError
+from thrust_rl_core.errors import EnvironmentFailure, ThrustError, UsageError
 from thrust_rl_core.fragment import Chunk, InfoSums
 from thrust_rl_core.limits import FULL_FRAGMENT_BYTES
 from thrust_rl_core.rollout.agent_runner import Pools, Roles, Snapshots
@@ -28,7 +28,7 @@ from thrust_rl_simulator.envs.factory import Env, EnvironmentFactory, close
 from thrust_rl_simulator.envs.game_state import with_states
 from thrust_rl_simulator.envs.placeholders import DEFAULT_FIRST_PORT
 from thrust_rl_simulator.envs.spaces import agents_of, warn_about_spaces
-from thrust_rl_simulator.envs.vector import NativeVector, SerialVector, Vector
+from thrust_rl_simulator.envs.vector import Lender, NativeVector, SerialVector, Vector
 from thrust_rl_simulator.envs.vectorized import FirstCopy
 from thrust_rl_simulator.rollout.multi_agent import MultiAgentCollector
 from thrust_rl_simulator.rollout.remote import RemoteCollector
@@ -37,6 +37,7 @@ from thrust_rl_simulator.rollout.time_steps import GameSource, TimeStepSource, V
 from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
 
 SLOW_RESET_SECONDS = 0.5
+PACE_ROUNDS = 50
 
 
 def make_join(
@@ -73,8 +74,8 @@ class RolloutRunner:
         hook: str | None = None,
         first_port: int = DEFAULT_FIRST_PORT,
     ) -> None:
-        self._watchdog = watchdog or Watchdog()
-        self._watchdog.enter(Phase.BUILD)
+        self.watchdog = watchdog or Watchdog()
+        self.watchdog.enter(Phase.BUILD)
         self.spec, self.copies = spec, copies or 0
         self._code_digest = files_digest(spec)
         self._factory = EnvironmentFactory(spec, first_port)
@@ -91,15 +92,21 @@ class RolloutRunner:
         self._global_seeds = ExitStack()
         self.opponents: Pools = {}
         self.recorded = 0  # the credit spent since the last cut
-        self._watchdog.enter(Phase.OURS)
+        self.rounds = 0  # of stepping every copy
+        self.seconds_per_step = 0.0  # lately, and without resets
+        self.info_keys: Collection[str] = ()
+        self.through_hook = self._output.through_hook
+        self._lender: Lender | None = None
+        self._wanted_spec = spec  # with the changes of `set-env`
+        self.watchdog.enter(Phase.OURS)
 
     def record_states(self, critic: CriticView) -> None:
         """Record what a central critic sees too. Call this before `join`."""
-        self._watchdog.enter(Phase.RESET)
+        self.watchdog.enter(Phase.RESET)
         with user_code(self.spec.name):
             self.agents = with_states(self.agents, critic, self._first)
         self._step_bytes = max(spaces.byte_size for spaces in self.agents.values())
-        self._watchdog.enter(Phase.OURS)
+        self.watchdog.enter(Phase.OURS)
 
     def join(self, simulator_id: str, wants_actions: bool = False) -> Join:
         self._wants_actions = wants_actions
@@ -110,7 +117,8 @@ class RolloutRunner:
             self.spec,
             wants_actions,
             copies=self.copies,
-            can_evaluate=True,
+            plays_episodes=True,
+            step_cost=self.step_cost,
             **fields,
         )
 
@@ -122,12 +130,12 @@ class RolloutRunner:
             global_seed = int(np.random.SeedSequence(welcome.seed, spawn_key=(1,)).generate_state(1)[0])
             self._global_seeds.enter_context(seeded_globals(global_seed))
             self._collector = self._build(welcome)
-            self._watchdog.enter(Phase.OURS)
+            self.watchdog.enter(Phase.OURS)
         elif not self._wants_actions:  # episodes go on if they can, since one may have taken hours
             self._collector.forget_steps(restart=welcome.window.mode == WINDOW_MODE_EPISODES)
         self._collector.past_opponent_share = welcome.past_opponent_share
         self._output.begin(welcome)
-        self.recorded = 0
+        self.recorded, self.info_keys = 0, welcome.info_keys
 
     def restart(self) -> None:
         """Abandon the episodes in progress, for the sake of a new run."""
@@ -136,16 +144,88 @@ class RolloutRunner:
 
     def change_arguments(self, changes: Mapping[str, Any]) -> None:
         """Give each copy these arguments from its next episode on. Any thread may call this."""
-        self._factory.spec = self.spec.changed(changes)
+        self._wanted_spec = self.spec.changed(changes)
+
+    def follow_change(self, snapshots: Snapshots) -> bool:
+        """Put new arguments in force, and return whether the episodes in progress were abandoned for that.
+
+        The learner tells an episode's task by the version of its first step, so this waits for `snapshots`
+        of the new task. Where resets do not come just before that step, all episodes begin anew.
+        """
+        wanted = self._wanted_spec
+        if wanted.arguments == self._factory.spec.arguments:
+            return False
+        changes = {
+            key: each for key, each in wanted.arguments.items() if self.spec.arguments.get(key, ...) != each
+        }
+        if not all(changes.items() <= each.environment_spec.arguments.items() for each in snapshots.values()):
+            return False
+        self._factory.spec = wanted
+        if must_restart := self._wants_actions or self._is_native:
+            self._abandon_episodes()
+        return must_restart
+
+    @property
+    def copies_in_step(self) -> int:
+        """How many copies step whenever a lent one does."""
+        return self.copies if isinstance(self._first, FirstCopy) else 1
+
+    @property
+    def step_cost(self) -> int:
+        """The most steps that one step of a lent copy counts for."""
+        return self.copies_in_step * len(self.agents)
+
+    @property
+    def can_lend(self) -> bool:
+        """Whether a copy is between two episodes. For a native vector, waiting would not help."""
+        lender = self._lender
+        return self._is_native or lender is None or lender.idle_copy() is not None
+
+    @property
+    def must_abandon_to_lend(self) -> bool:
+        return not (self._lends_spare or self._lender is None or self._lender.idle_copy() is not None)
+
+    @contextmanager
+    def lending(self, trial: Mapping[str, Any]) -> Iterator[Env]:
+        """Lend a copy, with any arguments of a `trial`. If that fails, the copy is rebuilt."""
+        if self.must_abandon_to_lend:
+            self._abandon_episodes()
+        factory, first, in_force = self._factory, self._first, self._factory.spec
+        factory.spec, env = self._wanted_spec.changed(trial), None
+        try:
+            with user_code(self.spec.name):
+                env = self._make() if self._lends_spare else self._idle_copy()
+                env = self._renew(env)
+            if isinstance(first, FirstCopy):
+                first.envs = env
+            yield first if isinstance(first, FirstCopy) else env
+        except ThrustError:
+            if trial and not self._lends_spare:
+                factory.spec = in_force
+                self.watchdog.enter(Phase.BUILD)
+                with user_code(self.spec.name):
+                    factory.discard(env)
+                    env = factory.make_like(env)
+            raise
+        finally:
+            factory.spec = in_force
+            self._take_back(env)
+            self.watchdog.enter(Phase.OURS)
 
     def step(self, snapshots: Snapshots) -> tuple[int, float]:
         """Step every copy once. Return the credit that this cost, and the seconds that resets took."""
+        if not self._wants_actions:
+            self.follow_change(snapshots)
         with self._calling_environment() as collector:
             reset_seconds = self._reset_ended(collector)
+            began = time.monotonic()
             cost = collector.step(snapshots)
+        seconds = (time.monotonic() - began) / (cost or self.copies * len(self.agents))
+        self.rounds += 1
+        self.seconds_per_step += (seconds - self.seconds_per_step) / min(self.rounds, PACE_ROUNDS)
         self.recorded += cost
         self._has_stepped = True
-        self._watchdog.proven = collector.most_episodes > 0
+        self.watchdog.proven = collector.most_episodes > 0
         return cost, reset_seconds
 
     def reset_ended(self) -> None:
@@ -172,7 +252,7 @@ class RolloutRunner:
 
     def holds_nothing(self) -> bool:
         """Return whether it builds or resets with every step sent. Any thread may ask."""
-        waiting = self._watchdog.read().phase in (Phase.BUILD, Phase.RESET)
+        waiting = self.watchdog.read().phase in (Phase.BUILD, Phase.RESET)
         if isinstance(self._collector, RemoteCollector):
             return waiting and not self._collector.unsent
         return waiting and not (self.recorded or self._output.may_hold_steps)
@@ -201,7 +281,7 @@ class RolloutRunner:
 
     def close(self) -> None:
         """Close the environments. A failure is only logged, since it must not hide why we are closing."""
-        self._watchdog.enter(Phase.CLOSE)
+        self.watchdog.enter(Phase.CLOSE)
         for ending in (
             self._collector.close if self._collector else lambda: close(self._first),
             self._output.close,
@@ -214,7 +294,7 @@ class RolloutRunner:
                 )
         self._factory.close()
         self._global_seeds.close()
-        self._watchdog.enter(Phase.OURS)
+        self.watchdog.enter(Phase.OURS)
 
     @contextmanager
     def _calling_environment(self) -> Iterator[Collector]:
@@ -226,7 +306,38 @@ class RolloutRunner:
             if self._has_stepped:  # so this is a glitch, and not a wrong interface
                 raise EnvironmentFailure(str(error)) from error
             raise
-        self._watchdog.enter(Phase.OURS)
+        self.watchdog.enter(Phase.OURS)
+
+    @property
+    def _is_native(self) -> bool:
+        return isinstance(self._lender, NativeVector)
+
+    @property
+    def _lends_spare(self) -> bool:
+        """Whether its vector is Gymnasium's own, beside which one more copy is harmless."""
+        return self._is_native and not isinstance(self._first, FirstCopy)
+
+    def _idle_copy(self) -> Env:
+        if self._lender:
+            return self._lender.idle_copy()
+        return self._first.envs if isinstance(self._first, FirstCopy) else self._first
+
+    def _take_back(self, env: Env) -> None:
+        if self._lends_spare:
+            self._factory.discard(env)
+        elif self._lender:
+            self._lender.take_back(env)
+        elif isinstance(self._first, FirstCopy):
+            self._first.envs = env
+        else:
+            self._first = env
+
+    def _abandon_episodes(self) -> None:
+        """Let every copy begin anew. The steps so far are still sent."""
+        if self._collector:
+            self._collector.flush()
+            self._output.end_windows()
+            self._collector.forget_steps(restart=True)
 
     def _reset_ended(self, collector: Collector) -> float:
         start = time.perf_counter()
@@ -236,20 +347,20 @@ class RolloutRunner:
         return seconds
 
     def _make(self) -> Env:
-        self._watchdog.enter(Phase.BUILD)
+        self.watchdog.enter(Phase.BUILD)
         return self._factory.make()
 
     def _renew(self, env: Env) -> Env:
         if not self._factory.is_outdated(env):
             return env
-        self._watchdog.enter(Phase.BUILD)
+        self.watchdog.enter(Phase.BUILD)
         return self._factory.renewed(env)
 
     def _copies(self) -> list[Env]:
         return [self._first, *(self._make() for _ in range(self.copies - 1))]
 
     def _build(self, welcome: Welcome) -> Collector:
-        self._watchdog.enter(Phase.BUILD)
+        self.watchdog.enter(Phase.BUILD)
         generator = np.random.default_rng(np.random.SeedSequence(welcome.seed, spawn_key=(0,)))
         if (spaces := self.agents.get("")) and not self._wants_actions:
             return SingleAgentCollector(self._vector(spaces, welcome), spaces, self._output, generator)
@@ -259,7 +370,9 @@ class RolloutRunner:
             vector.info_metrics = self._output.info_metrics
             source: TimeStepSource = VectorSource(vector, spaces)
         else:
-            source = GameSource(self._copies(), roles, welcome.seed, self._watchdog, self._renew)
+            source = self._lender = GameSource(
+                self._copies(), roles, welcome.seed, self.watchdog, self._renew
+            )
         if self._wants_actions:
             return RemoteCollector(source, roles, InfoMetrics(welcome.info_keys))
         return MultiAgentCollector(source, roles, self._output, generator)
@@ -271,7 +384,7 @@ class RolloutRunner:
             native = self._first.envs
         elif native:
             close(self._first)
-        terms = (spaces, welcome.seed, self._watchdog)
+        terms = (spaces, welcome.seed, self.watchdog)
         vector = NativeVector(native, *terms) if native else SerialVector(self._copies(), *terms)
-        vector.renew = self._renew
+        vector.renew, self._lender = self._renew, vector
         return vector

@@ -17,11 +17,11 @@ from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_simulator.envs.adapters import EnvAdapter, Events, copy_seeds, make_adapter
 from thrust_rl_simulator.envs.factory import Env, close
 from thrust_rl_simulator.envs.game_state import GameState
-from thrust_rl_simulator.envs.vector import Renew, Vector
+from thrust_rl_simulator.envs.vector import Lender, Renew, Vector
 from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
 
 
-class TimeStepSource(ABC):
+class TimeStepSource(Lender, ABC):
     """Copies of an environment, which take actions and give time steps."""
 
     def __init__(self, copies: int) -> None:
@@ -74,13 +74,19 @@ class VectorSource(TimeStepSource):
             )
             steps.append(step)
             self.episodes[copy] += step.done
-            if step.done and (self._vector.was_replaced or not self._vector.resets_next_step):
+            if step.done and not self._vector.resets_next_step:
                 self.ended.add(copy)
         return steps
 
     def restart(self) -> None:
         super().restart()
         self._vector.restart()
+
+    def idle_copy(self) -> Env | None:
+        return self._vector.idle_copy()
+
+    def take_back(self, env: Env) -> None:
+        self._vector.take_back(env)
 
     def close(self) -> None:
         self._vector.close()
@@ -130,6 +136,12 @@ class GameSource(TimeStepSource):
             self._watchdog.enter(Phase.STEP)
             steps += self._time_steps(copy, self._games[copy].adapter.step(chosen))
         return steps
+
+    def idle_copy(self) -> Env | None:
+        return self._games[min(self.ended)].env if self.ended else None
+
+    def take_back(self, env: Env) -> None:
+        self._games[min(self.ended)] = self._game(env, int(self._random.integers(2**31)))
 
     def close(self) -> None:
         for game in self._games:

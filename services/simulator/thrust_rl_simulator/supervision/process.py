@@ -3,8 +3,10 @@
 import base64
 import dataclasses
 import json
+import math
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -30,6 +32,7 @@ _LONGEST_TICK_SECONDS = 1.0
 _EXIT_SECONDS = 1.0
 FROZEN_SECONDS = 20.0
 PROVEN_SECONDS = 60.0
+LENIENCY = 30
 
 
 class SimulatorProcess:
@@ -40,16 +43,18 @@ class SimulatorProcess:
         settings: Settings,
         log_level: int,
         predecessor: str = "",
-        evaluation: dict[str, Any] | None = None,
         output: OutputLog | None = None,
+        tasks: socket.socket | None = None,
+        is_lenient: bool = False,
     ) -> None:
-        """Start it, to step or to run an `evaluation`. `predecessor` says how the one before failed.
+        """Start it, to step or to serve `tasks`. `predecessor` says how the one before failed.
 
-        Without an `output`, it prints where this process does.
+        Without an `output`, it prints where this process does. If it `is_lenient`, calls may take longer than
+        their timeouts, so that they can be measured.
         """
-        self._output, self._report_read = output, 0
+        self._output, self._report_read, self._leniency = output, 0, LENIENCY * is_lenient
         self._ending: dict[str, Any] | None = None
-        self._settings, objects = settings, _packed(settings.code)
+        self._settings, objects = settings, packed(settings.code)
         writing, self._report_name = tempfile.mkstemp(prefix="thrust-rl-")
         self._report = Path(self._report_name).open("rb")  # noqa: SIM115
         with suppress(OSError):  # so that nothing is left if we are killed
@@ -67,6 +72,7 @@ class SimulatorProcess:
             stderr=output.begin() if output else None,
             env=_DEFAULT_VARIABLES | dict(os.environ),
             start_new_session=True,
+            pass_fds=[tasks.fileno()] if tasks and os.name == "posix" else (),
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # the same, on Windows
         )
         os.close(writing)
@@ -78,7 +84,7 @@ class SimulatorProcess:
             "log_level": log_level,
             "watchdog": name,
             "predecessor": predecessor,
-            "evaluation": evaluation,
+            "tasks": tasks and _shared(tasks, self._process.pid),
             "objects": objects,
             "secrets": secret_arguments.known,
         }
@@ -92,9 +98,8 @@ class SimulatorProcess:
         return self._reading.proven or self._stepping_seconds >= PROVEN_SECONDS
 
     @property
-    def retired(self) -> bool:
-        """Whether it has stopped stepping, and waits for an evaluation to end."""
-        return self._reading.phase == Phase.RETIRED
+    def stop_seconds(self) -> float:
+        return self._watchdog.step_seconds + self._settings.stop_seconds
 
     def poll(self) -> str | ThrustError | None:
         """Return None while all is well, and then how it has ended or hung."""
@@ -122,10 +127,12 @@ class SimulatorProcess:
             self._stepping_seconds += self._call_seconds + elapsed if before.phase == Phase.STEP else 0
             self._call_seconds = 0.0
         self._still_seconds = self._still_seconds + elapsed if self._reading == before else 0.0
-        if self._reading.phase in (Phase.OURS, Phase.RETIRED) and self._still_seconds > FROZEN_SECONDS:
+        if self._reading.phase == Phase.OURS and self._still_seconds > FROZEN_SECONDS:
             return EnvironmentFailure(f"the simulator's process was frozen for {FROZEN_SECONDS:g} s.")
         setting = _LIMITS.get(self._reading.phase)
-        if setting and self._call_seconds > (limit := getattr(self._settings, setting)):
+        limit = getattr(self._settings, setting) if setting else math.inf
+        usual = self._watchdog.step_seconds if self._reading.phase == Phase.STEP else limit
+        if setting and self._call_seconds > (limit := max(limit, self._leniency * usual)):
             call = self._reading.phase.name.lower()
             hang = f"the environment's {call} hung for over {limit:g} s. If it needs longer, raise {setting}."
             return EnvironmentFailure(hang)
@@ -178,7 +185,13 @@ class SimulatorProcess:
         return (UsageError if report["exit_code"] == UsageError.exit_code else ThrustError)(report["message"])
 
 
-def _packed(names: list[str]) -> str:
+def _shared(channel: socket.socket, pid: int) -> int | str:
+    if sys.platform == "win32":
+        return base64.b64encode(channel.share(pid)).decode()
+    return channel.fileno()
+
+
+def packed(names: list[str]) -> str:
     """Pack the objects that cannot be imported. They go down a pipe to our own child, and nowhere else."""
     if not (objects := {name: importing.provided[name] for name in names if name in importing.provided}):
         return ""

@@ -11,18 +11,18 @@ from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
 
 class StopRequest:
     def __init__(self, watchdog: Watchdog) -> None:
-        self.is_pending = self._was_raised = False
+        self.is_pending = self.was_raised = False
         self._watchdog, self._can_wait = watchdog, False
 
     def on_signal(self, number: int, frame: object) -> None:
         phase = self._watchdog.read().phase
-        if phase == Phase.CLOSE or self._was_raised:  # it is on its way out, and may be saving something
+        if phase == Phase.CLOSE or self.was_raised:  # it is on its way out, and may be saving something
             return
         if not self._can_wait or phase == Phase.RESET:
             self._interrupt()
         if not self.is_pending:  # a scheduler signals every process, and then our parent does so too
             self.is_pending = True
-            timer = threading.Timer(LAST_STEP_SECONDS, self._stop_waiting)
+            timer = threading.Timer(LAST_STEP_SECONDS + self._watchdog.step_seconds, self._stop_waiting)
             timer.daemon = True
             timer.start()
 
@@ -38,7 +38,7 @@ class StopRequest:
             self._interrupt()
 
     def _interrupt(self) -> None:
-        self._was_raised = True
+        self.was_raised = True
         raise KeyboardInterrupt
 
     def _stop_waiting(self) -> None:

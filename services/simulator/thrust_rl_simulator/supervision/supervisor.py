@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from thrust_rl_core.errors import EnvironmentFailure, ThrustError, UsageError
+from thrust_rl_core.user_code.digest import files_digest, was_edited
 from thrust_rl_simulator.settings import Settings
 from thrust_rl_simulator.supervision.output_log import OutputLog
 from thrust_rl_simulator.supervision.process import REBUILD_DUE, SimulatorProcess
@@ -34,9 +35,8 @@ class Supervisor:
         self._settings, self._log_level = settings, log_level
         self._outputs = [OutputLog(logs / f"simulator-{index}.log") for index in range(count) if logs]
         self._slots = [_Slot(output) for output in self._outputs or itertools.repeat(None, count)]
-        self._retired: list[SimulatorProcess] = []  # replaced, but still evaluating
         self._failure: ThrustError | None = None
-        self._finished = False
+        self._finished, self._code_digest = False, ""
         self._trace_shown = False
 
     def running(self) -> bool:
@@ -44,6 +44,7 @@ class Supervisor:
         for slot in list(self._slots):
             if slot.process is None:
                 if time.monotonic() >= slot.start_at:
+                    self._follow_edit()
                     slot.process = SimulatorProcess(
                         self._settings, self._log_level, slot.last_failure, output=slot.output
                     )
@@ -51,13 +52,6 @@ class Supervisor:
                 process, slot.process = slot.process, None
                 process.reap()
                 self._after(slot, ending, process.proven)
-            elif slot.process.retired:
-                self._retired.append(slot.process)
-                slot.process = None
-                self._after(slot, REBUILD_DUE, proven=True)
-        for process in [each for each in self._retired if each.poll() is not None]:
-            self._retired.remove(process)
-            process.reap()
         if self._finished:
             self._slots = [slot for slot in self._slots if slot.process]
         elif not self._slots and self._failure:
@@ -65,15 +59,26 @@ class Supervisor:
         return bool(self._slots)
 
     def close(self) -> None:
-        processes = [slot.process for slot in self._slots if slot.process] + self._retired
-        self._slots, self._retired = [], []
+        processes = [slot.process for slot in self._slots if slot.process]
+        self._slots = []
         for process in processes:
             process.ask_to_stop()
-        deadline = time.monotonic() + self._settings.stop_seconds
+        asked_at = time.monotonic()
         for process in processes:
-            process.reap(deadline)
+            process.reap(asked_at + process.stop_seconds)
         while self._outputs:
             self._outputs.pop().close()
+
+    def _follow_edit(self) -> None:
+        """If a new process would run edited code, replace the others too, whose task it ends."""
+        spec = self._settings.environment
+        before, self._code_digest = (
+            self._code_digest,
+            files_digest(spec) if spec and len(self._slots) > 1 else "",
+        )
+        for slot in self._slots if was_edited(before, self._code_digest) else ():
+            if slot.process:
+                slot.process.ask_to_stop()
 
     def _after(self, slot: _Slot, ending: str | ThrustError, proven: bool) -> None:
         if ending == REBUILD_DUE:

@@ -23,10 +23,12 @@ from thrust_rl_learner.buffers.normalization import ReturnScaler, RewardScaler
 from thrust_rl_learner.buffers.replay import Replay, Transitions
 from thrust_rl_learner.buffers.step_store import StepStore
 from thrust_rl_learner.networks.initializers import child_seed
+from thrust_rl_learner.runtime.memory import MemoryNeeds
 
 logger = logging.getLogger(__name__)
 
 SLOWEST_RATE = 0.1  # as a share of the first
+UNFINISHED_STEPS = 100_000  # that may wait for the end of their episodes, to be relabelled
 FEWEST_PRETRAINING_UPDATES, MOST_PRETRAINING_UPDATES = 1000, 10_000
 
 
@@ -34,7 +36,7 @@ class OffPolicy(Algorithm):
     """An algorithm that learns from a replay. A subclass sets `model_state`, and defines `train_on`."""
 
     needs_whole_windows = False
-    relabels_goals = True
+    relabels_goals = trains_on_evaluations = True
     model_state: ModelState
 
     def __init__(self, setup: Setup, config: OffPolicyConfig, networks: Sequence[Sequence[int]] = ()) -> None:
@@ -50,11 +52,14 @@ class OffPolicy(Algorithm):
         self._least_ratio, self._most_ratio = config.update_ratios
         self.flow = Flow.off_policy(self._least_ratio, config.slack_steps)
         setup.reserve_memory(self.spec.section, networks, config.batch_size, self.flow.budget)
-        most_steps = copies * (setup.config.steps or config.replay_size)
+        share = setup.config.evaluation.share * bool(setup.config.evaluation.episodes)
+        self.most_steps = most_steps = copies * int((1 + share) * (setup.config.steps or config.replay_size))
         self._spaces, self._memory, self._copies = setup.spaces, setup.memory, copies
         self._history_steps = setup.history.steps
         self.replay = self._make_replay(config.replay_size, most_steps)
         self._keeps_steps = True
+        self.saves_steps = True  # with its state; or else the run has them, and gives them to `restore_steps`
+        self._has_masks = False
         self.imitation = Imitation(setup.spaces, self.replay)
         self.rewards: ReturnScaler | RewardScaler = ReturnScaler(config.gamma)
         # NumPy's generator, because its state means the same on every device.
@@ -107,6 +112,12 @@ class OffPolicy(Algorithm):
         return max(tau, 1 / max(1, self._pretrained + self.steps_trained * self._least_ratio))
 
     def receive(self, fragment: Fragment, sender: str) -> None:
+        if "action_mask" in fragment.columns and not self._has_masks and self._keeps_steps:
+            self._has_masks = True
+            step_bytes = self.replay.store.step_bytes + self._spaces.action.mask_width
+            MemoryNeeds().add_replay(
+                self.spec.section, step_bytes, min(self.replay.capacity, self.most_steps)
+            )
         self._store(self.replay, fragment, sender)
         for _, episode in self._episodes.add(fragment, sender) if self._hindsight else ():
             self._store_relabelled(self.replay, episode)
@@ -115,6 +126,21 @@ class OffPolicy(Algorithm):
         extra = self._most_ratio - self._least_ratio
         steps = min(len(fragment), self._received - self._warmup_steps)
         self._optional_updates = min(self._optional_updates + extra * max(0, steps), extra * self.flow.budget)
+
+    @property
+    def steps_to_restore(self) -> int:
+        """How many of the latest steps that it has received would fill its replay as it is now."""
+        return min(len(self.replay), len(self.replay) // self._copies + UNFINISHED_STEPS)
+
+    def restore_steps(self, steps: Iterable[tuple[str, Fragment, bool]], size: int) -> None:
+        """Fill the replay to this size. Each fragment has its sender, and whether it has been relabelled."""
+        random = np.random.default_rng(size)
+        for sender, fragment, is_relabelled in steps:
+            self.replay.add(fragment, sender)
+            if self._hindsight and not is_relabelled:
+                for _, episode in self._episodes.add(fragment, sender):
+                    self.replay.add(self._hindsight.relabel(episode, random), "hindsight")
+        self.replay.keep_newest(size)
 
     def share_steps_of(self, keeper: Self) -> None:
         self.replay.store, self.replay.inputs = keeper.replay.store, keeper.replay.inputs
@@ -156,9 +182,9 @@ class OffPolicy(Algorithm):
 
     def forget_steps(self, newest_kept: int) -> None:
         self._episodes.flush()
-        if newest_kept < len(self.replay):
+        if newest_kept * self._copies < len(self.replay):
             if self._keeps_steps:
-                self.replay.keep_newest(newest_kept)
+                self.replay.keep_newest(newest_kept * self._copies)
             self._optional_updates = 0
             # The replay must hold a warm-up's worth of steps again before it is drawn from.
             self._steps_paid = max(self._steps_paid, self._received - newest_kept + self._warmup_steps)
@@ -187,20 +213,21 @@ class OffPolicy(Algorithm):
             "pretrained": self._pretrained,
         }
         tensors = self.model_state.tensors() | self.rewards.tensors() | self.imitation.tensors()
-        if not self._keeps_steps:
+        if not (self._keeps_steps and self.saves_steps):
             return State(values, tensors)
         frozen = self.replay.store.freeze()
         return State(values, tensors, lambda: with_prefix("replay/", frozen.copy()))
 
     def load_state(self, state: State) -> None:
         self.model_state.load(state.tensors)
-        if self._keeps_steps:
+        if self._keeps_steps and self.saves_steps:
             self.replay.store.load(under_prefix("replay/", state.tensors))
         self.rewards.load(state.tensors)
         self.learning_rate = state.learning_rate
         self._steps_paid = state.number("steps_paid")
-        # No update may be owed while the replay is empty.
-        self._received = int(state.number("received", high=2.0**62 if len(self.replay) else self._steps_paid))
+        self._received = int(state.number("received"))
+        if self._received and not self.replay:  # no update may be owed until it has warmed up again
+            self._steps_paid = max(self._steps_paid, self._received + self._warmup_steps)
         self._warms_up_at_random &= bool(state.values.get("warms_up_at_random", True))
         self.random.bit_generator.state = state.values["random"]
         self._pretrained = int(state.number("pretrained")) if "pretrained" in state.values else 0

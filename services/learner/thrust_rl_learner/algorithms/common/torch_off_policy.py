@@ -34,7 +34,8 @@ class TorchOffPolicy(OffPolicy):
         self._group = setup.group
         self._share = setup.group.share(config.batch_size)
         rows = self._share.stop - self._share.start
-        self._batches = DeviceReplay(self.replay, rows, self.device, may_reside=not setup.config.data)
+        may_reside = not (setup.config.data or setup.config.population)  # each member would take a copy
+        self._batches = DeviceReplay(self.replay, rows, self.device, may_reside, self.most_steps)
         labels = np.zeros((rows, setup.spaces.action.size), setup.spaces.action.dtype)
         self._labels = torch.from_numpy(labels).to(self.device)
         self._label_weights = torch.zeros(rows, device=self.device)

@@ -74,6 +74,11 @@ class Fleet:
                 sender.dropped_steps += steps
         if view.ending and not before.ending:
             self._begin_handover()
+        if view.env_changes != before.env_changes:
+            for session in self.connected.values():
+                session.outbox.flush(has_changes=True)
+        if view.job is not before.job:
+            self._assign_evaluation()
         self._grant()
 
     async def join(self, join: pb.Join) -> SimulatorSession:
@@ -93,14 +98,14 @@ class Fleet:
         if session:
             session.outbox.close()
             session.outbox = outbox
-            session.said_goodbye = session.handed_over = session.is_silent = False
+            session.said_goodbye = session.handed_over = session.is_silent = session.is_evaluating = False
             self.lost.pop(session.id, None)
         else:
             host, env = printable(join.host, 80), printable(environment.name, 200)
             validator = DeliveryValidator(generation.policy_specs, self._config.info_keys)
             session = SimulatorSession(join.simulator_id, host, env, seed, validator, outbox)
         session.can_evaluate, session.can_hand_over = (
-            join.can_evaluate,
+            join.plays_episodes,
             join.can_hand_over or join.wants_actions,
         )
         session.copies = generation.spec.choose_copies(self._config, join, self.size)
@@ -151,8 +156,6 @@ class Fleet:
                 self._take_request(session, message.action_request)
             case "error":
                 session.note_error(message.error.message, known=self.size is not None)
-            case "evaluation":
-                self._evaluations.collect(session, message.evaluation)
             case "heartbeat":
                 session.sends_heartbeats = True
             case "receipt":
@@ -235,11 +238,28 @@ class Fleet:
             session.sequence = delivery.sequence
             session.busy_seconds += _measure(delivery.busy_seconds)
             self.intake.take_delivery(session, delivery, self.view)
-        if delivery.generation == generation.number:
+            if delivery.evaluation.steps:
+                self._inbox.note_eval_steps(min(delivery.evaluation.steps, 1 << 32))
+            self._evaluations.collect(session, delivery.evaluation)
+        if delivery.HasField("evaluation"):
+            self._note_evaluating(session, delivery)
+        elif delivery.generation == generation.number:
             speed = _measure(delivery.steps_per_second)
             self._ledger.report(session.id, delivery.credit_spent, speed, session.last_seen)
+            session.step_seconds = max(session.step_seconds, self._ledger.step_seconds(session.id))
         session.outbox.acknowledge(session.sequence)
         self._grant()
+
+    def _note_evaluating(self, session: SimulatorSession, delivery: pb.Delivery) -> None:
+        """Take a simulator's credit back for as long as it evaluates."""
+        credit, session.is_evaluating = delivery.credit_spent, not delivery.evaluation.done
+        if session.acting:
+            self._collect(session)
+            credit = max(0, session.acting.credit)
+            session.acting.credit -= credit
+        self._ledger.withdraw(session.id, min(credit, self._ledger.held_by(session.id)))
+        if not session.is_evaluating:
+            self._ledger.readmit(session.id)
 
     def _take_request(self, session: SimulatorSession, request: pb.ActionRequest) -> None:
         acting, now = session.acting, session.last_seen
@@ -249,6 +269,7 @@ class Fleet:
             session.busy_seconds += _measure(request.busy_seconds) or acting.is_stepping * (
                 now - acting.answered_at
             )
+            session.step_seconds = max(session.step_seconds, _measure(request.busy_seconds))
             self.intake.count_refused(session, acting.take(request, self.view.opponents))
             self.intake.packed_bytes += request.ByteSize()
             if self.view.ending:
@@ -305,11 +326,11 @@ class Fleet:
             if session.acting and not session.handed_over:
                 session.acting.credit += steps
                 self._batcher.add(session)
-            elif session.handed_over or not session.outbox.grant(steps, usable_lag):
+            elif session.handed_over or session.is_evaluating or not session.outbox.grant(steps, usable_lag):
                 self._ledger.withdraw(name, steps)
 
     def _assign_evaluation(self) -> None:
-        self._evaluations.assign(self.view.job, self.present if self.view.job else ())
+        self._evaluations.assign(self.view.job, self.present, time.monotonic())
 
     def _begin_handover(self) -> None:
         """Ask the simulators that may hold steps: those with credit, or under windows all of them."""
@@ -317,9 +338,11 @@ class Fleet:
             self._collect(session, release=True)
             session.handed_over |= bool(session.acting and not session.acting.is_stepping)
         windows = self._config.window.holds_steps
-        sessions = (each for each in self.present if windows or each.acting or self.holds_credit(each))
-        step_seconds = {each: self._ledger.step_seconds(each.id) for each in sessions if each.can_hand_over}
-        self._handover = Handover(step_seconds, time.monotonic())
+        able = (each for each in self.present if each.can_hand_over)
+        asked = (
+            each for each in able if windows or each.acting or each.is_evaluating or self.holds_credit(each)
+        )
+        self._handover = Handover(asked, self._config.step_timeout, time.monotonic())
         self._check_handover()
 
     def _check_handover(self) -> None:

@@ -1,30 +1,32 @@
 """The collection of the steps that simulators still hold when the learner stops."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable
 
 from thrust_rl_learner.server.fleet.session import SimulatorSession
 
 logger = logging.getLogger(__name__)
 
-GRACE_SECONDS = 5.0  # beyond two steps
-LONGEST_SECONDS = 60.0  # which leaves time to save before a container is killed
+UPLOAD_SECONDS = 60.0
 
 
 class Handover:
-    def __init__(self, step_seconds: Mapping[SimulatorSession, float], now: float) -> None:
-        """Ask these simulators for their steps. Each is given with the time that one of its steps takes."""
-        self._began_at, self._awaited = now, dict(step_seconds)
+    def __init__(self, sessions: Iterable[SimulatorSession], step_timeout: float, now: float) -> None:
+        """Ask these simulators for their steps. One whose step is not measured yet gets `step_timeout`."""
+        self._began_at, self._awaited, self._step_timeout = now, set(sessions), step_timeout
         for session in self._awaited:
             session.outbox.ask_for_steps()
 
     def is_complete(self, now: float) -> bool:
         """Return whether every simulator has answered, gone, or run out of time."""
-        for session, step_seconds in list(self._awaited.items()):
-            allowed = LONGEST_SECONDS if session.is_uploading else GRACE_SECONDS + 2 * step_seconds
-            if session.handed_over or session.outbox.closed:
-                del self._awaited[session]
-            elif now - self._began_at > min(allowed, LONGEST_SECONDS):
-                del self._awaited[session]
+        for session in list(self._awaited):
+            is_unmeasured = session.sends_heartbeats and not (session.step_seconds or session.is_silent)
+            allowed = (
+                session.patience + UPLOAD_SECONDS * session.is_uploading + self._step_timeout * is_unmeasured
+            )
+            if (session.handed_over and not session.is_evaluating) or session.outbox.closed:
+                self._awaited.remove(session)
+            elif now - self._began_at > allowed:
+                self._awaited.remove(session)
                 logger.warning("%s did not hand over its last steps in time.", session)
         return not self._awaited

@@ -1,5 +1,7 @@
 """The way of simulators' steps to the training thread, on which each is accepted or refused once."""
 
+from dataclasses import replace
+
 from thrust_rl_core.errors import FormatError
 from thrust_rl_core.v1 import learner_pb2 as pb
 from thrust_rl_learner.admission.validation import check_fragment, declared_steps
@@ -21,7 +23,8 @@ class Intake:
     def take_delivery(self, session: SimulatorSession, delivery: pb.Delivery, view: View) -> None:
         """Accept or refuse a delivery that has not been seen before."""
         assert view.generation
-        if delivery.generation != view.generation.number:
+        is_earlier = view.generation.takes_earlier_steps and delivery.generation < view.generation.number
+        if not (delivery.generation == view.generation.number or is_earlier):
             self._refuse(session, delivery, pb.REFUSAL_REASON_OLD_GENERATION, "it is of another generation")
         elif delivery.WhichOneof("steps"):
             self._accept(session, delivery, view)
@@ -45,14 +48,23 @@ class Intake:
         self.refused_steps += steps
 
     def _accept(self, session: SimulatorSession, delivery: pb.Delivery, view: View) -> None:
+        assert view.generation
+        number, versions = view.generation.number, view.versions
+        if delivery.generation < number:
+            versions = {name: range(each.start) for name, each in versions.items()}
         try:
-            chunk = session.validator.read(delivery, view.versions)
+            chunk = session.validator.read(delivery, versions)
         except FormatError as error:
             self._refuse(session, delivery, pb.REFUSAL_REASON_INVALID, str(error))
             session.note_error(f"its steps were refused: {error}")
             return
         info = session.validator.read_info(delivery)
-        arrival = Arrival(session.id, delivery.generation, *chunk, info, cut_short=delivery.cut_short)
+        arrival = Arrival(
+            session.id, number, *chunk, info, cut_short=delivery.cut_short, sequence=delivery.sequence
+        )
+        if delivery.HasField("evaluation"):  # which counts its steps itself
+            self._inbox.put(replace(arrival, episodes=(), is_greedy=True))
+            return
         if self._queue(session, arrival):
             self.packed_bytes += delivery.ByteSize()
         else:

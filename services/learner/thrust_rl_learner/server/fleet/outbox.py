@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
 
 from thrust_rl_core.environment import changes_json
 from thrust_rl_core.policy.snapshot import Snapshot
@@ -21,7 +21,7 @@ from thrust_rl_core.v1.learner_pb2 import (
     Welcome,
 )
 from thrust_rl_core.v1.policy_pb2 import PolicySnapshot
-from thrust_rl_learner.messages.view import EvaluationJob, View
+from thrust_rl_learner.messages.view import View
 from thrust_rl_learner.server.fleet.pacing import Pacing
 
 MAX_REFUSALS = 64
@@ -38,7 +38,7 @@ class Outbox:
         self._welcome: Welcome | None = None
         self._reply = Reply()
         self._actions: ActionReply | None = None
-        self._job: EvaluationJob | None = None
+        self._dealt: tuple[EvaluationRequest, Collection[Snapshot]] | None = None
         self._ack = self._sent_ack = 0
         self._sent_versions: dict[str, int] = {}
         self._sent_opponents: dict[str, tuple[Snapshot, ...]] = {}
@@ -76,9 +76,13 @@ class Outbox:
         self._actions = actions
         self._wake.set()
 
-    def request_evaluation(self, job: EvaluationJob) -> None:
-        self._job = job
-        if (self.pacing.is_slow or self.pacing.lacks_round_trip) and not self.pacing.in_transfer:
+    def deal(self, request: EvaluationRequest, snapshots: Collection[Snapshot]) -> None:
+        self._dealt = request, snapshots
+        if (
+            snapshots
+            and (self.pacing.is_slow or self.pacing.lacks_round_trip)
+            and not self.pacing.in_transfer
+        ):
             self._time_transfer(time.monotonic())
         self._wake.set()
 
@@ -99,8 +103,8 @@ class Outbox:
             self._reply.refusals.append(refusal)
         self._wake.set()
 
-    def flush(self) -> None:
-        if self._ack != self._sent_ack:
+    def flush(self, has_changes: bool = False) -> None:
+        if has_changes or self._ack != self._sent_ack:
             self._wake.set()
 
     def close(self, finished: Finished | None = None) -> None:
@@ -125,14 +129,19 @@ class Outbox:
         if self.accepts_changes and (changes := changes_json(view.env_changes)) != self._sent_changes:
             messages.append(LearnerMessage(environment_change=EnvironmentChange(arguments_json=changes)))
             self._sent_changes = changes
+            if self._sent_versions:  # which tell the episodes of the new task from those of the old
+                messages += [LearnerMessage(reply=Reply(snapshots=[each])) for each in self._new_pieces(view)]
         if self._welcome:
             messages.append(LearnerMessage(welcome=self._welcome))
+        if self._asks_for_steps:  # first, since it ends any evaluation
+            messages.append(LearnerMessage(hand_over=HandOver()))
+            self._reply.ClearField("grants")
+        if self._dealt and not self.pacing.lacks_round_trip:
+            messages += _evaluation_messages(*self._dealt)
+            self._dealt = None
         if self._actions:
             messages.append(LearnerMessage(action_reply=self._actions))
             self._actions = None
-        if self._job and not self.pacing.lacks_round_trip:
-            messages += _evaluation_messages(self._job)
-            self._job = None
         reply, self._reply, self._welcome = self._reply, Reply(), None
         if self._sends_snapshots:
             messages += self._new_opponents(view)
@@ -143,8 +152,6 @@ class Outbox:
             reply.ack = self._sent_ack = self._ack
             reply.latest_version = view.version
             messages.append(LearnerMessage(reply=reply))
-        if self._asks_for_steps:
-            messages.append(LearnerMessage(hand_over=HandOver()))
         self._sends_snapshots = self._asks_for_steps = False
         return messages
 
@@ -176,8 +183,10 @@ class Outbox:
                     yield LearnerMessage(opponents=Opponents(piece=piece, versions=versions))
 
 
-def _evaluation_messages(job: EvaluationJob) -> Iterator[LearnerMessage]:
-    for snapshot in job.snapshots.values():
+def _evaluation_messages(
+    request: EvaluationRequest, snapshots: Collection[Snapshot]
+) -> Iterator[LearnerMessage]:
+    for snapshot in snapshots:
         for piece in snapshot.pieces():
-            yield LearnerMessage(evaluation=EvaluationRequest(piece=piece, ticket=job.request.ticket))
-    yield LearnerMessage(evaluation=job.request)
+            yield LearnerMessage(evaluation=EvaluationRequest(piece=piece, ticket=request.ticket))
+    yield LearnerMessage(evaluation=request)

@@ -10,6 +10,8 @@ from thrust_rl_learner.server.fleet.outbox import Outbox
 
 logger = logging.getLogger(__name__)
 
+GRACE_SECONDS = 5.0
+
 
 @dataclass(eq=False)
 class SimulatorSession:
@@ -37,6 +39,8 @@ class SimulatorSession:
     last_error: str = ""
     difference: str | None = None  # between its environment and the run's
     can_evaluate: bool = False
+    is_evaluating: bool = False
+    step_seconds: float = 0.0  # the longest that one step of all its copies has taken
     can_hand_over: bool = False
     handed_over: bool = False
     said_goodbye: bool = False
@@ -44,6 +48,11 @@ class SimulatorSession:
     @property
     def last_alive(self) -> float:
         return max(self.last_seen, self.last_keep_alive)
+
+    @property
+    def patience(self) -> float:
+        """How long it may take to end its step and answer."""
+        return GRACE_SECONDS + 2 * self.step_seconds
 
     def note_error(self, message: str, known: bool = False) -> None:
         """Keep the latest error. Log the first, unless it is `known` because `train` has done so."""

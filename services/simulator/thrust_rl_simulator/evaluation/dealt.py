@@ -1,0 +1,147 @@
+"""The episodes of an evaluation that the learner has dealt to one simulator."""
+
+import itertools
+import math
+import time
+from collections.abc import Collection, Generator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from thrust_rl_core.environment import parse_changes
+from thrust_rl_core.errors import ThrustError
+from thrust_rl_core.fragment import Fragment, concatenate
+from thrust_rl_core.limits import EVALUATION_COPY, FULL_FRAGMENT_BYTES
+from thrust_rl_core.policy.snapshot import Snapshot
+from thrust_rl_core.rollout.info_metrics import InfoMetrics
+from thrust_rl_core.spaces.masks import flat_mask
+from thrust_rl_core.spaces.specs import Spaces
+from thrust_rl_core.v1.learner_pb2 import EvaluationProgress, EvaluationRequest
+from thrust_rl_simulator.envs.adapters import Events, Turn
+from thrust_rl_simulator.envs.vector import Outcome
+from thrust_rl_simulator.evaluation.episodes import EpisodeRunner, Lineup, Player
+from thrust_rl_simulator.rollout.runner import RolloutRunner
+from thrust_rl_simulator.rollout.vector_recorder import Step, VectorRecorder
+
+_episode_numbers = itertools.count()
+
+
+class DealtEpisodes:
+    """Plays a request's episodes on a copy that a runner lends, within the request's steps and time."""
+
+    def __init__(
+        self,
+        runner: RolloutRunner,
+        request: EvaluationRequest,
+        snapshots: Collection[Snapshot],
+        asked_at: float,
+    ) -> None:
+        self._runner, self._request, self._snapshots = runner, request, snapshots
+        self._progress = EvaluationProgress(ticket=request.ticket)
+        self._steps_left = request.steps
+        self._deadline = asked_at + (request.seconds or math.inf)
+        self._asked_at_step = runner.rounds
+        self._recorder: _Recorder | None = None
+        if request.wants_steps and (spaces := runner.agents.get("")):
+            self._recorder = _Recorder(spaces, max(each.version for each in snapshots), runner.info_keys)
+
+    @property
+    def can_begin(self) -> bool:
+        """Whether a copy is free, or it is no use to wait for one."""
+        is_endless = self._runner.rounds - self._asked_at_step >= self._request.max_steps
+        return self._runner.can_lend or self._request.at_once or is_endless
+
+    @property
+    def is_full(self) -> bool:
+        return bool(self._recorder and self._recorder.byte_size >= FULL_FRAGMENT_BYTES)
+
+    def steps(self) -> Generator[None, None, None]:
+        """Play, and yield after each step. A failure is noted for the learner, and raised."""
+        if not self._fits(self._request.episode_steps):
+            return
+        try:
+            yield from self._play()
+        except ThrustError as error:
+            self._progress.error = str(error)[:400]
+            raise
+
+    def take(self, done: bool) -> tuple[EvaluationProgress, Fragment | None]:
+        """Return what has happened since the last call, and the steps if they are wanted."""
+        progress, self._progress = self._progress, EvaluationProgress(ticket=self._request.ticket)
+        progress.done = done
+        fragment = self._recorder.cut() if self._recorder else None
+        return progress, fragment and self._runner.through_hook(fragment)
+
+    def _play(self) -> Generator[None, None, None]:
+        request, runner, expected = self._request, self._runner, self._request.episode_steps
+        player = Player({each.policy_id: each for each in self._snapshots}, request.seed)
+        lineup = Lineup(player, Player({}, request.seed) if request.against_random else None)
+        watch = self._recorder.note if self._recorder else lambda actions, events: None
+        with runner.lending(parse_changes(request.changes_json)) as env:
+            episodes = EpisodeRunner(env, runner.spec.name, request.max_steps, runner.watchdog, watch)
+            for index in request.indices:
+                if not self._fits(expected):
+                    return
+                taken = 0
+                with closing(episodes.steps(lineup, request.seed, index)) as steps:
+                    for acted in steps:
+                        cost = acted * runner.copies_in_step
+                        taken, self._steps_left = taken + cost, self._steps_left - cost
+                        self._progress.steps += cost
+                        if episodes.result or not self._fits(runner.step_cost):
+                            break
+                        yield
+                played, expected = self._progress.episodes.add(index=index, steps=taken), max(expected, taken)
+                if result := episodes.result:
+                    played.total_reward, played.capped = result.total_reward, result.capped
+                yield
+
+    def _fits(self, steps: int) -> bool:
+        ends_at = time.monotonic() + steps * self._runner.seconds_per_step
+        return steps <= self._steps_left and ends_at <= self._deadline
+
+
+class _Recorder:
+    """Makes fragments of what an `EpisodeRunner` shows of one agent."""
+
+    def __init__(self, spaces: Spaces, version: int, info_keys: Collection[str]) -> None:
+        self._spaces, self._version, self._info = spaces, version, InfoMetrics(info_keys)
+        self._steps, self._pieces = VectorRecorder(1), list[Fragment]()
+        self._numbers: dict[int, int] = {}  # of its episodes, among all that this process has evaluated
+        self._seen: tuple[list[Any], Any] = ([], None)
+        self.byte_size = 0
+
+    def note(self, actions: Mapping[str, Any], events: Events) -> None:
+        if not actions:  # the episode before may have been cut off
+            self._gather()
+            self._steps.abandon([0])
+        if events.abandoned:
+            return
+        turn, ending, space = events.turns.get(""), events.endings.get(""), self._spaces.action
+        turn = turn or Turn(events.endings[""].observation, None)
+        before, mask = self._seen
+        leaves = [np.array(leaf)[None] for leaf in self._spaces.split(turn.observation)]
+        self._seen = leaves, flat_mask(turn.mask, space)
+        if actions:
+            action = space.rows([np.array([leaf.of(actions[""])]) for leaf in space.leaves])
+            terminated = np.array([bool(ending and ending.terminated)])
+            flags = (terminated, bool(ending) & ~terminated, np.ones(1, bool))
+            infos = {0: values} if (values := self._info.read(events.infos.get(""))) else {}
+            outcome = Outcome(leaves, np.array([events.rewards.get("", 0.0)]), *flags, infos)
+            masks = None if mask is None else mask[None]
+            self._steps.record(Step(before, masks, action, np.zeros(1), self._version, outcome))
+            self.byte_size += self._spaces.byte_size
+
+    def cut(self) -> Fragment | None:
+        self._gather()
+        pieces, self._pieces, self.byte_size = self._pieces, [], 0
+        return concatenate(pieces) if pieces else None
+
+    def _gather(self) -> None:
+        if chunk := self._steps.cut():
+            (segment,) = chunk.fragment.segments
+            number = self._numbers.setdefault(segment.episode, next(_episode_numbers))
+            segments = [segment._replace(copy=EVALUATION_COPY, episode=number)]
+            self._pieces.append(replace(chunk.fragment, segments=segments))
