@@ -11,8 +11,7 @@ from typing import Any
 from thrust_rl.tracking.trackers import TRACKERS, Tracker
 from thrust_rl_core.config import Config
 from thrust_rl_core.errors import printable
-from thrust_rl_core.run_files import ROLLED_BACK, numbers_of
-from thrust_rl_learner.storage.metrics_file import sample_rows
+from thrust_rl_core.run_files import ROLLED_BACK, numbers_of, read_metrics
 
 logger = logging.getLogger(__name__)
 
@@ -72,12 +71,11 @@ class Tracking:
                 else:
                     attempt(tracker.finish, None, False)
                     tracker = self._open(name, branch := rows[0][0])
-                    earlier = (
-                        each
-                        for each in sample_rows(self._directory, MOST_EARLIER_ROWS)
-                        if each["time"] < rows[0][1]["time"]
-                    )
-                    rows.extendleft(reversed([(branch, numbers_of(each)) for each in earlier]))
+                    earlier = [
+                        each for each in read_metrics(self._directory) if each["time"] < rows[0][1]["time"]
+                    ]
+                    thinned = earlier[:: -(1 + len(earlier) // MOST_EARLIER_ROWS)]
+                    rows.extendleft((branch, numbers_of(each)) for each in thinned)
         if tracker:
             attempt(tracker.finish, *self._ending)
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from thrust_rl_core.policy.snapshot import Actor
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_learner.algorithms.specs import AlgorithmSpec
 from thrust_rl_learner.buffers.hindsight import ComputeReward
+from thrust_rl_learner.buffers.replay import Replay
 from thrust_rl_learner.runtime.group import Group
 from thrust_rl_learner.runtime.memory import MemoryNeeds
 
@@ -158,6 +159,17 @@ class State:
         return self.number("learning_rate", math.ulp(0), MAX_LEARNING_RATE)
 
 
+class ReplayKeeper(Protocol):
+    """An algorithm whose replay is the latest steps that it has received, so the run can keep those for it."""
+
+    replay: Replay
+    saves_steps: bool  # whether its state holds them
+
+    @property
+    def steps_to_restore(self) -> int: ...
+    def restore_steps(self, steps: Iterable[tuple[str, Fragment, bool]], size: int) -> None: ...
+
+
 class Algorithm(ABC):
     """Trains one policy. It is built as `cls(setup, **algo_args)`, and only the training thread calls it."""
 
@@ -227,6 +239,9 @@ class Algorithm(ABC):
     def forget_steps(self, newest_kept: int) -> None:
         """Discard the stored steps but for the newest, since the environment has changed."""
         raise UsageError("this algorithm has no forget_steps", "Define it, or leave old_steps=drop out.")
+
+    def replay_keeper(self) -> ReplayKeeper | None:
+        return None
 
     def share_steps_of(self, keeper: Self) -> None:
         """Learn from the steps that another instance stores and saves. Called only on a new instance."""

@@ -13,8 +13,7 @@ from thrust_rl_core.limits import FULL_FRAGMENT_BYTES
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.transport.codec import decode_episode, decode_fragment
 from thrust_rl_core.v1 import experience_pb2 as pb
-from thrust_rl_learner.algorithms.base import Algorithm
-from thrust_rl_learner.algorithms.common.off_policy import OffPolicy
+from thrust_rl_learner.algorithms.base import ReplayKeeper
 from thrust_rl_learner.messages.inbox import Arrival
 from thrust_rl_learner.storage.checkpoints import SavedPolicy
 from thrust_rl_learner.storage.kept_steps import Position
@@ -28,17 +27,10 @@ KEPT_REPLAYS = 2  # so many replays' worth of steps outlast the size limit, for 
 class KeptReplay:
     """Fills a policy's replay from the run's files, and describes it for a checkpoint."""
 
-    def __init__(self, keeper: OffPolicy, name: str, spaces: Spaces, clip: float | None) -> None:
+    def __init__(self, keeper: ReplayKeeper, name: str, spaces: Spaces, clip: float | None) -> None:
         self._keeper, self._name, self._spaces, self._clip = keeper, name, spaces, clip
         self._saved: SavedPolicy | None = None
         self._files: StepKeeper | None = None
-
-    @classmethod
-    def of(cls, keeper: Algorithm, name: str, spaces: Spaces, clip: float | None) -> "KeptReplay | None":
-        """Return one, unless the algorithm has no replay, or a subclass may store other steps than came."""
-        if isinstance(keeper, OffPolicy) and type(keeper).receive is OffPolicy.receive:
-            return cls(keeper, name, spaces, clip)
-        return None
 
     def restore(self, saved: SavedPolicy) -> None:
         """Fill the replay. Call this before `load_state`, which does so for a checkpoint that holds it."""

@@ -68,7 +68,8 @@ class TrainingState:
         for index, (name, spaces) in enumerate(policy_specs.spaces.items()):
             algo = choose_algorithm(run.config, spaces, printable(environment.name) or "the environment")
             algorithm, saved = factory.build(algo, spaces, name, index, memory), None
-            kept_replay = KeptReplay.of(algorithm, name, spaces, config.clip_rewards)
+            keeper = algorithm.replay_keeper()
+            kept_replay = KeptReplay(keeper, name, spaces, config.clip_rewards) if keeper else None
             if config.population:
                 if checkpoint and checkpoint.config.get("population") != config.population:
                     raise FormatError("it was trained with another value of population")

@@ -127,6 +127,10 @@ class OffPolicy(Algorithm):
         steps = min(len(fragment), self._received - self._warmup_steps)
         self._optional_updates = min(self._optional_updates + extra * max(0, steps), extra * self.flow.budget)
 
+    def replay_keeper(self) -> Self | None:
+        """Return itself, unless a subclass may store other steps than those that came."""
+        return self if type(self).receive is OffPolicy.receive else None
+
     @property
     def steps_to_restore(self) -> int:
         """How many of the latest steps that it has received would fill its replay as it is now."""

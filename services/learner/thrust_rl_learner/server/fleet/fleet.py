@@ -330,7 +330,8 @@ class Fleet:
                 self._ledger.withdraw(name, steps)
 
     def _assign_evaluation(self) -> None:
-        self._evaluations.assign(self.view.job, self.present, time.monotonic())
+        if self.size != 0:
+            self._evaluations.assign(self.view.job, self.present, time.monotonic())
 
     def _begin_handover(self) -> None:
         """Ask the simulators that may hold steps: those with credit, or under windows all of them."""
