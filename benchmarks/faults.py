@@ -24,6 +24,10 @@ def random_faults(shell: Shell, seed: int, inference: str = "simulator") -> obje
     return FaultyCluster(shell, seed, delay=0.003, inference=inference).run(faults=207, long_share=0.04)
 
 
+def random_faults_under_dqn(shell: Shell, seed: int) -> object:
+    return FaultyCluster(shell, seed, delay=0.003, algo="dqn").run(faults=108, long_share=0.04, target=100)
+
+
 def kills(shell: Shell, seed: int) -> object:
     kill_during_saves(shell, 50, seed)
     return "whole after 50 kills, each in the middle of a save"
@@ -62,6 +66,7 @@ def full_disk(shell: Shell, seed: int) -> object:
 CASES = {
     "random": random_faults,
     "random-inference": partial(random_faults, inference="learner"),
+    "random-dqn": random_faults_under_dqn,
     "kills": kills,
     "full-disk": full_disk,
 }

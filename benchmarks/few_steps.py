@@ -53,6 +53,7 @@ def policies_of(task: Task, seed: int, every: int, *arguments: object) -> list[t
     """Train, and return the steps, the seconds and the policy at intervals, and at the end."""
     address, start, policies, due = harness.free_address(), time.perf_counter(), [], every
     common = ("--algo", task.algo, "--steps", task.steps, "--seed", seed, "--listen", address, "--json")
+    common += ("--set", "evaluation.episodes=0")  # whose steps would be trained on, and not counted here
     with (
         tempfile.TemporaryDirectory() as folder,
         harness.started("train", *arguments, *common, "--run-dir", f"{folder}/run") as process,

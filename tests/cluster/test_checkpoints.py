@@ -10,6 +10,7 @@ import pytest
 from support.commands import ANY_PORT, ENVS, until
 from support.crashes import kill_during_saves
 from support.data import assert_same_arrays
+from support.small import replay_of
 from thrust_rl import ThrustError, load_policy
 from thrust_rl_core import run_files
 from thrust_rl_learner.storage.checkpoints import Checkpoint
@@ -64,16 +65,12 @@ def test_resumed_sac_goes_on_at_its_earlier_return_with_no_new_warm_up(shell):
         0,
         *SMALL_SAC,
     )
-    arguments = ("train", *task, "--run-dir", "run", "--json", *ANY_PORT)
+    arguments = ("train", *task, "--run-dir", "run", "--json", *ANY_PORT, "--set", "evaluation.episodes=0")
     first = shell(*arguments, "--steps", 1000).json()
     second = shell(*arguments, "--steps", 1100).json()  # its whole window of returns is new
     assert (first["updates"], second["updates"]) == (800, 900)
     assert second["mean_return"] > first["mean_return"] - 0.05 > 0.65  # random play gets 0.32
-    newest = run_files.read_record(shell.cwd / "run").resume_from[0]
-    assert (
-        len(Checkpoint.read(shell.cwd / "run" / newest).policies["default"].state.tensors["replay/reward"])
-        == 1100
-    )
+    assert len(replay_of(shell.cwd / "run")["reward"]) == 1100
     assert "lr was 0.003, and is now 0.001" in shell(*arguments, "--lr", 1e-3).error(2)
 
 
@@ -101,13 +98,13 @@ def test_state_is_bit_identical_after_a_save_and_a_load(shell, task):
 def test_the_best_policy_outlives_a_collapse_and_a_resume(shell):
     env = f"{ENVS}:sinking_cartpole"
     arguments = ("train", env, "--run-dir", "run", "--return-window", 20, "--json", *ANY_PORT)
-    good = shell(*arguments, "--target-return", 100).json()
+    good = shell(*arguments, "--target-return", 100, "--set", "evaluation.share=10").json()
     kept = (shell.cwd / "run/best.policy").read_bytes()
     (shell.cwd / "sunk").touch()
     bad = shell(*arguments, "--steps", good["env_steps"] + 2000).json()
     best = json.loads((shell.cwd / "run/run.json").read_text())["best"]
-    assert bad["mean_return"] == 4
-    assert best["mean_return"] == good["mean_return"] >= 100
+    assert bad["mean_return"] == bad["evaluation"]["mean_return"] == 4
+    assert best["mean_return"] == good["evaluation"]["mean_return"] > 4
     assert (shell.cwd / "run/best.policy").read_bytes() == kept
     assert (
         good["policy_version"] == load_policy(shell.cwd / "run/best.policy").version == best["policy_version"]

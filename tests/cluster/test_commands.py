@@ -23,7 +23,7 @@ def test_json_is_alone_on_standard_output_whatever_the_environment_prints(shell,
         "train", f"{ENVS}:Chatty", "--steps", "1e3", "--simulators", simulators, "--json", *ANY_PORT
     )
     result = command.json()
-    assert result.keys() == RESULT_KEYS | {"seconds", "run_dir"}
+    assert result.keys() == RESULT_KEYS | {"seconds", "run_dir", "eval_steps", "evaluation", "best"}
     assert (result["reason"], result["env_steps"], result["episodes"], result["mean_return"]) == (
         "steps",
         1000,
@@ -284,7 +284,7 @@ def test_a_terminal_gets_a_progress_bar(shell):
             while chunk := os.read(master, 4096):
                 shown += chunk
         assert process.stdout.read().startswith(b"Reached the limit on time after")
-    assert re.search(r"━.* [\d,]+ steps  [\d,]+/s  return", shown.decode())
+    assert re.search(r"━.* [\d,]+ steps  [\d,]+/s  training return", shown.decode())
 
 
 def test_other_arguments_than_the_runs_are_named_and_eval_keeps_those_of_training(shell):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import textwrap
 import threading
 from functools import partial
@@ -15,9 +16,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import thrust_rl
 from support import tasks
-from support.commands import DEADLINE, ENVS, TASKS
+from support.commands import DEADLINE, ENVS, GUESS, TASKS
 from thrust_rl import UsageError
 from thrust_rl_core import run_files
+from thrust_rl_simulator.envs.adapters import copy_seeds
 
 QUICK = {"a2c": {"batch_size": 32, "lr": 3e-3}, "envs": 4}
 DEFINED_HERE = """
@@ -46,7 +48,7 @@ def stop_when(condition):
     return lambda run: condition(run.status) and run.stop()
 
 
-def test_each_copy_on_a_host_gets_its_own_index_port_and_folder_and_so_does_the_evaluation(train, tmp_path):
+def test_each_copy_on_a_host_gets_its_own_index_port_and_folder_and_evaluations_build_none(train, tmp_path):
     arguments = {"index": "{index}", "port": "{port}", "files": "{workdir}/out", "log": str(tmp_path / "log")}
     train(
         f"{TASKS}:Building",
@@ -56,7 +58,7 @@ def test_each_copy_on_a_host_gets_its_own_index_port_and_folder_and_so_does_the_
         callback=stop_when(lambda status: status["evaluation"] and len(status["simulators"]) == 2),
     )
     copies = [line.split() for line in (tmp_path / "log").read_text().splitlines()]
-    assert all(len(set(column)) == 3 for column in zip(*copies[:3], strict=True))
+    assert [len(set(column)) for column in zip(*copies, strict=True)] == [len(copies)] * 3 == [2] * 3
 
 
 def test_wrappers_and_info_and_the_reward_per_step_reach_the_metrics_and_eval(train):
@@ -147,23 +149,16 @@ def test_an_evaluation_is_cut_off_at_its_cap(train):
     assert (results[0]["mean_return"], results[0]["capped_episodes"]) == (7, 2)
 
 
-def test_an_evaluation_that_fails_is_reported_and_training_goes_on(train, tmp_path):
-    arguments = {"index": 0, "port": 0, "files": str(tmp_path / "only once"), "log": str(tmp_path / "log")}
-    failed_at = []
+def test_an_evaluation_that_fails_is_reported_and_training_goes_on(train, caplog):
+    failed_at, arguments = [], {"fail_at_seed": copy_seeds(0, 1)[0]}
 
     def watch(run):
-        if any(
-            "an evaluation failed" in each["last_error"] and "FileExistsError" in each["last_error"]
-            for each in run.status["simulators"]
-        ):
+        if re.search("an evaluation failed: .*the solver diverged", caplog.text):
             failed_at.append(run.status["updates"])
             if failed_at[-1] > failed_at[0]:
                 run.stop()
 
-    assert (
-        train(f"{TASKS}:Building", env_args=arguments, evaluation={"interval": 0.1}, callback=watch).reason
-        == "shutdown"
-    )
+    assert train(GUESS, env_args=arguments, evaluation={"interval": 0.1}, callback=watch).reason == "shutdown"
 
 
 @pytest.fixture(scope="module")

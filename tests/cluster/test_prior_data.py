@@ -11,7 +11,7 @@ from support import prior
 from support.commands import ANY_PORT, EXAMPLES, SUPPORT, options
 from thrust_rl import UsageError
 from thrust_rl_learner.data.prior import open_dataset
-from thrust_rl_learner.storage.kept_steps import step_files
+from thrust_rl_learner.storage.steps.kept_steps import step_files
 
 GUESS, BITS = f"{SUPPORT}/prior.py:Guess", f"{EXAMPLES}/bit_flip.py:BitFlip"
 SMALL = {

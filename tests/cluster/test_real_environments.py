@@ -112,7 +112,9 @@ def test_an_error_quotes_the_end_of_it_as_plain_text(shell):
 
 def test_a_simulator_that_holds_the_gil_dies_with_its_parent(shell):
     file = shell.cwd / "pid"
-    command = shell("train", f"{QUIRKS}:Frozen", *options(env_args__file=file, close_timeout=0.1), *SHORT)
+    command = shell(
+        "train", f"{QUIRKS}:Frozen", *options(env_args__file=file, close_timeout=0.1, step_timeout=5), *SHORT
+    )
     simulator = psutil.Process(int(until(lambda: file.exists() and file.read_text())))
     command.process.kill()
     until(lambda: is_gone(simulator))

@@ -1,5 +1,6 @@
 """Files that a release wrote open in every later one. The fixtures are never regenerated."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -47,7 +48,17 @@ def test_a_run_with_those_resumes_and_keeps_its_history(tmp_path, name):
     run = shutil.copytree(FORMAT_1 / name, tmp_path / name)
     before = read_metrics(run)
     steps = before[-1]["env_steps"] + 100
-    result = train(run_dir=run, steps=steps, simulators=0, envs=1, listen="127.0.0.1:0", progress=False)
+    stored = json.loads((run / "config.json").read_text())  # whose code is named, since it is not signed
+    result = train(
+        stored["env"],
+        wrappers=stored["wrappers"],
+        run_dir=run,
+        steps=steps,
+        simulators=0,
+        envs=1,
+        listen="127.0.0.1:0",
+        progress=False,
+    )
     assert result.history[: len(before)] == before
     assert result.updates > before[-1]["updates"]
 

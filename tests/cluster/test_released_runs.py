@@ -76,7 +76,8 @@ def stored_names(folder):
 
 
 def test_a_finished_run_is_found_and_stays_finished(run, shell):
-    assert repeat(run, shell, run["result"]["env_steps"]) == run["result"] | {"run_dir": str(run["path"])}
+    added = {"run_dir": str(run["path"]), "eval_steps": 0, "evaluation": None, "best": None}
+    assert repeat(run, shell, run["result"]["env_steps"]) == run["result"] | added
     assert history(run["path"]) == history(run["released"])
 
 

@@ -134,7 +134,10 @@ def test_train_status_and_eval_print_the_keys_that_they_did(shell):
 
 @pytest.mark.parametrize("module", RELEASED["protocol"])
 def test_every_rpc_field_and_enum_value_keeps_its_name_number_and_type(module):
-    assert not missing(RELEASED["protocol"][module], surface.protocol(module))
+    # The messages of an evaluation have changed, as docs/upgrading.md says. Their numbers are reserved.
+    retired = ("EvaluationReport", "EvaluationRequest.episodes", "Join.can_evaluate", "Evaluated.seconds")
+    kept = [each for each in RELEASED["protocol"][module] if not any(name in each for name in retired)]
+    assert not missing(kept, surface.protocol(module))
 
 
 @pytest.mark.parametrize("module", RELEASED["stubs"])

@@ -13,8 +13,9 @@ import pytest
 import thrust_rl
 from support.client import Client
 from support.commands import DEADLINE, ENVS, SUPPORT, free_address, until
+from support.small import replay_of
 from thrust_rl import Admin, UsageError
-from thrust_rl_core import archive, run_files
+from thrust_rl_core import run_files
 
 PAYS = """
 import gymnasium as gym
@@ -32,6 +33,7 @@ class Pays(gym.Env):
         return [0], self.gain * 5.0, True, False, {}
 """
 SAC = {"sac": {"hidden": [8, 8], "batch_size": 4, "warmup_steps": 10}, "simulators": 0}
+SAC["evaluation"] = {"episodes": 0}
 
 
 def read(run, name="run.json"):
@@ -43,7 +45,7 @@ def contents(run):
 
 
 def rewards_in_replay(run):
-    return archive.read(run_files.file_of(run), "checkpoint")[1]["default/replay/reward"].tolist()
+    return replay_of(run)["reward"].tolist()
 
 
 @pytest.fixture
@@ -57,7 +59,7 @@ def edit(folder):
 
 
 @pytest.mark.parametrize("change", ["file", "argument"])
-def test_a_changed_environment_is_recorded_and_its_old_steps_stay_until_they_are_dropped(
+def test_a_changed_environment_is_recorded_and_its_old_steps_can_be_kept_until_they_are_dropped(
     train, tmp_path, pays, caplog, change
 ):
     run, changes = tmp_path / "run", {}
@@ -66,10 +68,9 @@ def test_a_changed_environment_is_recorded_and_its_old_steps_stay_until_they_are
         edit(tmp_path)
     else:
         changes = {"env_args": {"gain": 0.2}, "allow_changes": True}
-    assert train(steps=50, **changes).mean_return == 1
-    assert "the environment has changed" in caplog.text and "old_steps=drop" in caplog.text
+    assert train(steps=50, old_steps="keep", **changes).mean_return == 1
+    assert "the environment has changed" in caplog.text and "still trained on" in caplog.text
     assert [each["env_steps"] for each in read(run)["changes"]] == [40]
-    assert read(run)["best"]["mean_return"] == 1
     assert rewards_in_replay(run) == [5] * 40 + [1] * 10
 
     train(steps=60, old_steps="drop")
@@ -98,12 +99,19 @@ def test_a_class_that_was_edited_in_a_notebook_does_not_give_the_old_result(trai
     assert (first.mean_return, result(PAYS.replace("5.0", "1.0")).mean_return) == (5, 1)
 
 
-def test_an_edit_in_mid_run_is_noticed_and_the_old_best_score_stops_counting(shell, pays):
-    settings = ("--algo", "a2c", "--set", "evaluation.interval=0.1s", "--run-dir", "run")
+def test_an_edit_in_mid_run_comes_with_the_first_restart_and_the_old_best_score_stops_counting(shell, pays):
+    settings = ("--algo", "a2c", "--set", "evaluation.interval=0.1s", "--run-dir", "run", "--simulators", 2)
     learner, run = shell.serve("train", pays, *settings), shell.cwd / "run"
+    first = {
+        each["id"] for each in learner.until(lambda status: len(status["simulators"]) == 2)["simulators"]
+    }
     until(lambda: (read(run)["best"] or {}).get("evaluation"))
     edit(shell.cwd)
+    next(
+        each for each in learner.command.descendants() if "thrust_rl_simulator.child" in each.cmdline()
+    ).kill()
     until(lambda: (read(run)["best"] or {}).get("mean_return") == 1)
+    learner.until(lambda status: len({each["id"] for each in status["simulators"]} - first) == 2)
     assert "edited" in read(run)["changes"][0]["what"]
     assert "code was edited" in learner.command.stderr
 

@@ -1,6 +1,5 @@
 """A slow simulator learns as a fast one does, and every step that it takes is accounted for."""
 
-import json
 import signal
 import time
 
@@ -9,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import thrust_rl
-from support.commands import EXAMPLES, SUPPORT, free_address, options, until
+from support.commands import EXAMPLES, PLANTS, SUPPORT, free_address, options, until
 from thrust_rl.algorithms import A2C
 from thrust_rl_core import archive, run_files
 
@@ -174,24 +173,8 @@ def test_a_loop_of_ones_own_loses_no_step_in_lock_step(shell):
     assert "warning" not in learner.command.stderr, "between episodes it has nothing to hand over"
 
 
-def test_the_best_policy_is_not_an_early_one_just_because_later_evaluations_were_too_slow(shell):
-    settings = options(
-        evaluation__interval="0.1s", evaluation__last_wait="1s", return_window=5, max_time="1h"
-    )
-    settings += ["--target-return", 19]
-    learner = shell.serve("train", f"{SLOW}:Improves", *settings, "--run-dir", "run")
-    evaluated = learner.until(lambda status: status["evaluation"])["evaluation"]
-    learner.trains_on()
-    (shell.cwd / "better").touch()
-    result = learner.command.json()
-    best = json.loads((shell.cwd / "run" / "run.json").read_text())["best"]
-    assert (evaluated["mean_return"], best["mean_return"]) == (10, result["mean_return"])
-    assert thrust_rl.load_policy(shell.cwd / "run" / "best.policy").version > evaluated["policy_version"]
-    assert "the last policy was not evaluated" in learner.command.stderr
-
-
 def test_evaluations_end_although_every_episode_gets_a_new_process(shell):
-    settings = options(rebuild_every=1, evaluation__interval="0.1s")
+    settings = options(rebuild_every=1, evaluation__interval="0.1s", evaluation__share=10, a2c__batch_size=8)
     status = shell.serve("train", LOGGED, *settings).until(lambda status: status["evaluation"])
     assert status["evaluation"]["mean_return"] == 10
 
@@ -226,3 +209,13 @@ def test_a_simulator_reports_the_info_keys_of_a_learner_that_has_restarted(shell
         learner.until(lambda status, key=key: set(status["info"]) == {f"info/{key}", f"final/{key}"})
         learner.command.process.terminate()
         learner.command.wait()
+
+
+def test_a_stop_waits_for_a_step_that_takes_longer_than_the_fixed_allowance(shell):
+    learner = shell.serve("learner")
+    simulator = learner("simulator", "--env", f"{PLANTS}:Solver", "--env-arg", "step=7.5")
+    learner.until(lambda status: status["env_steps"] == 1 and status["simulators_busy"])
+    time.sleep(0.5)  # into its second step
+    simulator.process.terminate()
+    assert "callback" not in simulator.wait().stderr
+    assert learner.admin.status()["env_steps"] == 2

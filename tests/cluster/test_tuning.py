@@ -5,8 +5,10 @@ import json
 import pytest
 
 import thrust_rl
-from support.commands import ANY_PORT, SUPPORT, free_address, options, until
+from support.commands import ANY_PORT, GUESS, SUPPORT, free_address, options, until
+from support.small import TINY_DQN
 from thrust_rl import UsageError
+from thrust_rl.tuning.study import lags_behind
 from thrust_rl_core import run_files
 from thrust_rl_core.config import load_config
 
@@ -29,11 +31,51 @@ def test_one_fleet_serves_every_trial_and_train_takes_the_winners_settings(shell
     command = shell("tune", CHOOSING, *SMALL, *search, *ANY_PORT, "--json")
     best, trials = (command.json()[key] for key in ("best", "trials"))
     assert [each["settings"] for each in trials] == [{"a2c.gamma": 0.5}, {"a2c.gamma": 0.6}]
-    assert len((shell.cwd / "builds").read_text().split()) == 2  # the simulator's copy, and the judge's
+    assert (
+        len((shell.cwd / "builds").read_text().split()) == 3
+    )  # for the spaces, the simulator and the fresh score
     assert command.stderr.count("complete") == 2
     assert best["score"] == max(each["score"] for each in trials)
     assert load_config(file=best["config"]).a2c.gamma == best["settings"]["a2c.gamma"]
     assert shell("train", "--config", best["config"], *ANY_PORT, "--json").json()["env_steps"] == 400
+
+
+def test_scoring_keeps_to_its_share_and_is_reported(shell):
+    search = ("--search", "a2c.gamma=0.5,0.6", "--steps", 600, "--env-arg", "log=log")
+    report = shell("tune", GUESS, *search, *ANY_PORT, "--json").json()
+    assert [each["eval_steps"] for each in report["trials"]] == [60, 60]
+    assert (shell.cwd / "log").stat().st_size == 1200 + report["eval_steps"] == 1380
+
+
+def test_no_trial_repeats_another_and_a_study_resumes_from_its_directory_alone(tune, tmp_path):
+    search = {"a2c.gamma": [0.1, 0.2, 0.3], "a2c.entropy_coef": [0.1, 0.2, 0.3]}
+    tune(search=search, steps=32, trials=7)
+    report = thrust_rl.tune(
+        run_dir=tmp_path / "study", trials=8, simulators=0, listen="127.0.0.1:0", progress=False
+    )
+    assert len({str(each["settings"]) for each in report["trials"]}) == 8
+
+
+def test_a_trial_is_pruned_by_its_latest_return():
+    assert [lags_behind(each, [4, 5, 6, None]) for each in (4.9, 5, None)] == [True, False, False]
+    assert not lags_behind(0, [4, 5])
+
+
+def test_a_population_with_the_default_search_resumes(train):
+    train("CartPole-v1", population=2, steps=100, simulators=0, **TINY_DQN)
+    assert train(steps=150).env_steps == 150
+
+
+def test_a_population_evolves_although_its_simulator_keeps_crashing(train, tmp_path):
+    settings = {"population": 2, "search": "lr=1e-4..1e-2:log", "turn_steps": 40, "a2c": {"batch_size": 16}}
+    train(GUESS, env_args={"crash_after": 133, "step": 0.001}, steps=600, **settings)
+    assert len(run_files.read_metrics(tmp_path / "run", run_files.LINEAGE)) >= 2
+
+
+def test_the_entropy_guard_holds_in_a_population(train):
+    guard = {"batch_size": 16, "entropy_guard": {"response": "stop", "threshold": 0.99}}
+    with pytest.raises(thrust_rl.ThrustError, match="entropy"):
+        train(GUESS, population=2, search="lr=1e-2..1e-1:log", simulators=0, steps=2000, a2c=guard)
 
 
 def test_simulators_on_other_hosts_stay_for_every_trial_and_then_end(shell):
@@ -50,7 +92,7 @@ def test_a_trial_that_falls_behind_is_pruned(tune):
     report = tune(search={"a2c.batch_size": [32, 33, 34, too_large_to_fill]}, **{"a2c.gamma": 0})
     assert [(each["state"], each["env_steps"]) for each in report["trials"]] == [
         *[("complete", 800)] * 3,
-        ("pruned", 200),
+        ("pruned", 400),
     ]
     assert (report["best"]["score"], report["best"]["fresh_score"]) == (5, 5)
 

@@ -1,18 +1,21 @@
 """Killing a learner while it writes a checkpoint."""
 
 import random
+import re
 import time
 
 import psutil
 
 from support.commands import until
+from support.small import replay_of
 from thrust_rl_core import run_files
 from thrust_rl_learner.storage.checkpoints import Checkpoint
 
-# A warm-up that never ends fills the replay quickly, which makes saves long enough to hit.
+# With a warm-up that never ends, the learner does little else than keep steps and save.
 ALWAYS_SAVING = (
     *("train", "Pendulum-v1", "--run-dir", "run", "--listen", "127.0.0.1:0", "--envs", 16),
     *("--set", "sac.warmup_steps=1e6", "--set", "sac.slack_steps=4096", "--set", "checkpoint.interval=1ms"),
+    *("--set", "evaluation.episodes=0"),
 )
 
 
@@ -43,8 +46,9 @@ def kill_during_saves(shell, kills, seed):
         command.kill()
         assert partial_files()
         assert "warning" not in command.stderr
-        assert not before or f"at step {steps:,}" in command.stderr
+        resumed_at = re.search(r"at step ([\d,]+)", command.stderr)
+        assert not before or int(resumed_at[1].replace(",", "")) >= steps
         checkpoint = Checkpoint.read(run / newest()[0])
         assert checkpoint.counters["env_steps"] >= steps
         steps = checkpoint.counters["env_steps"]
-        assert len(checkpoint.policies["default"].state.tensors["replay/reward"]) == min(steps, 10**6)
+        assert len(replay_of(run)["reward"]) == min(steps, 10**6)

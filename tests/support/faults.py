@@ -22,8 +22,8 @@ BEYOND_KEEPALIVE = 12
 
 
 class FaultyCluster:
-    def __init__(self, shell, seed, delay, inference="simulator"):
-        self._inference = inference
+    def __init__(self, shell, seed, delay, inference="simulator", algo="a2c"):
+        self._inference, self._algo, self._killed_at = inference, algo, []
         self._shell, self._seed, self._delay, self._random = shell, seed, delay, random.Random(seed)
         self._address = free_address()
         self._admin = Admin(self._address)
@@ -57,11 +57,15 @@ class FaultyCluster:
         events = [json.loads(line) for line in (self._shell.cwd / "journal").read_text().splitlines()]
         check_versions(events)
         audit = audit_requests if self._inference == "learner" else audit_deliveries
-        books = audit(events, survivors, result["env_steps"])
+        if self._algo == "dqn":
+            books = audit_replay(events, self._killed_at, result["env_steps"])
+        else:
+            books = audit(events, survivors, result["env_steps"])
         return books | {"faults": dict(kinds), "return": solved["mean_return"]}
 
     def _kill(self, whom, seconds):
         if whom == "learner":
+            self._killed_at.append(time.monotonic())
             self._learner.kill()
             self._learner = self._start_learner()
         else:
@@ -87,6 +91,8 @@ class FaultyCluster:
 
     def _start_learner(self):
         settings = ("--set", "checkpoint.interval=1s", "--seed", self._seed, "--run-dir", "run", "--json")
+        if self._algo == "dqn":  # whose steps must last without the help of frequent checkpoints
+            settings = ("--algo", "dqn", "--set", "evaluation.episodes=0", *settings[2:])
         command = ("learner", "--listen", self._address, "--inference", self._inference)
         return self._shell(*command, *settings, program=[JOURNAL])
 
@@ -176,6 +182,30 @@ def audit_requests(events, survivors, final_steps):
     lost = {key: len(states) for key, states in asked.items() if key not in generation_of}
     sent = sum(map(len, asked.values()))
     return balance(events, survivors, sent, final_steps, sum(refused.values()), lost, unqueued)
+
+
+def audit_replay(events, killed_at, final_steps):
+    """Check that each kill has lost only the latest steps, and return for how long those had come."""
+    starts, kept, seconds, lost = select(events, "generation"), {}, [], 0
+    counts = [start["env_steps"] for start in starts[1:]] + [final_steps]
+    for start, count, end in zip(starts, counts, [*killed_at, None], strict=True):
+        accepted = [each for each in select(events, "accepted") if each["generation"] == start["number"]]
+        new = [each for each in accepted if key_of(each) not in kept]
+        while new and sum(kept.values()) + new[0]["steps"] <= count:
+            event = new.pop(0)
+            kept[key_of(event)] = event["steps"]
+        assert sum(kept.values()) == count, "a step was counted twice, or an early one was lost"
+        assert end or not new, "a living learner lost steps"
+        seconds.append(end - new[0]["time"] if new else 0)
+        lost += sum(each["steps"] for each in new)
+    refused = sum(each["steps"] for each in select(events, "refused"))
+    return {
+        "kept": final_steps,
+        "lost": lost,
+        "refused": refused,
+        "kills": len(killed_at),
+        "most seconds lost": max(seconds),
+    }
 
 
 def key_of(event):

@@ -15,7 +15,7 @@ _FILE = os.open("journal", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
 
 def note(event, **facts):
-    os.write(_FILE, json.dumps({"event": event, **facts}).encode() + b"\n")
+    os.write(_FILE, json.dumps({"event": event, "time": time.monotonic(), **facts}).encode() + b"\n")
 
 
 def wrap(owner, name):
@@ -96,7 +96,7 @@ def cartpole(delay):
         for step in steps:
             states += [] if step.first else [latest[step.copy]]
             latest[step.copy] = state_id(step.observation.leaves[0].data)
-        note("asked", sender=stream._join.simulator_id, sequence=stream._sequence + 1, states=states)
+        note("asked", sender=stream._join.simulator_id, sequence=stream._asked + 1, states=states)
         original(stream, steps, busy_seconds)
 
     @wrap(ActionStream, "_on_actions")

@@ -31,7 +31,7 @@ class Lamps(gym.Env):
 
     def step(self, action):
         reward, self.left = self.worth * self.score(action), self.left - 1
-        return self._light(), reward, self.left == 0, False, {}
+        return self._light(), reward, False, self.left == 0, {}
 
     def score(self, action):
         return float(action == self.lit)

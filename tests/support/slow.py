@@ -5,7 +5,6 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-import psutil
 from gymnasium import spaces
 
 
@@ -55,9 +54,8 @@ class Logged(gym.Env):
             Path("stalled").touch()
             time.sleep(0.01)
         time.sleep(self.seconds)
-        if not is_evaluation():
-            with Path("steps").open("ab") as file:
-                file.write(b".")
+        with Path("steps").open("ab") as file:
+            file.write(b".")
         return self.observe(), 1.0, self.t == self.length, False, {"a": 1.0, "b": 2.0}
 
 
@@ -69,25 +67,3 @@ class SlowResets(Logged):
             Path("stalled").touch()
         time.sleep(300 if self.total else 0.6)
         return super().reset(seed=seed)
-
-
-class Improves(Logged):
-    """Pays more as training goes on. Every evaluation after the first hangs."""
-
-    def __init__(self):
-        super().__init__()
-        if is_evaluation() and Path("evaluated").exists():
-            time.sleep(300)
-
-    def step(self, action):
-        observation, _, *rest = super().step(action)
-        return observation, 1.0 if is_evaluation() else 2.0 * Path("better").exists(), *rest
-
-    def close(self):
-        if is_evaluation():
-            Path("evaluated").touch()
-
-
-def is_evaluation():
-    """Return whether this process was started by a simulator's own process, and not by its supervisor."""
-    return "thrust_rl_simulator.child" in psutil.Process().parent().cmdline()

@@ -1,6 +1,15 @@
 """Each algorithm, small enough to update in a moment."""
 
 from support.data import make_algorithm, make_fragment, make_spaces
+from thrust_rl_core import run_files
+from thrust_rl_core.config import Config
+from thrust_rl_learner.algorithms.registry import AlgorithmFactory
+from thrust_rl_learner.runtime.group import Group
+from thrust_rl_learner.storage.run import Run
+from thrust_rl_learner.storage.run_writer import RunWriter
+from thrust_rl_learner.training.state import TrainingState
+from thrust_rl_simulator.evaluation.goal_reward import GoalReward
+from thrust_rl_simulator.settings import Settings
 
 SPACES = make_spaces("box")
 SETTINGS = {
@@ -27,3 +36,19 @@ def train(algorithm, seeds, spaces=SPACES):
         while not algorithm.steps_wanted():
             assert algorithm.update()
     return algorithm
+
+
+TINY_DQN = {"algo": "dqn", "dqn": {"hidden": [16], "value_bins": 8, "batch_size": 16, "warmup_steps": 50}}
+
+
+def replay_of(run, checkpoint=None, policy="default"):
+    """Return the arrays of the replay that a run would resume with, less any steps after its checkpoint."""
+    config = Config.model_validate(run_files.read_json(run / run_files.CONFIG))
+    held = Run(run.resolve(), config, run_files.read_record(run))
+    writer, reward = RunWriter(held, Group()), None
+    if config.hindsight.enabled:
+        reward = GoalReward(Settings.of(config), lambda: held.record.env_changes)
+    _, saved = writer.to_load(checkpoint or held.record.resume_from[0])
+    state = TrainingState.restore(held, AlgorithmFactory(config, 0, compute_reward=reward), 0, saved)
+    algorithm = state.policies[policy].algorithm
+    return getattr(algorithm, "_keeper", algorithm).replay.store.freeze().copy()

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from thrust_rl.api.messages import Json
-from thrust_rl.api.playing import Series, interval, summary, warn_of_clipping
 from thrust_rl.api.policies import Source
 from thrust_rl.api.settings import configured
 from thrust_rl.api.sources import PolicySource, environment_for, info_keys_for, named_sources, pool_for
@@ -20,6 +19,7 @@ from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import ThrustError, UsageError
 from thrust_rl_simulator.evaluation.episodes import Played
 from thrust_rl_simulator.evaluation.pool import Pool
+from thrust_rl_simulator.evaluation.series import Series, interval, summary, warn_of_clipping
 from thrust_rl_simulator.evaluation.tasks import Episode, agent_spaces, wrappers_left_out
 
 logger = logging.getLogger(__name__)

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from thrust_rl.api.playing import Series, warn_of_clipping
 from thrust_rl.api.policies import Source
 from thrust_rl.api.settings import configured
 from thrust_rl.api.sources import PolicySource, environment_for, info_keys_for, named_sources, pool_for
@@ -19,6 +18,7 @@ from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.user_code.digest import code_digest
 from thrust_rl_simulator.envs.adapters import copy_seeds
+from thrust_rl_simulator.evaluation.series import Series, warn_of_clipping
 from thrust_rl_simulator.evaluation.tasks import Episode, interface
 
 logger = logging.getLogger(__name__)

@@ -47,9 +47,9 @@ class Result:
     policy_version: int
     seconds: float
     run_dir: str
-    eval_steps: int  # those that evaluations took, beside `env_steps`
-    evaluation: Json | None  # the latest greedy one, as `status` has it
-    best: Json | None  # the version, greedy return and episodes of `best.policy`, if that was evaluated
+    eval_steps: int = 0  # those that evaluations took, beside `env_steps`
+    evaluation: Json | None = None  # the latest greedy one, as `status` has it
+    best: Json | None = None  # the version, greedy return and episodes of an evaluated `best.policy`
 
     @property
     def history(self) -> list[dict[str, Any]]:
@@ -190,11 +190,14 @@ def _compute_reward(stack: ExitStack, run: Run, must_build: bool) -> ComputeRewa
     """If hindsight needs it, build a copy of the environment and return its `compute_reward`."""
     if not run.config.hindsight.enabled or run.config.hindsight.reward:
         return None
-    from thrust_rl.api.goal_reward import GoalReward
+    from thrust_rl_simulator.evaluation.goal_reward import GoalReward
 
     # A learner's host need not have the environment's packages.
     with suppress(*(() if must_build else (UsageError, EnvironmentFailure))):
-        return stack.enter_context(closing(GoalReward(run)))
+        if run.config.environment:
+            reward = GoalReward(Settings.of(run.config), lambda: run.record.env_changes)
+            if stack.enter_context(closing(reward)).method:
+                return reward
     raise missing_compute_reward()
 
 

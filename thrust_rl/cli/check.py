@@ -46,7 +46,7 @@ def _text(report: dict[str, Any]) -> str:
     if report["algorithms"]:
         through = ", through a CNN" if any(agent["has_image"] for agent in report["agents"]) else ""
         facts.append(("algorithms", ", ".join(report["algorithms"]) + through))
-    if report["steps"]:
+    if report["step_seconds"] is not None:
         step, reset = _time(report["step_seconds"]), _time(report["reset_seconds"])
         ended = f"{report['episodes']:,} episodes ended in {report['steps']:,} random steps"
         rate = report["steps_per_second"]

@@ -88,7 +88,7 @@ class Learner:
 
     def outcome(self) -> Outcome:
         """Wait for the end, and return the result or raise the failure."""
-        outcome, best = {"eval_steps": 0, "evaluation": None} | self._ended.result(), self.run.record.best
+        outcome, best = self._ended.result(), self.run.record.best
         return outcome | {"run_dir": str(self.run.path), "best": run_files.score_of_best(best)}
 
     def status(self) -> Status:

@@ -172,9 +172,10 @@ def test_a_command_gives_back_its_config(settings):
     ],
 )
 def test_copies_that_cannot_run_side_by_side_are_found(tmp_path, env, file, problem):
-    report = thrust_rl.check(f"{QUIRKS}:{env}", env_args={"file": f"{tmp_path}/{file}"}, steps=30)
+    report = thrust_rl.check(f"{QUIRKS}:{env}", env_args={"file": f"{tmp_path}/{file}"}, steps=50)
     assert [problem in each["problem"] for each in report["findings"]] == [True] * bool(problem)
-    assert ("--set evaluation.episodes=0" in report["command"]) == bool(problem)
+    many = thrust_rl.check(f"{QUIRKS}:{env}", env_args={"file": f"{tmp_path}/{file}"}, steps=50, simulators=4)
+    assert ("--simulators 4" in many["command"]) == (not problem)
 
 
 def test_a_file_that_parses_the_command_line_is_checked_from_python(tmp_path, monkeypatch):

@@ -160,7 +160,7 @@ class State:
 
 
 class ReplayKeeper(Protocol):
-    """An algorithm whose replay is the latest steps that it has received, so the run can keep those for it."""
+    """An algorithm whose replay is the latest steps that it has received, which the run keeps for it."""
 
     replay: Replay
     saves_steps: bool  # whether its state holds them

@@ -17,7 +17,7 @@ from thrust_rl_learner.buffers.episodes import EpisodeJoiner
 from thrust_rl_learner.buffers.step_store import StepStore
 from thrust_rl_learner.data.dataset import Dataset
 from thrust_rl_learner.storage.checkpoints import Checkpoint
-from thrust_rl_learner.storage.kept_steps import read_records, step_files
+from thrust_rl_learner.storage.steps.kept_steps import read_records, step_files
 
 
 def open_run(name: str, directory: Path, policy: str | None) -> Dataset:

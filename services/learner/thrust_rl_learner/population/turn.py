@@ -34,7 +34,8 @@ class Turn:
     def __init__(self, first_version: int, steps: int) -> None:
         self._first_version, self._steps = first_version, steps
         self._taken, self._reward = 0, 0.0
-        self._heard_at: dict[tuple[str, int, str], int] = {}  # the steps taken, at each copy's latest
+        self._copies: set[tuple[str, int, str]] = set()
+        self._heard_at: dict[str, int] = {}  # the steps that had been taken, at each sender's latest
         self._open: dict[tuple[str, int, str], float] = {}  # the return so far, by copy
         self._returns: list[float] = []
 
@@ -53,19 +54,20 @@ class Turn:
                 self._open[copy] += reward
                 if piece.ends_episode:
                     self._returns.append(self._open.pop(copy))
-            self._heard_at[copy] = self._taken
+            self._copies.add(copy)
+            self._heard_at[sender] = self._taken
             self._taken += int(is_ours.sum())
             self._reward += float(piece.columns["reward"][is_ours].sum(dtype=float))
 
     def score(self) -> Score | None:
         """Return the score, or None while the turn lasts."""
-        # A copy that has been silent for a whole turn's steps has crashed, and its episode will not end.
+        # A sender that has been silent for a whole turn's steps has crashed, and its episodes will not end.
         self._open = {
             copy: each
             for copy, each in self._open.items()
-            if self._taken - self._heard_at[copy] <= self._steps
+            if self._taken - self._heard_at[copy[0]] <= self._steps
         }
         is_whole = self._taken >= self._steps and self._returns and not self._open
-        if not (is_whole or self._taken >= PATIENCE * self._steps * len(self._heard_at) > 0):
+        if not (is_whole or self._taken >= PATIENCE * self._steps * len(self._copies) > 0):
             return None
         return Score(fmean(self._returns) if self._returns else None, self._reward / self._taken)

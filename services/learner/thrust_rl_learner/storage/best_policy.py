@@ -15,11 +15,12 @@ from thrust_rl_learner.messages.view import View
 from thrust_rl_learner.storage.run import Run
 
 MOST_RETURNS = 100  # that the record keeps of the best evaluation
+_NO_SCORE = {"episodes": 0, "mean_return": None}
 
 
 class _Choice(NamedTuple):
     snapshots: Collection[Snapshot]
-    score: dict[str, Any]  # empty if they were not evaluated
+    score: dict[str, Any]
 
 
 class BestPolicy:
@@ -39,7 +40,7 @@ class BestPolicy:
 
     def consider(self, view: View) -> None:
         if view.totals.env_steps and not self._score:
-            self._choice = _Choice(view.snapshots.values(), {})
+            self._choice = _Choice(view.snapshots.values(), _NO_SCORE)
 
     def consider_evaluated(self, snapshots: Collection[Snapshot], outcome: Evaluated) -> None:
         result = outcome.result

@@ -13,8 +13,8 @@ from thrust_rl_core.errors import FormatError, NotFoundError, ThrustError, Usage
 from thrust_rl_core.files import replacing
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_learner.algorithms.base import State
-from thrust_rl_learner.storage.kept_steps import History
 from thrust_rl_learner.storage.run import Run
+from thrust_rl_learner.storage.steps.kept_steps import History
 
 logger = logging.getLogger(__name__)
 

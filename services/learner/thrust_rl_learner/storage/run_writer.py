@@ -18,10 +18,10 @@ from thrust_rl_learner.messages.view import View
 from thrust_rl_learner.runtime.group import Group
 from thrust_rl_learner.storage.best_policy import BestPolicy
 from thrust_rl_learner.storage.checkpoints import Checkpoint, CheckpointStore
-from thrust_rl_learner.storage.kept_steps import History, Position, read_history
 from thrust_rl_learner.storage.metrics import MetricsLog
 from thrust_rl_learner.storage.run import Run
-from thrust_rl_learner.storage.step_keeper import StepKeeper
+from thrust_rl_learner.storage.steps.kept_steps import History, Position, read_history
+from thrust_rl_learner.storage.steps.step_keeper import StepKeeper
 
 MOST_CHANGES = 100
 logger = logging.getLogger(__name__)

@@ -23,11 +23,11 @@ from thrust_rl_learner.messages.inbox import Arrival, ControlResult, Inbox, Stop
 from thrust_rl_learner.messages.view import View
 from thrust_rl_learner.storage.run import Run
 from thrust_rl_learner.storage.run_writer import RunWriter, cannot_load
-from thrust_rl_learner.training.environment_changes import EnvironmentChanges, environment_difference
+from thrust_rl_learner.training.changes.environment_changes import EnvironmentChanges, environment_difference
+from thrust_rl_learner.training.changes.set_env import ArgumentSetter
 from thrust_rl_learner.training.evaluation_schedule import EvaluationSchedule
 from thrust_rl_learner.training.initial_policy import InitialPolicy
 from thrust_rl_learner.training.policy_learner import PolicyLearner
-from thrust_rl_learner.training.set_env import ArgumentSetter
 from thrust_rl_learner.training.state import TrainingState
 
 logger = logging.getLogger(__name__)
@@ -321,7 +321,7 @@ class Controller:
         for policy_id, policy in old.policies.items() if old else ():
             state.policies[policy_id].paused = policy.paused
         self.state, state.sender_code = state, old.sender_code if old else {}
-        state.keep_steps_in(self._writer.steps)
+        state.keep_steps_in(self._writer.steps, goes_back=True)
         code_digest = old.code_digest if old else self._run.code_digest
         difference = environment_difference(checkpoint, self._run)
         warning = self._changes.note_loaded(state, code_digest, difference)
@@ -336,7 +336,8 @@ class Controller:
                 f"cannot resume from {path}: {error}", "Use another --run-dir for a new run."
             ) from error
         logger.info("resumed from %s, at step %s", path, f"{self.state.counters.env_steps:,}")
-        self.state.keep_steps_in(self._writer.steps)
+        if self.state.has_kept_replays and not all(each.history for each in checkpoint.policies.values()):
+            self._writer.save_soon()  # so that a crash finds the steps that follow
         self._changes.note_resumed(self.state, checkpoint)
         if self.state.has_kept_replays and not self._changes.unconfirmed:
             self.state.generation = replace(self.state.generation, takes_earlier_steps=True)

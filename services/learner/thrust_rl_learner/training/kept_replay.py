@@ -16,8 +16,8 @@ from thrust_rl_core.v1 import experience_pb2 as pb
 from thrust_rl_learner.algorithms.base import ReplayKeeper
 from thrust_rl_learner.messages.inbox import Arrival
 from thrust_rl_learner.storage.checkpoints import SavedPolicy
-from thrust_rl_learner.storage.kept_steps import Position
-from thrust_rl_learner.storage.step_keeper import StepKeeper
+from thrust_rl_learner.storage.steps.kept_steps import Position
+from thrust_rl_learner.storage.steps.step_keeper import StepKeeper
 
 logger = logging.getLogger(__name__)
 
@@ -64,12 +64,12 @@ class KeptReplay:
                 facts: dict[str, Any] = {"own": False, "is_greedy": is_greedy, "sequence": record.sequence}
                 yield Arrival(record.sender, generation, fragment, episodes, **facts), record.use
 
-    def begin(self, files: StepKeeper) -> None:
+    def begin(self, files: StepKeeper, goes_back: bool) -> None:
         """Have the files go on from this replay. One that came inside its checkpoint is written to them."""
         self._files, saved, self._saved = files, self._saved, None
         history, replay = saved and saved.history, self._keeper.replay
         position = history.end if history else Position()
-        files.begin(self._name, self._spaces, position, KEPT_REPLAYS * replay.capacity, at_once=bool(saved))
+        files.begin(self._name, self._spaces, position, KEPT_REPLAYS * replay.capacity, at_once=goes_back)
         longest = max(1, FULL_FRAGMENT_BYTES // (2 * self._spaces.byte_size))
         for fragment in () if history else replay.store.trajectories(longest):
             files.add(Arrival("replay", 0, replace(fragment, policy_id=self._name), ()), pb.STEP_USE_REPLAY)

@@ -25,14 +25,14 @@ from thrust_rl_learner.messages.inbox import Arrival
 from thrust_rl_learner.messages.view import Generation, View
 from thrust_rl_learner.runtime.memory import MemoryNeeds
 from thrust_rl_learner.storage.checkpoints import Checkpoint
-from thrust_rl_learner.storage.kept_steps import Position
 from thrust_rl_learner.storage.run import Run
-from thrust_rl_learner.storage.step_keeper import StepKeeper
+from thrust_rl_learner.storage.steps.kept_steps import Position
+from thrust_rl_learner.storage.steps.step_keeper import StepKeeper
+from thrust_rl_learner.training.changes.old_tasks import OldTasks
 from thrust_rl_learner.training.counters import Counters
 from thrust_rl_learner.training.evaluation_schedule import Standing
 from thrust_rl_learner.training.initial_policy import InitialPolicy
 from thrust_rl_learner.training.kept_replay import KeptReplay
-from thrust_rl_learner.training.old_tasks import OldTasks
 from thrust_rl_learner.training.policy_learner import PolicyLearner
 
 if TYPE_CHECKING:
@@ -171,12 +171,12 @@ class TrainingState:
         """Return the fewest steps that could let a policy update, or None if all are paused."""
         return min((each.steps_wanted() for each in self.policies.values() if not each.paused), default=None)
 
-    def keep_steps_in(self, files: StepKeeper | None) -> None:
+    def keep_steps_in(self, files: StepKeeper | None, goes_back: bool = False) -> None:
         """Write the steps from now on, as far as a replay or `keep_steps` wants them."""
         self._files = files
         for name, policy in self.policies.items():
             if files and policy.kept_replay:
-                policy.kept_replay.begin(files)
+                policy.kept_replay.begin(files, goes_back)
             elif files:
                 files.begin(name, self.generation.policy_specs.spaces[name], Position(), 0, at_once=False)
 

@@ -165,7 +165,6 @@ class _Checker:
         self._inspects, is_under_way = True, False
         while self._has_room(1):
             if not (is_under_way and events.turns) or events.abandoned:
-                result.episodes += is_under_way
                 self._recorder.abandon(0)
                 events, is_under_way = self._reset(None), True
             events = self._step(self._choose(events))
@@ -189,6 +188,7 @@ class _Checker:
         self._bench.watchdog.enter(Phase.OURS)
         self._spent += self._result.step_seconds[-1]
         self._result.steps += 1
+        self._result.episodes += not events.turns or events.abandoned
         self._result.actions += len(actions) * self._copies
         if self._inspects:
             self._inspect(events)

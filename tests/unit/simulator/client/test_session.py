@@ -11,11 +11,12 @@ from thrust_rl_simulator.client.stream import Grant
 
 class Stream:
     finished = welcome = None
+    has_ended = True  # once the grants have run out
 
     def __init__(self, *grants):
         self.grants, self.sent = list(grants), []
 
-    def next_grant(self):
+    def next_grant(self, is_busy):
         if not self.grants:
             return None
         self.welcome = self.grants[0].welcome

@@ -42,7 +42,11 @@ def test_every_copy_gives_whole_episodes_with_true_final_observations_and_masks(
 @pytest.mark.parametrize("mode", MODES)
 def test_check_and_eval_play_the_first_copy(mode):
     report = thrust_rl.check(VECTORIZED, env_args={"mode": mode}, steps=30, evaluation={"episodes": 0})
-    assert (report["findings"], report["episodes"], report["action_masks"]) == ([], 9, True)
+    assert (report["findings"], report["episodes"], report["action_masks"]) == (
+        [],
+        9,
+        True,
+    )  # another copy takes a step too
     assert thrust_rl.evaluate("random", VECTORIZED, env_args={"mode": mode})["returns"] == [3] * 10
 
 

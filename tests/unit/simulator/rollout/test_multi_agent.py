@@ -15,7 +15,8 @@ from thrust_rl_core.errors import UsageError
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.v1.learner_pb2 import Role, Welcome
 from thrust_rl_learner.admission.policy_specs import PolicySpecs
-from thrust_rl_simulator.evaluation.episodes import EpisodeRunner, Player
+from thrust_rl_simulator.evaluation.episodes import EpisodeRunner, Lineup, Player
+from thrust_rl_simulator.evaluation.series import summary
 from thrust_rl_simulator.rollout.runner import RolloutRunner
 
 TIC_TAC_TOE = f"{tictactoe_v3.__name__}:env"
@@ -127,12 +128,9 @@ def test_in_a_match_the_agents_of_one_policy_are_one_side():
         actor.weights["layers.2.bias"][action] = 9
         return Player({name: Snapshot(0, actor, spaces.to_json(), {}, name, roles) for _, name in roles}, 0)
 
-    result = EpisodeRunner(env, "Teams", 9).match(always(1), always(0), 4, 0)
-    assert (result.mean_return, result.outcomes["wins"], list(result.outcomes["seats"])) == (
-        2,
-        4,
-        ["red", "blue"],
-    )
+    runner, lineup = EpisodeRunner(env, "Teams", 9), Lineup(always(1), always(0))
+    result = summary([runner.play(lineup, 0, index) for index in range(4)])
+    assert (result["mean_return"], result["wins"], list(result["seats"])) == (2, 4, ["red", "blue"])
 
 
 def test_random_play_has_no_policy_to_pick():

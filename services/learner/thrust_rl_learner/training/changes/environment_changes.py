@@ -59,6 +59,7 @@ class EnvironmentChanges:
 
     def confirm(self, state: TrainingState) -> None:
         """Accept the settings and the code that the run was resumed with."""
+        state.keep_steps_in(self._writer.steps)
         self.note_steps(state, self._resumed_code or self._run.code_digest, self._resumed_difference)
         self._run.save_config()
         self.unconfirmed = False

@@ -21,8 +21,15 @@ from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.transport.codec import encode_episode, encode_fragment
 from thrust_rl_core.v1.experience_pb2 import KeptSteps, StepUse
 from thrust_rl_learner.messages.inbox import Arrival
-from thrust_rl_learner.storage.kept_steps import CLOSED, OPEN, Position, previous_of, step_files, used_steps
 from thrust_rl_learner.storage.run import Run
+from thrust_rl_learner.storage.steps.kept_steps import (
+    CLOSED,
+    OPEN,
+    Position,
+    previous_of,
+    step_files,
+    used_steps,
+)
 
 logger = logging.getLogger(__name__)
 
