@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from thrust_rl_core.errors import FormatError, printable
-from thrust_rl_core.user_code.secret_arguments import PLACEHOLDER, masked, masked_wrappers
+from thrust_rl_core.secret_arguments import PLACEHOLDER, masked, masked_wrappers
 
 if TYPE_CHECKING:  # a supervisor needs this module, and is smaller without protobuf
     from thrust_rl_core.v1.learner_pb2 import Environment

@@ -1,10 +1,15 @@
 """Evaluation is a job of the fleet: it keeps to its share, and each of its steps is counted."""
 
+import io
+import re
+
 import pytest
+from rich.console import Console
 
 import thrust_rl
-from support.commands import ANY_PORT, GUESS, PLANTS, options
-from support.small import TINY_DQN
+from support.commands import ANY_PORT, GUESS, PLANTS, options, until
+from support.small import TINY_DQN, replay_of
+from thrust_rl.cli.dashboard import dashboard
 from thrust_rl.cli.output import number
 from thrust_rl_core import run_files
 
@@ -18,8 +23,8 @@ OFTEN = {"interval": 0.05}
         (10, 3000, {"simulators": 8}),
         (10, 3000, {"simulators": 0}),
         (10, 3000, {"simulators": 2, "inference": "learner", "envs": 3}),
-        (10, 1500, {"simulators": 2, **TINY_DQN}),
-        (3000, 33_000, {"simulators": 1}),
+        (2, 500, {"simulators": 2, **TINY_DQN}),
+        (3000, 33_000, {"simulators": 0}),
     ],
 )
 def test_evaluations_keep_to_their_share_and_count_what_the_environment_did(
@@ -80,12 +85,12 @@ def test_one_licence_is_enough_for_evaluations_and_for_set_env(train, tmp_path):
 
 
 def test_a_replay_trains_on_the_steps_of_evaluations_and_a_seed_still_repeats(train, tmp_path):
-    results = [train(GUESS, steps=1500, simulators=0, run_dir=tmp_path / name, **TINY_DQN) for name in "ab"]
+    settings = {"steps": 200, "simulators": 0, "evaluation": {"episodes": 2, "share": 0.4}, **TINY_DQN}
+    result, _ = (train(GUESS, run_dir=tmp_path / name, **settings) for name in "ab")
     first, second = (run_files.read_snapshots(tmp_path / name)["default"].actor.weights for name in "ab")
     assert all((first[key] == second[key]).all() for key in first)
-    more = train(steps=3000, simulators=0, run_dir=tmp_path / "a")
-    plain = train(GUESS, steps=3000, simulators=0, evaluation={"episodes": 0}, **TINY_DQN)
-    assert results[0].eval_steps == 100 and more.updates >= plain.updates + 100
+    assert len(replay_of(tmp_path / "a")["reward"]) == 200 + result.eval_steps == 280
+    assert result.updates == 260 - 50  # all but the warm-up and the last evaluation
 
 
 def test_the_last_lines_lead_with_the_greedy_score(shell):
@@ -109,3 +114,25 @@ def test_eval_and_export_say_which_version_they_took_and_name_a_better_one(train
         assert f"version {last.policy_version}" in text
         assert f"chose version {first.policy_version}, with {number(first.best['mean_return'])} over" in text
     assert thrust_rl.evaluate(shell.cwd / "run/best.policy")["better"] is None
+
+
+def test_watch_and_plot_draw_the_greedy_score_or_until_an_episode_ends_the_reward(shell):
+    def screen(status):
+        console = Console(width=100, height=40, record=True, file=io.StringIO())
+        console.print(dashboard(status, console))
+        return console.export_text()
+
+    def labels(run):
+        thrust_rl.plot(shell.cwd / run, out=shell.cwd / "plot.svg")
+        return (shell.cwd / "plot.svg").read_text()
+
+    endless = shell.serve(
+        "train", GUESS, "--env-arg", "length=1e9", "--run-dir", "endless", *options(info_keys="right")
+    )
+    text = until(lambda: "step rew." in (text := screen(endless.admin.status(with_curve=True))) and text)
+    endless.admin.shutdown()
+    assert "info/right" in text and "reward per step" in labels("endless")
+    scored = shell.serve("train", GUESS, "--run-dir", "scored", *options(evaluation__interval=0.1))
+    until(lambda: re.search(r"^ +greedy [^r]", screen(scored.admin.status(with_curve=True)), re.MULTILINE))
+    scored.admin.shutdown()
+    assert "greedy return" in labels("scored") and "which explores" in labels("scored")

@@ -88,7 +88,7 @@ def test_the_size_limit_spares_the_steps_that_the_replay_holds(train, tmp_path):
         "algo": "dqn",
         "dqn": {"hidden": [1], "warmup_steps": 100, "replay_size": 100, "batch_size": 2},
     }
-    train(f"{PLANTS}:Wide", env_args={"width": 100}, steps=600, keep_steps_size="10kB", **settings, **QUIET)
+    train(f"{PLANTS}:Wide", env_args={"width": 1000}, steps=400, keep_steps_size="100kB", **settings, **QUIET)
     assert 100 <= open_run("run", tmp_path / "run", None).steps < 300
     assert len(replay_of(tmp_path / "run")["reward"]) == 100
 

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 import thrust_rl
-from thrust_rl_core import run_files
+from support.commands import EXAMPLES
+from support.small import replay_of
+from thrust_rl_core import archive, run_files
 
 RELEASE = Path(__file__).parents[1] / "fixtures" / "release-0.2.0"
 ACTIONS = json.loads((RELEASE / "actions.json").read_text())
@@ -44,3 +46,46 @@ def test_a_study_resumes_with_its_trials(tmp_path):
     first, second = thrust_rl.tune("CartPole-v1", trials=2, run_dir=study, **settings, **QUIET)["trials"]
     assert first["settings"]["lr"] == json.loads((RELEASE / "study/trial-0/config.json").read_text())["lr"]
     assert (first["state"], second["state"]) == ("complete", "complete")
+
+
+@pytest.mark.parametrize("name", ["dqn", "frames", "history", "sac", "hindsight", "default-search"])
+def test_a_replay_that_a_checkpoint_held_is_whole_after_it_has_moved_to_the_runs_files(
+    tmp_path, monkeypatch, name
+):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    run = shutil.copytree(RELEASE / name, tmp_path / name)
+    before, steps = replay_of(run), run_files.read_metrics(run)[-1]["env_steps"]
+    env = json.loads((run / "config.json").read_text())["env"]
+    thrust_rl.train(env, run_dir=run, steps=steps + 1, envs=1, evaluation={"episodes": 0}, **QUIET)
+    assert "replay/reward" not in str(archive.read(run_files.file_of(run), "checkpoint")[1].keys())
+    after, count = replay_of(run), len(before["reward"])
+    assert len(after["reward"]) > count
+    for column in ("reward", "action", "terminated", "observation/0", "next"):
+        np.testing.assert_array_equal(after[column][:count], before[column])
+
+
+def test_the_default_search_of_a_population_resumes_from_its_directory_alone(tmp_path):
+    run = shutil.copytree(RELEASE / "default-search", tmp_path / "run")
+    assert thrust_rl.train(run_dir=run, steps=200, **QUIET).env_steps == 200
+
+
+@pytest.mark.parametrize(
+    ("name", "more", "trials"), [("study", {"trials": 2}, 2), ("evolved", {"steps": 280}, 1)]
+)
+def test_a_study_resumes_from_its_directory_alone(tmp_path, name, more, trials):
+    study = shutil.copytree(RELEASE / name, tmp_path / name)
+    report = thrust_rl.tune(run_dir=study, **more, **QUIET)
+    assert [each["state"] for each in report["trials"]] == ["complete"] * trials
+
+
+def test_an_evaluated_best_policy_is_named_until_a_later_one_beats_it(tmp_path):
+    run = shutil.copytree(RELEASE / "evaluated", tmp_path / "run")
+    assert thrust_rl.evaluate(run, episodes=1)["better"]["mean_return"] == 26.2
+    best = thrust_rl.train(run_dir=run, steps=11_500, **QUIET).best
+    assert best["mean_return"] >= 26.2
+
+
+def test_a_dataset_is_read_and_continued(tmp_path):
+    data = shutil.copytree(RELEASE / "dataset", tmp_path / "dataset")
+    assert thrust_rl.record("random", "CartPole-v1", out=data, episodes=2, progress=False)["steps"] == 48
+    assert thrust_rl.record("random", "CartPole-v1", out=data, episodes=3, progress=False)["episodes"] == 3

@@ -3,8 +3,8 @@
 import pytest
 
 from support.commands import ANY_PORT, GUESS
+from thrust_rl_core import secret_arguments
 from thrust_rl_core.config import load_config
-from thrust_rl_core.user_code import secret_arguments
 
 KEY = "open-sesame"
 

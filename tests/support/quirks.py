@@ -14,6 +14,8 @@ from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import turn_based_aec_to_parallel
 
+from thrust_rl_simulator.envs.vectorized import as_vector_env
+
 
 class Lamps(gym.Env):
     """One of three lamps is lit, and naming it pays. An episode has 10 steps, so chance gets 3.3."""
@@ -379,3 +381,7 @@ class Turns(AECEnv):
 
 def turns_in_parallel():
     return turn_based_aec_to_parallel(Turns())
+
+
+def negated(envs):
+    return gym.wrappers.vector.TransformObservation(as_vector_env(envs), np.negative)

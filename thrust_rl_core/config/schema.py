@@ -39,8 +39,8 @@ from thrust_rl_core.config.values import (
 )
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.limits import MAX_COPIES, MAX_INFO_KEYS, MAX_MEMORY_SIZE, MAX_MEMORY_STEPS
+from thrust_rl_core.secret_arguments import masked
 from thrust_rl_core.spaces.critic_view import CriticView
-from thrust_rl_core.user_code.secret_arguments import masked
 
 Arguments = dict[str, JsonValue]
 

@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from thrust_rl_core.errors import ArgumentError, EnvironmentFailure, ThrustError, UsageError, suggestion
-from thrust_rl_core.user_code.secret_arguments import scrubbed
+from thrust_rl_core.secret_arguments import scrubbed
 
 # Objects that were handed to the Python API and cannot be imported, by the names that stand for them.
 provided: dict[str, Any] = {}

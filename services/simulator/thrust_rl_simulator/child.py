@@ -19,9 +19,9 @@ from pathlib import Path
 from subprocess import DEVNULL
 from typing import Any, BinaryIO, TextIO
 
-from thrust_rl_core import logs
+from thrust_rl_core import logs, secret_arguments
 from thrust_rl_core.errors import EnvironmentFailure, ThrustError
-from thrust_rl_core.user_code import findings, importing, secret_arguments, signals
+from thrust_rl_core.user_code import findings, importing, signals
 from thrust_rl_simulator.settings import Settings
 from thrust_rl_simulator.supervision.stop_request import StopRequest, interrupt_main_thread
 from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog

@@ -10,9 +10,9 @@ import numpy as np
 from thrust_rl_core import DEFAULT_POLICY
 from thrust_rl_core.config import Config
 from thrust_rl_core.errors import UsageError
+from thrust_rl_core.secret_arguments import revealed
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code import importing
-from thrust_rl_core.user_code.secret_arguments import revealed
 from thrust_rl_learner.algorithms.base import Algorithm, Flow, Setup
 from thrust_rl_learner.algorithms.numpy_mlp.actor_critic import NumpyA2C, NumpyPPO
 from thrust_rl_learner.algorithms.numpy_mlp.sac import NumpySAC

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from thrust_rl_core.config.schema import ObservationConfig
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.policy.memory import History
+from thrust_rl_core.secret_arguments import revealed
 from thrust_rl_core.spaces.leaves import Leaf
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code import importing
-from thrust_rl_core.user_code.secret_arguments import revealed
 from thrust_rl_learner.networks.initializers import HIDDEN_GAIN
 from thrust_rl_learner.networks.mlp import seeded_torch
 from thrust_rl_learner.runtime.process import set_while_training

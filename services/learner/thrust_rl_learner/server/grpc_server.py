@@ -15,8 +15,8 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from thrust_rl_core.errors import ThrustError
-from thrust_rl_core.liveness import LivenessFile
 from thrust_rl_core.transport.channels import SERVER_OPTIONS, split_address
+from thrust_rl_core.transport.liveness import LivenessFile
 from thrust_rl_core.transport.tls import server_credentials
 from thrust_rl_core.v1 import admin_pb2_grpc, learner_pb2_grpc
 from thrust_rl_core.v1.admin_pb2 import ControlMessage

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from thrust_rl_core import run_files
+from thrust_rl_core import run_files, secret_arguments
 from thrust_rl_core.config import Config
 from thrust_rl_core.config.loading import merged, validated
 from thrust_rl_core.config.schema import COMMAND_SETTINGS, LIMITS, TRAINING_SETTINGS, WHEN_ABSENT
@@ -14,7 +14,6 @@ from thrust_rl_core.config.values import ALGORITHMS
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import UsageError, printable
 from thrust_rl_core.run_files import RunRecord
-from thrust_rl_core.user_code import secret_arguments
 from thrust_rl_learner.storage import trust
 from thrust_rl_learner.storage.run import SEED_BLOCK, VERSION_BLOCK
 

@@ -9,8 +9,8 @@ from contextlib import suppress
 import grpc
 
 from thrust_rl_core.errors import ThrustError, UsageError, printable
-from thrust_rl_core.liveness import LivenessFile
 from thrust_rl_core.transport.channels import Channel, Endpoint, split_addresses
+from thrust_rl_core.transport.liveness import LivenessFile
 from thrust_rl_core.transport.tls import ClientTls
 from thrust_rl_core.transport.tokens import SIMULATOR_TOKEN, read_token
 from thrust_rl_core.v1.learner_pb2 import DescribeRequest, RunDescription

@@ -12,10 +12,10 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import ArgumentError, UsageError, suggestion
+from thrust_rl_core.secret_arguments import revealed
 from thrust_rl_core.user_code import importing
 from thrust_rl_core.user_code.findings import warn_about_normalizers
 from thrust_rl_core.user_code.importing import user_code
-from thrust_rl_core.user_code.secret_arguments import revealed
 from thrust_rl_simulator.envs.placeholders import DEFAULT_FIRST_PORT, Placeholders
 from thrust_rl_simulator.envs.vectorized import FirstCopy, VectorEnv, as_vector_env, is_vectorized
 from thrust_rl_simulator.envs.wrappers import WRAPPERS

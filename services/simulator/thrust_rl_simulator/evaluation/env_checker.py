@@ -159,6 +159,8 @@ class _Checker:
             moves.append(self._choose(events))
             events = self._step(moves[-1])
             opening.append(self._fingerprint(events))
+        if not events.abandoned:
+            self._choose(events)  # which completes the last step of the sample
         self._inspects = False
         if result.steps + len(moves) <= self._most_steps:
             self._check_repeats(opening, moves, needs_copies)

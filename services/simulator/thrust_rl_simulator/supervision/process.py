@@ -15,8 +15,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from thrust_rl_core import secret_arguments
 from thrust_rl_core.errors import EnvironmentFailure, ThrustError, UsageError
-from thrust_rl_core.user_code import findings, importing, secret_arguments
+from thrust_rl_core.user_code import findings, importing
 from thrust_rl_simulator.settings import Settings
 from thrust_rl_simulator.supervision.output_log import OutputLog
 from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog

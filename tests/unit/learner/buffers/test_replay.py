@@ -22,6 +22,7 @@ from thrust_rl_core.run_files import RunRecord
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_learner.admission.policy_specs import PolicySpecs
 from thrust_rl_learner.algorithms.registry import AlgorithmFactory
+from thrust_rl_learner.buffers import device_replay
 from thrust_rl_learner.buffers.replay import Replay
 from thrust_rl_learner.runtime import memory
 from thrust_rl_learner.storage.checkpoints import Checkpoint
@@ -165,3 +166,13 @@ def test_the_replays_of_all_policies_must_fit_in_memory_together(tmp_path, monke
     with pytest.raises(UsageError, match="for each of 20 policies") as refusal:
         build(100_000)
     assert len(build(int(re.search(r"replay_size=(\d+)", str(refusal.value))[1])).policies) == 20
+
+
+def test_the_copy_on_a_gpu_has_room_for_the_runs_steps_alone(monkeypatch):
+    asked = []
+    monkeypatch.setattr(device_replay, "_has_room", lambda device, size: not asked.append(size))
+    spaces = make_spaces("box")
+    for settings in ({"steps": 100}, {"steps": 1000}, {"steps": 100, "population": 2}):
+        config = load_config({"sac.n_steps": 1, "evaluation.episodes": 0, **settings})
+        AlgorithmFactory(config, 0).build("sac", spaces)
+    assert asked == [asked[0], 10 * asked[0]]

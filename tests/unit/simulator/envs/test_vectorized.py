@@ -46,7 +46,7 @@ def test_check_and_eval_play_the_first_copy(mode):
         [],
         9,
         True,
-    )  # another copy takes a step too
+    )
     assert thrust_rl.evaluate("random", VECTORIZED, env_args={"mode": mode})["returns"] == [3] * 10
 
 
@@ -70,3 +70,11 @@ def test_another_packages_vector_form_is_not_taken_for_its_task(monkeypatch):
     monkeypatch.setitem(gym.registry, spec.id, spec)
     parts, _ = parts_of(EnvironmentSpec(spec.id), 3)
     assert [np.shape(part.observations[0]) for part in parts] == [(11, 3)] * 6
+
+
+def test_a_wrapper_of_observations_takes_a_vec_env_and_changes_its_final_observations_too():
+    plain, _ = parts_of(EnvironmentSpec(VECTORIZED, {"mode": "VecEnv"}))
+    wrapper = {"name": f"{QUIRKS}:negated", "args": {}}
+    negated, _ = parts_of(EnvironmentSpec(VECTORIZED, {"mode": "VecEnv"}, [wrapper]))
+    assert plain[0].observations[0][-1].any()
+    np.testing.assert_array_equal(negated[0].observations[0], -plain[0].observations[0])

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from thrust_rl_core.environment import EnvironmentSpec, changes_json, parse_changes
 from thrust_rl_core.errors import ThrustError, UsageError, printable
-from thrust_rl_core.user_code.secret_arguments import PLACEHOLDER
+from thrust_rl_core.secret_arguments import PLACEHOLDER
 from thrust_rl_core.v1.group_pb2 import Evaluated
 from thrust_rl_core.v1.learner_pb2 import Join
 from thrust_rl_learner.storage.run import Run
