@@ -27,9 +27,9 @@ def changing(at, **arguments):
 def test_after_a_change_the_new_task_is_learned_and_the_old_steps_and_policy_stay(train, tmp_path):
     settings = {"simulators": 0, "evaluation": {"episodes": 0}}
     train(GUESS, steps=300, **settings, **TINY_DQN)
-    train(env_args={"shift": 1}, steps=700, allow_changes=True, **settings)
+    train(env_args={"shift": 1}, steps=1300, allow_changes=True, **settings)
     assert thrust_rl.evaluate(tmp_path / "run")["mean_return"] == 10
-    assert open_run("run", tmp_path / "run", None).steps == 700
+    assert open_run("run", tmp_path / "run", None).steps == 1300
     old = thrust_rl.load_policy(tmp_path / "run" / run_files.EARLIER_TASKS / "step-000000300.policy")
     assert [old.act([sign]) for sign in (-1, 1)] == [0, 1]
 

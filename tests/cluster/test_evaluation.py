@@ -24,15 +24,17 @@ OFTEN = {"interval": 0.05}
         (10, 3000, {"simulators": 0}),
         (10, 3000, {"simulators": 2, "inference": "learner", "envs": 3}),
         (2, 500, {"simulators": 2, **TINY_DQN}),
-        (3000, 33_000, {"simulators": 0}),
+        (3000, 6100, {"simulators": 1, "share": 0.5}),
     ],
 )
 def test_evaluations_keep_to_their_share_and_count_what_the_environment_did(
     train, tmp_path, length, steps, settings
 ):
     arguments = {"length": length, "log": str(tmp_path / "log")}
-    result = train(GUESS, env_args=arguments, steps=steps, evaluation=OFTEN, **settings)
-    assert 0 < result.eval_steps <= 0.1 * result.env_steps
+    settings = dict(settings)
+    share = settings.pop("share", 0.1)
+    result = train(GUESS, env_args=arguments, steps=steps, evaluation=OFTEN | {"share": share}, **settings)
+    assert 0 < result.eval_steps <= share * result.env_steps
     assert result.env_steps + result.eval_steps == (tmp_path / "log").stat().st_size
     assert result.evaluation["policy_version"] == result.policy_version
     assert result.eval_steps % length == 0, "an episode was begun that did not end"

@@ -1,6 +1,7 @@
 """A replay's steps are written once, as they come."""
 
 import shutil
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -13,11 +14,6 @@ from thrust_rl_learner.data.earlier_run import open_run
 
 DQN = ("--algo", "dqn", *options(dqn__hidden=8, dqn__value_bins=4, dqn__batch_size=8, dqn__warmup_steps=10))
 QUIET = {"simulators": 0, "evaluation": {"episodes": 0}}
-_REPORT = "atexit.register(lambda: print(resource.getrusage(0).ru_maxrss, file=sys.stderr))"
-MEASURED = (
-    "-c",
-    f"import atexit, resource, runpy, sys; {_REPORT}; runpy.run_module('thrust_rl', None, '__main__')",
-)
 
 
 def size_of(folder):
@@ -114,23 +110,15 @@ def test_where_steps_cannot_be_kept_the_checkpoint_holds_them(train, tmp_path):
 
 
 @pytest.mark.parametrize("arguments", [{"width": 100_000}, {"actions": 1000, "masked": True}])
-def test_memory_grows_with_the_steps(shell, arguments):
-    words = [word for key, value in arguments.items() for word in ("--env-arg", f"{key}={value}")]
-    settings = options(dqn__hidden=1, dqn__value_bins=2, dqn__batch_size=2, dqn__slack_steps=4)
-    command = shell(
-        "train",
-        f"{PLANTS}:Wide",
-        "--algo",
-        "dqn",
-        *words,
-        *settings,
-        "--steps",
-        100,
-        "--json",
-        program=MEASURED,
-    )
-    assert command.json()["env_steps"] == 100
-    assert int(command.stderr.split()[-1]) < 900_000
+def test_memory_grows_with_the_steps(train, arguments):
+    dqn = {"hidden": [1], "value_bins": 2, "batch_size": 2, "slack_steps": 4}
+    train(f"{PLANTS}:Wide", env_args=arguments, algo="dqn", dqn=dqn, steps=1, **QUIET)  # which imports all
+    tracemalloc.start()
+    try:
+        assert train(steps=20, **QUIET).env_steps == 20
+        assert tracemalloc.get_traced_memory()[1] < 200e6
+    finally:
+        tracemalloc.stop()
 
 
 def test_too_many_actions_for_dqn_are_refused_at_once(shell):

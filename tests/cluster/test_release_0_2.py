@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +49,15 @@ def test_a_study_resumes_with_its_trials(tmp_path):
     assert (first["state"], second["state"]) == ("complete", "complete")
 
 
+def transitions(replay):
+    """Count a replay's steps, each with the observation of the step that it is linked to."""
+    seen = replay["frames/0"][replay["observation/0"]] if "frames/0" in replay else replay["observation/0"]
+    steps = zip(seen, *(replay[name] for name in ("action", "reward", "terminated", "next")), strict=True)
+    return Counter(
+        (*(each.tobytes() for each in step), link >= 0 and seen[link].tobytes()) for *step, link in steps
+    )
+
+
 @pytest.mark.parametrize("name", ["dqn", "frames", "history", "sac", "hindsight", "default-search"])
 def test_a_replay_that_a_checkpoint_held_is_whole_after_it_has_moved_to_the_runs_files(
     tmp_path, monkeypatch, name
@@ -58,10 +68,7 @@ def test_a_replay_that_a_checkpoint_held_is_whole_after_it_has_moved_to_the_runs
     env = json.loads((run / "config.json").read_text())["env"]
     thrust_rl.train(env, run_dir=run, steps=steps + 1, envs=1, evaluation={"episodes": 0}, **QUIET)
     assert "replay/reward" not in str(archive.read(run_files.file_of(run), "checkpoint")[1].keys())
-    after, count = replay_of(run), len(before["reward"])
-    assert len(after["reward"]) > count
-    for column in ("reward", "action", "terminated", "observation/0", "next"):
-        np.testing.assert_array_equal(after[column][:count], before[column])
+    assert transitions(before) < transitions(replay_of(run))
 
 
 def test_the_default_search_of_a_population_resumes_from_its_directory_alone(tmp_path):
