@@ -24,7 +24,13 @@ def train(env: str, steps: int, seed: int, *arguments: object) -> dict[str, Any]
 
 def until(score: float, every: int) -> tuple[object, ...]:
     """Return the options that stop a run once 20 greedy episodes reach a score."""
-    settings = ("decides_target=true", "episodes=20", "share=1000", f"interval_steps={every}")
+    settings = (
+        "decides_target=true",
+        "episodes=20",
+        "share=1000",
+        "trained_on=false",
+        f"interval_steps={every}",
+    )
     return "--target-return", score, *(word for each in settings for word in ("--set", f"evaluation.{each}"))
 
 

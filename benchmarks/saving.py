@@ -17,7 +17,7 @@ QUIET = {"listen": "127.0.0.1:0", "progress": False, "simulators": 0, "evaluatio
 
 def measure(run: Path, width: int) -> str:
     steps = int(REPLAY_BYTES / (4 * width))
-    settings = {"algo": "dqn", "dqn": {"warmup_steps": 10**7}, "env_args": {"width": width}}
+    settings = {"algo": "dqn", "dqn": {"warmup_steps": 10**6}, "env_args": {"width": width}}
     thrust_rl.train(WIDE, run_dir=run, steps=steps, **settings, **QUIET)
     before, start = psutil.Process().io_counters().write_chars, time.perf_counter()
     thrust_rl.train(run_dir=run, steps=steps + 4, **QUIET)

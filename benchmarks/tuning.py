@@ -30,9 +30,9 @@ kept = partial(harness.kept, harness.HERE.parent / "build" / "tuning")
 def steps_to_target(name: str, seed: int, *arguments: object) -> dict[str, Any]:
     env, algo, target, limit, every = TASKS[name]
     goal = ("--target-return", target, "--greedy-target", "--eval-every", every, "--steps", limit)
-    goal += ("--set", "evaluation.share=1")
+    goal += ("--set", "evaluation.share=1000", "--set", "evaluation.trained_on=false")
     result = harness.train(env, "--algo", algo, "--seed", seed, "--simulators", 0, *goal, *arguments)
-    return {"env_steps": result["env_steps"] + result["eval_steps"], "reason": result["reason"]}
+    return {key: result[key] for key in ("env_steps", "reason")}
 
 
 def population(name: str) -> None:

@@ -51,6 +51,19 @@ def test_no_episode_is_begun_that_the_share_has_no_room_for(train, tmp_path, cap
     assert thrust_rl.load_policy(tmp_path / "run/best.policy").version == result.policy_version
 
 
+@pytest.mark.parametrize("inference", ["simulator", "learner"])
+def test_the_steps_of_all_copies_of_a_vector_count(train, tmp_path, inference):
+    result = train(
+        f"{PLANTS}:vector",
+        env_args={"log": str(tmp_path / "log")},
+        steps=9000,
+        evaluation=OFTEN,
+        inference=inference,
+    )
+    assert 0 < result.eval_steps <= 0.1 * result.env_steps
+    assert result.env_steps + result.eval_steps == (tmp_path / "log").stat().st_size
+
+
 def test_no_episode_is_begun_that_could_not_end_in_time(train):
     evaluation = {"share": 10, "last_wait": 0.1}
     assert (

@@ -167,3 +167,7 @@ class Solver(Guess):
             return super().step(action)
         except KeyboardInterrupt:
             raise RuntimeError("the callback has failed") from None
+
+
+def vector(**arguments):
+    return gym.vector.SyncVectorEnv([lambda: Guess(**arguments)] * 3, autoreset_mode="SameStep")

@@ -127,6 +127,8 @@ class EvaluationConfig(Section):
     """Evaluate whenever the run's steps pass a multiple of this, and ignore `interval`."""
     decides_target: bool = False
     """Let `target_return` go by greedy evaluation, and not by the training episodes, which explore."""
+    trained_on: bool = True
+    """Let DQN and SAC train on the steps of evaluations too."""
     max_steps: Count = 10_000
     """An episode is cut off at this length."""
     seed: Whole = 0

@@ -153,8 +153,10 @@ def _step_with_actions(
         stream.ask([], 0.0)  # the answer comes after any errand, which finds every copy free
         must_reset = True
         while (actions := stream.wait_for_actions(errands.is_urgent)) is not None or not stream.has_ended:
-            if errands.is_due() and (must_reset or actions is None):
-                must_reset |= runner.must_abandon_to_lend
+            if errands.is_due() and (must_reset or actions is None or not runner.envs.can_lend):
+                if not runner.envs.can_lend:
+                    runner.abandon_episodes()
+                    must_reset = True
                 errands.run()
             if actions is None:
                 continue
@@ -167,7 +169,8 @@ def _step_with_actions(
                 if runner.most_episodes >= max_episodes:
                     break
                 # Before a slow reset or an errand, an episode's end leaves in a request for nothing.
-                must_reset = (runner.slow_reset_is_next or errands.is_due()) and not must_reset
+                lends_next = errands.is_due() and runner.envs.can_lend
+                must_reset = (runner.slow_reset_is_next or lends_next) and not must_reset
                 if not (must_reset or stop.is_pending):
                     runner.reset_ended()
                 stream.ask(remote.take(asks=not must_reset), time.monotonic() - began)

@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 _COUNTERS = {
     "env_steps": "Steps that were accepted.",
     "dropped_steps": "Those of them that could not be used.",
+    "eval_steps": "The steps that evaluations have taken beside them.",
     "refused_steps": "Steps that were refused.",
     "episodes": "Episodes that have ended.",
     "updates": "Updates of any policy.",

@@ -63,6 +63,9 @@ class Controller:
         self._phase_began_at = self._waiting_since = time.monotonic()
         self._awaited_ranks = set(range(self._group.size))  # whose simulators have yet to hand over
         self._evaluates_last = self._has_saved_early = False
+        self._tells_of_budget = bool(
+            run.config.evaluation.interval_steps or run.config.evaluation.decides_target
+        )
         self._initial_policy = None
         if run.record.resume_from:
             self._resume()
@@ -177,6 +180,11 @@ class Controller:
             self.evaluations.cancel()
         else:
             self.evaluations.consider(state.standing(), now, self._is_paused)
+            if self.evaluations.lacks_steps and self._tells_of_budget:
+                self._tells_of_budget = False
+                logger.info(
+                    "evaluations wait until they fit in their share of the steps. See evaluation.share."
+                )
 
     def write_due(self, view: View) -> None:
         """Write metrics and checkpoints. A long ending gets one early, in case the process is killed."""

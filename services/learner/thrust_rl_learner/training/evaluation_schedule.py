@@ -38,6 +38,7 @@ class EvaluationSchedule:
         self.trial = ""  # those that it is about to, which one step of an evaluation tries out first
         self.step_cost = 1  # the steps that one step of an episode counts for
         self.steps_locally = False
+        self.lacks_steps = False  # whether the latest that was due had to wait for its budget
         self.job: EvaluationJob | None = None
         self.latest: EvaluationResult | None = None
         self._run, self._config, self._must_score = config, config.evaluation, must_score
@@ -96,6 +97,7 @@ class EvaluationSchedule:
             final_steps, seconds = self._prospect(run.totals)
             if not self._config.decides_target:  # the last policy matters most, so its steps are set aside
                 steps = int(min(steps, self._config.share * final_steps - run.totals.eval_steps - needed))
+            self.lacks_steps = steps < needed
             if steps >= needed:
                 self._steps = run.totals.env_steps
                 self._begin(run, self._config.episodes, steps, now + seconds)
@@ -135,7 +137,7 @@ class EvaluationSchedule:
             episode_steps=max(known),
             at_once=is_last,
             against_random=self._run.self_play.enabled,
-            wants_steps=run.trains_on_evaluations,
+            wants_steps=run.trains_on_evaluations and self._config.trained_on,
             **terms,
         )
         room = max(known) * (1 if len(known) == 1 else HEADROOM)

@@ -51,7 +51,8 @@ class DealtEpisodes:
     def can_begin(self) -> bool:
         """Whether a copy is free, or it is no use to wait for one."""
         is_endless = self._runner.rounds - self._asked_at_step >= self._request.max_steps
-        return self._runner.can_lend or self._request.at_once or is_endless
+        envs = self._runner.envs
+        return envs.can_lend or envs.are_native or self._request.at_once or is_endless
 
     @property
     def is_full(self) -> bool:
@@ -79,7 +80,9 @@ class DealtEpisodes:
         player = Player({each.policy_id: each for each in self._snapshots}, request.seed)
         lineup = Lineup(player, Player({}, request.seed) if request.against_random else None)
         watch = self._recorder.note if self._recorder else lambda actions, events: None
-        with runner.lending(parse_changes(request.changes_json)) as env:
+        if not runner.envs.can_lend:
+            runner.abandon_episodes()
+        with runner.envs.lending(parse_changes(request.changes_json)) as env:
             episodes = EpisodeRunner(env, runner.spec.name, request.max_steps, runner.watchdog, watch)
             for index in request.indices:
                 if not self._fits(expected):
@@ -87,7 +90,7 @@ class DealtEpisodes:
                 taken = 0
                 with closing(episodes.steps(lineup, request.seed, index)) as steps:
                     for acted in steps:
-                        cost = acted * runner.copies_in_step
+                        cost = acted * runner.envs.in_one_step
                         taken, self._steps_left = taken + cost, self._steps_left - cost
                         self._progress.steps += cost
                         if episodes.result or not self._fits(runner.step_cost):

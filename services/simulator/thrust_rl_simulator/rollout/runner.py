@@ -10,7 +10,7 @@ import numpy as np
 
 from thrust_rl_core import DEFAULT_POLICY, PROTOCOL_VERSION, archive
 from thrust_rl_core.environment import EnvironmentSpec
-from thrust_rl_core.errors import EnvironmentFailure, ThrustError, UsageError
+from thrust_rl_core.errors import EnvironmentFailure, UsageError
 from thrust_rl_core.fragment import Chunk, InfoSums
 from thrust_rl_core.limits import FULL_FRAGMENT_BYTES
 from thrust_rl_core.rollout.agent_runner import Pools, Roles, Snapshots
@@ -24,12 +24,13 @@ from thrust_rl_core.user_code.digest import files_digest
 from thrust_rl_core.user_code.importing import user_code
 from thrust_rl_core.v1.learner_pb2 import WINDOW_MODE_EPISODES, Join, Welcome
 from thrust_rl_simulator.envs.adapters import seeded_globals
-from thrust_rl_simulator.envs.factory import Env, EnvironmentFactory, close
+from thrust_rl_simulator.envs.factory import Env, close
 from thrust_rl_simulator.envs.game_state import with_states
 from thrust_rl_simulator.envs.placeholders import DEFAULT_FIRST_PORT
 from thrust_rl_simulator.envs.spaces import agents_of, warn_about_spaces
-from thrust_rl_simulator.envs.vector import Lender, NativeVector, SerialVector, Vector
+from thrust_rl_simulator.envs.vector import NativeVector, SerialVector, Vector
 from thrust_rl_simulator.envs.vectorized import FirstCopy
+from thrust_rl_simulator.rollout.copies import Copies
 from thrust_rl_simulator.rollout.multi_agent import MultiAgentCollector
 from thrust_rl_simulator.rollout.remote import RemoteCollector
 from thrust_rl_simulator.rollout.single_agent import Collector, SingleAgentCollector
@@ -78,13 +79,12 @@ class RolloutRunner:
         self.watchdog.enter(Phase.BUILD)
         self.spec, self.copies = spec, copies or 0
         self._code_digest = files_digest(spec)
-        self._factory = EnvironmentFactory(spec, first_port)
         self._output = FragmentOutput(load_hook(hook))
-        self._first = self._make()
-        if isinstance(self._first, FirstCopy):
-            self.copies = self._first.envs.num_envs
+        self.envs = Copies(spec, first_port, self.watchdog)
+        if isinstance(self.envs.first, FirstCopy):
+            self.copies = self.envs.first.envs.num_envs
         with user_code(spec.name):
-            self.agents = agents_of(self._first)
+            self.agents = agents_of(self.envs.first)
         warn_about_spaces(self.agents)
         self._step_bytes = max(spaces.observation.byte_size for spaces in self.agents.values())
         self._collector: Collector | None = None
@@ -96,21 +96,19 @@ class RolloutRunner:
         self.seconds_per_step = 0.0  # lately, and without resets
         self.info_keys: Collection[str] = ()
         self.through_hook = self._output.through_hook
-        self._lender: Lender | None = None
-        self._wanted_spec = spec  # with the changes of `set-env`
         self.watchdog.enter(Phase.OURS)
 
     def record_states(self, critic: CriticView) -> None:
         """Record what a central critic sees too. Call this before `join`."""
         self.watchdog.enter(Phase.RESET)
         with user_code(self.spec.name):
-            self.agents = with_states(self.agents, critic, self._first)
+            self.agents = with_states(self.agents, critic, self.envs.first)
         self._step_bytes = max(spaces.byte_size for spaces in self.agents.values())
         self.watchdog.enter(Phase.OURS)
 
     def join(self, simulator_id: str, wants_actions: bool = False) -> Join:
         self._wants_actions = wants_actions
-        fields = {"copies_are_cheap": self._factory.is_bundled, "code_digest": self._code_digest}
+        fields = {"copies_are_cheap": self.envs.factory.is_bundled, "code_digest": self._code_digest}
         return make_join(
             simulator_id,
             self.agents,
@@ -126,6 +124,7 @@ class RolloutRunner:
         """Enter a generation, and discard the unsent steps of the one before."""
         if self._collector is None:
             self.copies = welcome.copies
+            self.envs.follow_change({})
 
             global_seed = int(np.random.SeedSequence(welcome.seed, spawn_key=(1,)).generate_state(1)[0])
             self._global_seeds.enter_context(seeded_globals(global_seed))
@@ -144,73 +143,30 @@ class RolloutRunner:
 
     def change_arguments(self, changes: Mapping[str, Any]) -> None:
         """Give each copy these arguments from its next episode on. Any thread may call this."""
-        self._wanted_spec = self.spec.changed(changes)
+        self.envs.change_arguments(changes)
 
     def follow_change(self, snapshots: Snapshots) -> bool:
         """Put new arguments in force, and return whether the episodes in progress were abandoned for that.
 
-        The learner tells an episode's task by the version of its first step, so this waits for `snapshots`
-        of the new task. Where resets do not come just before that step, all episodes begin anew.
+        They are where a reset does not come just before an episode's first action is chosen.
         """
-        wanted = self._wanted_spec
-        if wanted.arguments == self._factory.spec.arguments:
-            return False
-        changes = {
-            key: each for key, each in wanted.arguments.items() if self.spec.arguments.get(key, ...) != each
-        }
-        if not all(changes.items() <= each.environment_spec.arguments.items() for each in snapshots.values()):
-            return False
-        self._factory.spec = wanted
-        if must_restart := self._wants_actions or self._is_native:
-            self._abandon_episodes()
+        if must_restart := self.envs.follow_change(snapshots) and (
+            self._wants_actions or self.envs.are_native
+        ):
+            self.abandon_episodes()
         return must_restart
 
-    @property
-    def copies_in_step(self) -> int:
-        """How many copies step whenever a lent one does."""
-        return self.copies if isinstance(self._first, FirstCopy) else 1
+    def abandon_episodes(self) -> None:
+        """Let every copy begin anew. The steps so far are still sent, unless a window holds them."""
+        if self._collector:
+            self._collector.flush()
+            self._output.end_windows()
+            self._collector.forget_steps(restart=True)
 
     @property
     def step_cost(self) -> int:
         """The most steps that one step of a lent copy counts for."""
-        return self.copies_in_step * len(self.agents)
-
-    @property
-    def can_lend(self) -> bool:
-        """Whether a copy is between two episodes. For a native vector, waiting would not help."""
-        lender = self._lender
-        return self._is_native or lender is None or lender.idle_copy() is not None
-
-    @property
-    def must_abandon_to_lend(self) -> bool:
-        return not (self._lends_spare or self._lender is None or self._lender.idle_copy() is not None)
-
-    @contextmanager
-    def lending(self, trial: Mapping[str, Any]) -> Iterator[Env]:
-        """Lend a copy, with any arguments of a `trial`. If that fails, the copy is rebuilt."""
-        if self.must_abandon_to_lend:
-            self._abandon_episodes()
-        factory, first, in_force = self._factory, self._first, self._factory.spec
-        factory.spec, env = self._wanted_spec.changed(trial), None
-        try:
-            with user_code(self.spec.name):
-                env = self._make() if self._lends_spare else self._idle_copy()
-                env = self._renew(env)
-            if isinstance(first, FirstCopy):
-                first.envs = env
-            yield first if isinstance(first, FirstCopy) else env
-        except ThrustError:
-            if trial and not self._lends_spare:
-                factory.spec = in_force
-                self.watchdog.enter(Phase.BUILD)
-                with user_code(self.spec.name):
-                    factory.discard(env)
-                    env = factory.make_like(env)
-            raise
-        finally:
-            factory.spec = in_force
-            self._take_back(env)
-            self.watchdog.enter(Phase.OURS)
+        return self.envs.in_one_step * len(self.agents)
 
     def step(self, snapshots: Snapshots) -> tuple[int, float]:
         """Step every copy once. Return the credit that this cost, and the seconds that resets took."""
@@ -283,7 +239,7 @@ class RolloutRunner:
         """Close the environments. A failure is only logged, since it must not hide why we are closing."""
         self.watchdog.enter(Phase.CLOSE)
         for ending in (
-            self._collector.close if self._collector else lambda: close(self._first),
+            self._collector.close if self._collector else lambda: close(self.envs.first),
             self._output.close,
         ):
             try:
@@ -292,7 +248,7 @@ class RolloutRunner:
                 findings.warn(
                     f"closing {self.spec.name} raised {error!r}", "What it saves there may be lost."
                 )
-        self._factory.close()
+        self.envs.factory.close()
         self._global_seeds.close()
         self.watchdog.enter(Phase.OURS)
 
@@ -308,37 +264,6 @@ class RolloutRunner:
             raise
         self.watchdog.enter(Phase.OURS)
 
-    @property
-    def _is_native(self) -> bool:
-        return isinstance(self._lender, NativeVector)
-
-    @property
-    def _lends_spare(self) -> bool:
-        """Whether its vector is Gymnasium's own, beside which one more copy is harmless."""
-        return self._is_native and not isinstance(self._first, FirstCopy)
-
-    def _idle_copy(self) -> Env:
-        if self._lender:
-            return self._lender.idle_copy()
-        return self._first.envs if isinstance(self._first, FirstCopy) else self._first
-
-    def _take_back(self, env: Env) -> None:
-        if self._lends_spare:
-            self._factory.discard(env)
-        elif self._lender:
-            self._lender.take_back(env)
-        elif isinstance(self._first, FirstCopy):
-            self._first.envs = env
-        else:
-            self._first = env
-
-    def _abandon_episodes(self) -> None:
-        """Let every copy begin anew. The steps so far are still sent."""
-        if self._collector:
-            self._collector.flush()
-            self._output.end_windows()
-            self._collector.forget_steps(restart=True)
-
     def _reset_ended(self, collector: Collector) -> float:
         start = time.perf_counter()
         collector.reset_ended(self.opponents)
@@ -346,18 +271,8 @@ class RolloutRunner:
         self._has_slow_resets |= seconds > SLOW_RESET_SECONDS
         return seconds
 
-    def _make(self) -> Env:
-        self.watchdog.enter(Phase.BUILD)
-        return self._factory.make()
-
-    def _renew(self, env: Env) -> Env:
-        if not self._factory.is_outdated(env):
-            return env
-        self.watchdog.enter(Phase.BUILD)
-        return self._factory.renewed(env)
-
     def _copies(self) -> list[Env]:
-        return [self._first, *(self._make() for _ in range(self.copies - 1))]
+        return [self.envs.first, *(self.envs.make() for _ in range(self.copies - 1))]
 
     def _build(self, welcome: Welcome) -> Collector:
         self.watchdog.enter(Phase.BUILD)
@@ -370,8 +285,8 @@ class RolloutRunner:
             vector.info_metrics = self._output.info_metrics
             source: TimeStepSource = VectorSource(vector, spaces)
         else:
-            source = self._lender = GameSource(
-                self._copies(), roles, welcome.seed, self.watchdog, self._renew
+            source = self.envs.holder = GameSource(
+                self._copies(), roles, welcome.seed, self.watchdog, self.envs.renewed
             )
         if self._wants_actions:
             return RemoteCollector(source, roles, InfoMetrics(welcome.info_keys))
@@ -379,12 +294,14 @@ class RolloutRunner:
 
     def _vector(self, spaces: Spaces, welcome: Welcome) -> Vector:
         # A native vector spends a step on each reset, which would leave a lock-step batch short.
-        native = self._factory.make_native(self.copies) if self.copies > 1 and not welcome.lock_step else None
-        if isinstance(self._first, FirstCopy):
-            native = self._first.envs
+        native = (
+            self.envs.factory.make_native(self.copies) if self.copies > 1 and not welcome.lock_step else None
+        )
+        if isinstance(self.envs.first, FirstCopy):
+            native = self.envs.first.envs
         elif native:
-            close(self._first)
+            close(self.envs.first)
         terms = (spaces, welcome.seed, self.watchdog)
         vector = NativeVector(native, *terms) if native else SerialVector(self._copies(), *terms)
-        vector.renew, self._lender = self._renew, vector
+        vector.renew, self.envs.holder = self.envs.renewed, vector
         return vector
