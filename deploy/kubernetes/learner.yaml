@@ -44,7 +44,7 @@ spec:
         app.kubernetes.io/name: thrust-rl-learner
     spec:
       restartPolicy: Never
-      terminationGracePeriodSeconds: 120
+      terminationGracePeriodSeconds: 3600 # it waits for the simulators' steps in progress, and no longer
       # The Service would otherwise add THRUST_RL_LEARNER_* variables.
       enableServiceLinks: false
       automountServiceAccountToken: false

@@ -27,6 +27,7 @@ spec:
       automountServiceAccountToken: false
       securityContext:
         runAsNonRoot: true
+      terminationGracePeriodSeconds: 3600 # it ends its step and sends it, and stops by itself if that hangs
       containers:
         - name: simulator
           image: thrust-rl-simulator

@@ -30,12 +30,14 @@ class StepHistory(_message.Message):
     def __init__(self, before: _Optional[_Iterable[_Union[_experience_pb2.KeptSteps, _Mapping]]] = ..., after: _Optional[_Iterable[_Union[_experience_pb2.KeptSteps, _Mapping]]] = ...) -> None: ...
 
 class Accepted(_message.Message):
-    __slots__ = ("sender", "delivery")
+    __slots__ = ("sender", "delivery", "is_late")
     SENDER_FIELD_NUMBER: _ClassVar[int]
     DELIVERY_FIELD_NUMBER: _ClassVar[int]
+    IS_LATE_FIELD_NUMBER: _ClassVar[int]
     sender: str
     delivery: _learner_pb2.Delivery
-    def __init__(self, sender: _Optional[str] = ..., delivery: _Optional[_Union[_learner_pb2.Delivery, _Mapping]] = ...) -> None: ...
+    is_late: bool
+    def __init__(self, sender: _Optional[str] = ..., delivery: _Optional[_Union[_learner_pb2.Delivery, _Mapping]] = ..., is_late: bool = ...) -> None: ...
 
 class Order(_message.Message):
     __slots__ = ("control", "admit", "stop", "finish", "evaluated", "handed_over", "eval_steps", "call_off")

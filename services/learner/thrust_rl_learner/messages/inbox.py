@@ -32,6 +32,7 @@ class Arrival:
     cut_short: bool = False  # whether its window or episode was sent early, because of a stop
     is_greedy: bool = False  # whether it is of an evaluation
     sequence: int = 0  # of its delivery, if it came in one
+    is_late: bool = False  # whether it was meant for the learner before a restart, which may have kept it
 
 
 class ControlResult(NamedTuple):

@@ -88,7 +88,7 @@ def _encoded(arrival: Arrival) -> Accepted:
         cut_short=arrival.cut_short,
         evaluation={} if arrival.is_greedy else None,
     )
-    return Accepted(sender=arrival.sender, delivery=delivery)
+    return Accepted(sender=arrival.sender, delivery=delivery, is_late=arrival.is_late)
 
 
 def _decoded(message: Accepted) -> Arrival:
@@ -96,7 +96,7 @@ def _decoded(message: Accepted) -> Arrival:
     episodes = [decode_episode(each) for each in delivery.episodes]
     info = {key: (each.total, each.count) for key, each in delivery.info.items()}
     fragment = decode_fragment(delivery.fragment)
-    kind = (False, delivery.cut_short, delivery.HasField("evaluation"), delivery.sequence)
+    kind = (False, delivery.cut_short, delivery.HasField("evaluation"), delivery.sequence, message.is_late)
     return Arrival(message.sender, delivery.generation, fragment, episodes, info, *kind)
 
 

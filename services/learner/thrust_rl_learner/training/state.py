@@ -185,7 +185,7 @@ class TrainingState:
         if arrival.generation != self.generation.number:
             return
         self._received += arrival.fragment.new_steps * (arrival.own and not arrival.is_greedy)
-        if 0 < arrival.sequence <= self._sequences.get(arrival.sender, 0):
+        if arrival.is_late and arrival.sequence <= self._sequences.get(arrival.sender, 0):
             return  # the learner before this one kept it, and did not live to say so
         policy = self.policies[arrival.fragment.policy_id]
         is_stale = was_edited(self.sender_code.get(arrival.sender, ""), self.code_digest)

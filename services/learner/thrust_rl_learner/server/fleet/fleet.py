@@ -246,7 +246,7 @@ class Fleet:
         elif delivery.generation == generation.number:
             speed = _measure(delivery.steps_per_second)
             self._ledger.report(session.id, delivery.credit_spent, speed, session.last_seen)
-            session.step_seconds = max(session.step_seconds, self._ledger.step_seconds(session.id))
+            session.step_seconds = max(session.step_seconds, _measure(delivery.busy_seconds))
         session.outbox.acknowledge(session.sequence)
         self._grant()
 

@@ -20,13 +20,13 @@ class Handover:
     def is_complete(self, now: float) -> bool:
         """Return whether every simulator has answered, gone, or run out of time."""
         for session in list(self._awaited):
-            is_unmeasured = session.sends_heartbeats and not (session.step_seconds or session.is_silent)
+            is_unmeasured = session.sends_heartbeats and not session.step_seconds
             allowed = (
                 session.patience + UPLOAD_SECONDS * session.is_uploading + self._step_timeout * is_unmeasured
             )
             if (session.handed_over and not session.is_evaluating) or session.outbox.closed:
                 self._awaited.remove(session)
-            elif now - self._began_at > allowed:
+            elif session.is_silent or now - self._began_at > allowed:
                 self._awaited.remove(session)
                 logger.warning("%s did not hand over its last steps in time.", session)
         return not self._awaited

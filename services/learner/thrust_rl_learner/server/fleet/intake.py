@@ -50,7 +50,7 @@ class Intake:
     def _accept(self, session: SimulatorSession, delivery: pb.Delivery, view: View) -> None:
         assert view.generation
         number, versions = view.generation.number, view.versions
-        if delivery.generation < number:
+        if is_late := delivery.generation < number:
             versions = {name: range(each.start) for name, each in versions.items()}
         try:
             chunk = session.validator.read(delivery, versions)
@@ -60,7 +60,13 @@ class Intake:
             return
         info = session.validator.read_info(delivery)
         arrival = Arrival(
-            session.id, number, *chunk, info, cut_short=delivery.cut_short, sequence=delivery.sequence
+            session.id,
+            number,
+            *chunk,
+            info,
+            cut_short=delivery.cut_short,
+            sequence=delivery.sequence,
+            is_late=is_late,
         )
         if delivery.HasField("evaluation"):  # which counts its steps itself
             self._inbox.put(replace(arrival, episodes=(), is_greedy=True))

@@ -40,7 +40,7 @@ class SimulatorSession:
     difference: str | None = None  # between its environment and the run's
     can_evaluate: bool = False
     is_evaluating: bool = False
-    step_seconds: float = 0.0  # the longest that one step of all its copies has taken
+    step_seconds: float = 0.0  # the longest that it has stepped between two messages
     can_hand_over: bool = False
     handed_over: bool = False
     said_goodbye: bool = False
