@@ -28,6 +28,7 @@ BLOCKS = {
 
 
 def run(*command, cwd, variables=CLEAN):
+    variables = variables | {"XDG_STATE_HOME": os.environ["XDG_STATE_HOME"]}  # where learners leave tokens
     done = subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done.stdout
