@@ -67,7 +67,7 @@ def test_a_checkpoint_from_before_set_env_brings_no_score_along(shell, going_bac
     assert learner.admin.status()["mean_return"] is None
     if going_back == "resume":
         learner.command.kill()
-        for later in (shell.cwd / "run/checkpoints").glob("*"):
+        for later in (shell.cwd / "run/checkpoints").glob("*.ckpt"):
             later.unlink()
         steps = run_files.read_metrics(shell.cwd / "run")[-1]["env_steps"] + 500
         result = shell.serve(*command, "--target-return", 50, "--steps", steps).command.json()

@@ -1,5 +1,6 @@
 import time
 
+import grpc
 import pytest
 import yaml
 
@@ -7,6 +8,8 @@ from support.certificates import make_certificate
 from support.commands import free_address, until
 from support.compose import PREFIX, inspect, run
 from thrust_rl import Admin, ClientTls, ThrustError, load_policy
+from thrust_rl_core.v1.admin_pb2 import StatusRequest
+from thrust_rl_core.v1.admin_pb2_grpc import AdminStub
 
 SLOW = "slow_cartpole.py:SlowCartPole"
 
@@ -34,6 +37,12 @@ def test_up_learns_cartpole_and_scales_in_mid_run(project):
         assert project.until_all_simulators_step(count)["generation"] == 1
     assert lives(project.containers("learner")) == lives(learner)
     assert {run("docker", "exec", each["Id"], "id", "-u") for each in project.containers()} == {"10001\n"}
+    with (
+        grpc.insecure_channel(project.address) as stranger,
+        pytest.raises(grpc.RpcError, match="token is missing"),
+    ):
+        AdminStub(stranger).GetStatus(StatusRequest())
+    assert not run("docker", "exec", project.containers("simulator")[0]["Id"], "ls", "/tokens/admin")
 
 
 @pytest.mark.parametrize("place", ["host", "admin service"])
