@@ -85,7 +85,7 @@ def test_the_command_fails_on_an_error_and_prints_its_report(shell):
 
 
 def warnings_of(env, **settings):
-    report = thrust_rl.check(f"{QUIRKS}:{env}", **{"evaluation": {"episodes": 0}, "steps": 250} | settings)
+    report = thrust_rl.check(f"{QUIRKS}:{env}", **{"simulators": 0, "steps": 250} | settings)
     return " | ".join(f"{each['problem']}. {each['remedy']}" for each in report["findings"]), report
 
 
