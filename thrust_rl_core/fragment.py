@@ -119,6 +119,17 @@ class Fragment:
     def with_rewards(self, rewards: ArrayLike) -> "Fragment":
         return replace(self, columns=self.columns | make_columns(reward=rewards))
 
+    def with_clipped_rewards(self, limit: float | None) -> "Fragment":
+        return self.with_rewards(self.columns["reward"].clip(-limit, limit)) if limit else self
+
+    def is_continued_by(self, other: "Fragment") -> bool:
+        """Return whether another fragment begins where this one ends, in the same agent's episode."""
+        last, first = self.segments[-1], other.segments[0]
+        if (last.copy, last.episode, last.agent_id) != (first.copy, first.episode, first.agent_id):
+            return False
+        leaves = zip(self.observations, other.observations, strict=True)
+        return all(np.array_equal(before[-1], after[0]) for before, after in leaves)
+
     def steps(self, start: int, end: int) -> "Fragment":
         """Return some steps of a fragment that has one segment and no overlap."""
         (segment,) = self.segments

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from thrust_rl_core.fragment import Fragment, stitch
 from thrust_rl_core.limits import FULL_FRAGMENT_BYTES, MAX_COPIES
 
@@ -14,12 +12,6 @@ Trajectory = tuple[str, Fragment]  # a sender, and consecutive steps of one epis
 class _Unfinished:
     pieces: list[Fragment] = field(default_factory=list)
     steps: int = 0
-
-    def is_continued_by(self, piece: Fragment) -> bool:
-        last = self.pieces[-1]
-        leaves = zip(last.observations, piece.observations, strict=True)
-        same_episode = last.segments[0].episode == piece.segments[0].episode
-        return same_episode and all(np.array_equal(before[-1], after[0]) for before, after in leaves)
 
 
 class EpisodeJoiner:
@@ -34,7 +26,7 @@ class EpisodeJoiner:
         complete, step_bytes = [], fragment.byte_size / len(fragment)
         for piece in fragment.split():
             key = (sender, piece.segments[0].copy, piece.segments[0].agent_id)
-            if key in self._unfinished and not self._unfinished[key].is_continued_by(piece):
+            if key in self._unfinished and not self._unfinished[key].pieces[-1].is_continued_by(piece):
                 complete.append(self._take(key))
             held = self._unfinished[key] = self._unfinished.pop(key, _Unfinished())
             held.pieces.append(piece)

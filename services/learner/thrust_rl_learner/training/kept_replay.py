@@ -40,7 +40,7 @@ class KeptReplay:
         size = int(number(saved.counts["replay"]["size"], "replay"))
         used = (record for record in saved.history.before if record.use != pb.STEP_USE_DROPPED)
         steps = (
-            (record.sender, self._clipped(fragment), record.use == pb.STEP_USE_REPLAY)
+            (record.sender, fragment.with_clipped_rewards(self._clip), record.use == pb.STEP_USE_REPLAY)
             for record in used
             if (fragment := self._read(record))
         )
@@ -89,7 +89,3 @@ class KeptReplay:
             check_steps(fragment, self._spaces)
             return replace(fragment, policy_id=self._name)
         return None
-
-    def _clipped(self, fragment: Fragment) -> Fragment:
-        limit = self._clip
-        return fragment.with_rewards(fragment.columns["reward"].clip(-limit, limit)) if limit else fragment

@@ -208,8 +208,7 @@ class PolicyLearner:
     def _feed(self, fragment: Fragment, sender: str) -> None:
         if not self.algorithm.wants_overlap:
             fragment = fragment.without_overlap()
-        if limit := self._run.config.clip_rewards:
-            fragment = fragment.with_rewards(fragment.columns["reward"].clip(-limit, limit))
+        fragment = fragment.with_clipped_rewards(self._run.config.clip_rewards)
         with self._guard():
             self.algorithm.receive(fragment, sender)
 

@@ -64,6 +64,8 @@ class TrainingState:
         self._population: Population | None = None
         if config.population and (config.data or len(policy_specs.spaces) > 1):
             raise UsageError("a population needs a single policy, and no --data", "Use tune without it.")
+        if checkpoint and checkpoint.config.get("population") != config.population:
+            raise FormatError("it was trained with another value of population")
         memory, present = MemoryNeeds(), environment.changed(run.record.env_changes)
         for index, (name, spaces) in enumerate(policy_specs.spaces.items()):
             algo = choose_algorithm(run.config, spaces, printable(environment.name) or "the environment")
@@ -71,8 +73,6 @@ class TrainingState:
             keeper = algorithm.replay_keeper()
             kept_replay = KeptReplay(keeper, name, spaces, config.clip_rewards) if keeper else None
             if config.population:
-                if checkpoint and checkpoint.config.get("population") != config.population:
-                    raise FormatError("it was trained with another value of population")
                 state = checkpoint.policies[name].state if checkpoint else None
                 algorithm = self._population = _population(run, factory, algorithm, algo, spaces, name, state)
             if (prior := PriorData(config, name)).steps:
@@ -83,8 +83,6 @@ class TrainingState:
                     raise FormatError(f"it is of {printable(saved.algo)}, and this run is of {algo}")
                 if spaces.critic_view != config.critic_view:
                     raise FormatError("it was trained with other values of critic or critic_keys")
-                if start.config.get("population") and not config.population:
-                    raise FormatError("it was trained with another value of population")
                 if kept_replay:
                     kept_replay.restore(saved)
                 algorithm.load_state(saved.state)

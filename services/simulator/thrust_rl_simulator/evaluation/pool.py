@@ -81,7 +81,7 @@ class Pool:
         return outcome
 
     def outcomes(self, tasks: Iterable[Task[T]]) -> Generator[tuple[int, T | ThrustError], None, None]:
-        """Yield each task's place with its result or failure,, as they end. None is begun early."""
+        """Yield each task's place with its result or failure, as they end. None is begun early."""
         waiting, busy = enumerate(tasks), dict[_Worker, int]()
         if self._bench:
             yield from ((place, self._bench.carry_out(task)) for place, task in waiting)

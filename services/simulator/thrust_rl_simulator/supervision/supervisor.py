@@ -41,10 +41,13 @@ class Supervisor:
 
     def running(self) -> bool:
         """Do what is due, and return whether any slot is left. If all have failed for good, raise why."""
+        has_read_code = False
         for slot in list(self._slots):
             if slot.process is None:
                 if time.monotonic() >= slot.start_at:
-                    self._follow_edit()
+                    if not has_read_code:
+                        self._follow_edit()
+                    has_read_code = True
                     slot.process = SimulatorProcess(
                         self._settings, self._log_level, slot.last_failure, output=slot.output
                     )

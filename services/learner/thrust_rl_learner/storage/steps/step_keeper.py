@@ -11,7 +11,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 from google.protobuf import proto
 
 from thrust_rl_core import run_files
@@ -199,11 +198,5 @@ def _joined(fragments: Iterable[Fragment]) -> Fragment:
 
 
 def _continues(before: Fragment, after: Fragment) -> bool:
-    if len(before.segments) > 1 or len(after.segments) > 1 or before.ends_episode:
-        return False
-    same_episode = all(
-        getattr(before.segments[0], key) == getattr(after.segments[0], key)
-        for key in ("copy", "episode", "agent_id")
-    )
-    leaves = zip(before.observations, after.observations, strict=True)
-    return same_episode and all(np.array_equal(old[-1], new[0]) for old, new in leaves)
+    are_single = len(before.segments) == len(after.segments) == 1
+    return are_single and not before.ends_episode and before.is_continued_by(after)

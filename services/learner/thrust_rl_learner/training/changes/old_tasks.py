@@ -40,12 +40,12 @@ class OldTasks:
         if not any(are_old):
             yield arrival, False
             return
-        new_ones = (
+        pieces_are_old = (
             is_old
             for each, is_old in zip(fragment.segments, are_old, strict=True)
             if each.overlap < each.length
         )
-        pieces, results = list(zip(fragment.split(), new_ones, strict=True)), list(arrival.episodes)
+        pieces, results = list(zip(fragment.split(), pieces_are_old, strict=True)), list(arrival.episodes)
         for kind in (True, False):  # in each copy, the old episodes have ended first
             own, episodes = [piece for piece, is_old in pieces if is_old == kind], []
             for (segment,) in (piece.segments for piece in own if piece.ends_episode):
