@@ -5,8 +5,10 @@ from thrust_rl_core.fragment import Fragment, Segment
 from thrust_rl_core.policy.snapshot import Actor
 from thrust_rl_learner.algorithms.a2c import A2C
 from thrust_rl_learner.algorithms.base import Algorithm, Flow, Losses, Setup, State
+from thrust_rl_learner.algorithms.common.device_update import Batch, replayable
 from thrust_rl_learner.algorithms.common.model_state import ModelState
 from thrust_rl_learner.algorithms.common.off_policy import OffPolicy
+from thrust_rl_learner.algorithms.common.schedule import Rates
 from thrust_rl_learner.algorithms.dqn import DQN
 from thrust_rl_learner.algorithms.ppo import PPO
 from thrust_rl_learner.algorithms.sac import SAC
@@ -28,12 +30,14 @@ __all__ = [
     "Adam",
     "Algorithm",
     "AlgorithmSpec",
+    "Batch",
     "Flow",
     "Fragment",
     "Losses",
     "ModelState",
     "OffPolicy",
     "OffPolicyConfig",
+    "Rates",
     "Segment",
     "Setup",
     "State",
@@ -41,6 +45,7 @@ __all__ = [
     "copy_out",
     "flat_gradients",
     "named_tensors",
+    "replayable",
     "soft_update",
     "step_all",
     "weights_of",

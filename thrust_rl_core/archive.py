@@ -15,7 +15,8 @@ from numpy.typing import DTypeLike
 from thrust_rl_core.arrays import Array, little_endian
 from thrust_rl_core.errors import FormatError
 
-FORMAT_VERSION = 3  # the newest that can be read; a file has format 1 unless its header says otherwise
+# The newest that can be read. A file has format 1 unless its header says otherwise.
+FORMAT_VERSION, CHECKPOINT_FORMAT = 3, 4
 _HEADER = "thrust_rl"
 _CHECKSUM = "sha256"
 _PARSING_ERRORS = (LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError)
@@ -98,7 +99,7 @@ def _header_text(data: bytes) -> str:
 
 def _parsed(text: str) -> Header:
     header: Header = json.loads(text)
-    if header["format"] > FORMAT_VERSION:
+    if header["format"] > (CHECKPOINT_FORMAT if header.get("kind") == "checkpoint" else FORMAT_VERSION):
         raise FormatError(f"it has format {header['format']}, which needs a newer thrust-rl")
     return header
 

@@ -1,6 +1,6 @@
 """A block of steps in columns: the unit of transfer."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import MappingProxyType
@@ -112,8 +112,9 @@ class Fragment:
         """Return only the steps that have not been sent before."""
         return self if self.new_steps == len(self) else concatenate(list(self.split()))
 
-    def without_info(self) -> "Fragment":
-        columns = {name: column for name, column in self.columns.items() if not name.startswith(INFO)}
+    def without_info(self, but: Collection[str] = ()) -> "Fragment":
+        unwanted = {name for name in self.columns if name.startswith(INFO)} - {INFO + key for key in but}
+        columns = {name: column for name, column in self.columns.items() if name not in unwanted}
         return self if len(columns) == len(self.columns) else replace(self, columns=columns)
 
     def with_rewards(self, rewards: ArrayLike) -> "Fragment":

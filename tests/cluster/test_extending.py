@@ -180,6 +180,17 @@ def test_the_example_replay_algorithm_is_short_learns_resumes_and_names_its_spac
         train("Pendulum-v1", algo=f"{file}:SoftQ", run_dir=tmp_path / "other")
 
 
+@pytest.mark.parametrize(("limit", "earned"), [(2, 1), (0, 0)])
+def test_the_example_with_a_second_critic_is_short_and_keeps_its_limit_on_a_cost(train, limit, earned):
+    file = EXAMPLES / "cost_critic.py"
+    assert len(file.read_text().splitlines()) < 100
+    arguments = {"warmup_steps": 100, "batch_size": 32, "lr": 0.003, "limit": limit}
+    settings = {"env_args": {"kind": "discrete"}, "algo": f"{file}:CostCritic", "algo_args": arguments}
+    train(f"{ENVS}:CostlyMatch", steps=200, simulators=1, **settings)
+    result = train(f"{ENVS}:CostlyMatch", steps=1000, simulators=0, **settings)
+    assert thrust_rl.evaluate(result.run_dir)["mean_return"] == earned
+
+
 def test_a_subclass_of_ppo_gets_its_copies_and_a_new_rate_on_resuming(train):
     class Mine(PPO):
         pass

@@ -8,6 +8,7 @@ import dataclasses
 import json
 import shutil
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
 import pytest
@@ -34,7 +35,7 @@ def repeat(run, shell, steps):
     """Give the command or the call that made the run, and return its result."""
     if "command" in run:
         return shell(*run["command"].split(), "--steps", steps, "--json").json()
-    settings = run["call"] | {"algo": surface.resolve(run["call"]["algo"])}
+    settings = run["call"] | {"algo": resolve_name(run["call"]["algo"])}
     return dataclasses.asdict(thrust_rl.train(**settings, steps=steps, progress=False))
 
 

@@ -1,5 +1,7 @@
 """Spaces, fragments and algorithms to test with."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import torch
 from gymnasium import spaces as gym_spaces
@@ -39,8 +41,6 @@ def make_algorithm(
     group=None,
     fast=True,
     threads=1,
-    bfloat16=False,
-    compile_after=None,
     memory=None,
     **settings,
 ):
@@ -53,8 +53,6 @@ def make_algorithm(
         "observations": observations,
         "fast_paths": fast,
         "threads": threads,
-        "bfloat16": bfloat16,
-        "compile_after": compile_after,
         "memory": memory,
     }
     config = load_config({name: settings} | common, environ={})
@@ -127,3 +125,10 @@ def assert_same_fragment(ours, theirs):
     assert (list(ours.segments), ours.policy_id) == (list(theirs.segments), theirs.policy_id)
     assert_same_arrays(dict(enumerate(ours.observations)), dict(enumerate(theirs.observations)))
     assert_same_arrays(ours.columns, theirs.columns)
+
+
+def transitions_of(algorithm, rows=None):
+    """Return these rows of an algorithm's replay, or else all, unscaled."""
+    store = algorithm.experience.replay.store
+    rows = np.arange(store.start, store.end) if rows is None else np.asarray(rows)
+    return SimpleNamespace(**algorithm.sampler.transitions(algorithm.experience.replay, rows))

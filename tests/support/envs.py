@@ -91,6 +91,14 @@ class Match(gym.Env):
         return self.observe(), reward, True, False, {}
 
 
+class CostlyMatch(Match):
+    """The action that pays has a `cost` of 1, and the others are free."""
+
+    def step(self, action):
+        observation, reward, *ends, _ = super().step(action)
+        return observation, reward, *ends, {"cost": reward}
+
+
 class Chatty(Counter):
     def step(self, action):
         if self.state.sum() == 0:

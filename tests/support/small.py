@@ -5,6 +5,7 @@ from thrust_rl_core import run_files
 from thrust_rl_core.config import Config
 from thrust_rl_learner.algorithms.registry import AlgorithmFactory
 from thrust_rl_learner.runtime.group import Group
+from thrust_rl_learner.storage.migrations import upgraded_settings
 from thrust_rl_learner.storage.run import Run
 from thrust_rl_learner.storage.run_writer import RunWriter
 from thrust_rl_learner.training.state import TrainingState
@@ -12,12 +13,11 @@ from thrust_rl_simulator.evaluation.goal_reward import GoalReward
 from thrust_rl_simulator.settings import Settings
 
 SPACES = make_spaces("box")
+ON_POLICY, REPLAY = ("a2c", "ppo"), ("sac", "xqc", "dqn")
 SETTINGS = {
     "a2c": {"batch_size": 16},
     "ppo": {"batch_size": 16, "minibatch_size": 8},
-    "sac": {"batch_size": 8, "warmup_steps": 14, "replay_size": 40},
-}
-TORCH_ONLY = {name: SETTINGS["sac"] | {"n_steps": 1} for name in ("xqc", "dqn")}
+} | {name: {"batch_size": 8, "warmup_steps": 14, "replay_size": 40} for name in REPLAY}
 
 
 def spaces_for(name):
@@ -25,9 +25,7 @@ def spaces_for(name):
 
 
 def build(name, **settings):
-    return make_algorithm(
-        name, spaces_for(name), **{"hidden": [8, 8]} | (SETTINGS | TORCH_ONLY)[name] | settings
-    )
+    return make_algorithm(name, spaces_for(name), **{"hidden": [8, 8]} | SETTINGS[name] | settings)
 
 
 def train(algorithm, seeds, spaces=SPACES):
@@ -43,12 +41,11 @@ TINY_DQN = {"algo": "dqn", "dqn": {"hidden": [16], "value_bins": 8, "batch_size"
 
 def replay_of(run, checkpoint=None, policy="default"):
     """Return the arrays of the replay that a run would resume with, less any steps after its checkpoint."""
-    config = Config.model_validate(run_files.read_json(run / run_files.CONFIG))
+    config = Config.model_validate(upgraded_settings(run_files.read_json(run / run_files.CONFIG)))
     held = Run(run.resolve(), config, run_files.read_record(run))
     writer, reward = RunWriter(held, Group()), None
     if config.hindsight.enabled:
         reward = GoalReward(Settings.of(config), lambda: held.record.env_changes)
     _, saved = writer.to_load(checkpoint or held.record.resume_from[0])
     state = TrainingState.restore(held, AlgorithmFactory(config, 0, compute_reward=reward), 0, saved)
-    algorithm = state.policies[policy].algorithm
-    return getattr(algorithm, "_keeper", algorithm).replay.store.freeze().copy()
+    return state.policies[policy].algorithm.kept_experience().replay.store.freeze().copy()

@@ -53,9 +53,9 @@ def name_of(thing: Any, objects: dict[str, Any]) -> Any:
         label, thing = type(getattr(thing, "unwrapped", thing)).__name__, partial(copy.deepcopy, thing)
     elif callable(thing):
         label = getattr(getattr(thing, "func", thing), "__name__", type(thing).__name__)
-        module = getattr(thing, "__module__", "__main__")
-        if module != "__main__" and getattr(sys.modules.get(module), label, None) is thing:
-            return f"{module}:{label}"
+        for module in ("thrust_rl.algorithms", getattr(thing, "__module__", "__main__")):  # ours may move
+            if module != "__main__" and getattr(sys.modules.get(module), label, None) is thing:
+                return f"{module}:{label}"
     else:
         return thing  # for the config to refuse
     name = f"__main__:{label.strip('<>')}"

@@ -26,6 +26,7 @@ from thrust_rl_core.config.schema import LIMITS, TRAINING_SETTINGS
 from thrust_rl_core.config.search import Range
 from thrust_rl_core.errors import EnvironmentFailure, ThrustError, UsageError
 from thrust_rl_core.user_code.digest import code_digest, was_edited
+from thrust_rl_learner.storage.migrations import upgraded_settings
 from thrust_rl_learner.storage.resuming import differences
 
 logger = logging.getLogger(__name__)
@@ -100,7 +101,7 @@ class Study:
         if not stored:
             self._study.set_user_attr("id", secrets.token_hex(6))
             self._study.set_user_attr("settings", settings)
-        elif changes := "; ".join(differences(_shared(validated(stored)), settings)):
+        elif changes := "; ".join(differences(_shared(validated(upgraded_settings(stored))), settings)):
             problem = f"the study in {self._directory} has other settings: {changes}"
             raise UsageError(problem, "Repeat its command, or use another --run-dir.")
         if was_edited(self._study.user_attrs.get("code_digest", ""), digest):

@@ -25,6 +25,7 @@ from thrust_rl_core.errors import ThrustError, UsageError
 from thrust_rl_core.files import write_for_user
 from thrust_rl_learner.algorithms.specs import choose_algorithm
 from thrust_rl_learner.storage import trust
+from thrust_rl_learner.storage.migrations import upgraded_settings
 from thrust_rl_learner.storage.run_directory import choose_path
 from thrust_rl_simulator.evaluation.tasks import agent_spaces
 
@@ -94,7 +95,9 @@ def _resumed(given: Config, directory: Path) -> Config:
     is_ours = trust.is_trusted(run, signed) and stored["env_args"] == signed["env_args"]
     if trust.code_in(stored).keys() - (trust.code_in(signed).keys() if is_ours else set()):
         raise UsageError(f"the study in {directory} names code, and is not yours", "Repeat its command.")
-    kept = validated(stored).model_dump(mode="json", exclude_defaults=True, exclude={*COMMAND_SETTINGS})
+    kept = validated(upgraded_settings(stored)).model_dump(
+        mode="json", exclude_defaults=True, exclude={*COMMAND_SETTINGS}
+    )
     return validated(merged(kept, given.model_dump(mode="json", exclude_unset=True)))
 
 

@@ -276,13 +276,8 @@ class Config(Section):
     """The number of threads that the learner computes with. More help only with large networks and spare
     cores."""
     fast_paths: bool = True
-    """Speed updates up with NumPy or `torch.compile` on a CPU, and with CUDA graphs on a GPU. Without this,
-    they run in plain torch."""
-    compile_after: Whole = 10_000
-    """On a CPU, the update of DQN or SAC is compiled once it has run this many times. Compiling takes up to a
-    minute, and needs `fast_paths`."""
-    bfloat16: bool = False
-    """Speed classic SAC up with rounded products, on a CPU with bfloat16. It needs `fast_paths`."""
+    """Speed updates up with NumPy or ONNX Runtime on a CPU, and with CUDA graphs on a GPU. Without this, they
+    run in plain torch."""
     listen: str = DEFAULT_ADDRESS
     """The learner's address. Port 0 takes a free one."""
     prometheus: str | None = None
@@ -397,8 +392,3 @@ COMMAND_SETTINGS = (
     *("listen", "learner", "prometheus", "insecure"),
     *(name for name in Config.model_fields if name.startswith("tls_")),
 )
-# What a run did, if its config lacks one of these keys.
-WHEN_ABSENT = {
-    "observations": {"scale": False, "encoder": "none"},
-    "sac": {"scale_rewards": False, "variant": "classic"},
-}

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ethrust_rl_core/v1/policy.proto\x12\x0cthrust_rl.v1\"\xb8\x02\n\rTrainingStats\x12\x12\n\ntotal_loss\x18\x01 \x01(\x01\x12\x13\n\x0bpolicy_loss\x18\x02 \x01(\x01\x12\x12\n\nvalue_loss\x18\x03 \x01(\x01\x12\x0f\n\x07\x65ntropy\x18\x04 \x01(\x01\x12\x15\n\rkl_divergence\x18\x05 \x01(\x01\x12\x0c\n\x04step\x18\x06 \x01(\x04\x12\x17\n\navg_reward\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12\x37\n\x06\x65xtras\x18\x08 \x03(\x0b\x32\'.thrust_rl.v1.TrainingStats.ExtrasEntry\x12\x11\n\tpolicy_id\x18\t \x01(\t\x12\x11\n\tenv_steps\x18\n \x01(\x04\x1a-\n\x0b\x45xtrasEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\r\n\x0b_avg_reward\"\x96\x01\n\x0cPolicyUpdate\x12\x15\n\x08\x61gent_id\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x11\n\tpolicy_id\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x04\x12\x12\n\nmodel_path\x18\x04 \x01(\t\x12*\n\x05stats\x18\x05 \x01(\x0b\x32\x1b.thrust_rl.v1.TrainingStatsB\x0b\n\t_agent_id\"r\n\x0ePolicySnapshot\x12\x11\n\tpolicy_id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x10\n\x08\x63hecksum\x18\x03 \x01(\x0c\x12\x0c\n\x04size\x18\x04 \x01(\x04\x12\x0e\n\x06offset\x18\x05 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x06 \x01(\x0c\"\x91\x01\n\x10\x45valuationResult\x12\x13\n\x0bmean_return\x18\x01 \x01(\x01\x12\x12\n\nstd_return\x18\x02 \x01(\x01\x12\x10\n\x08\x65pisodes\x18\x03 \x01(\r\x12\x17\n\x0f\x63\x61pped_episodes\x18\x04 \x01(\r\x12\x16\n\x0epolicy_version\x18\x05 \x01(\x04\x12\x11\n\tenv_steps\x18\x06 \x01(\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ethrust_rl_core/v1/policy.proto\x12\x0cthrust_rl.v1\"\x9d\x03\n\rTrainingStats\x12\x17\n\ntotal_loss\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x18\n\x0bpolicy_loss\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x17\n\nvalue_loss\x18\x03 \x01(\x01H\x02\x88\x01\x01\x12\x14\n\x07\x65ntropy\x18\x04 \x01(\x01H\x03\x88\x01\x01\x12\x1a\n\rkl_divergence\x18\x05 \x01(\x01H\x04\x88\x01\x01\x12\x0c\n\x04step\x18\x06 \x01(\x04\x12\x17\n\navg_reward\x18\x07 \x01(\x01H\x05\x88\x01\x01\x12\x37\n\x06\x65xtras\x18\x08 \x03(\x0b\x32\'.thrust_rl.v1.TrainingStats.ExtrasEntry\x12\x11\n\tpolicy_id\x18\t \x01(\t\x12\x11\n\tenv_steps\x18\n \x01(\x04\x1a-\n\x0b\x45xtrasEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\r\n\x0b_total_lossB\x0e\n\x0c_policy_lossB\r\n\x0b_value_lossB\n\n\x08_entropyB\x10\n\x0e_kl_divergenceB\r\n\x0b_avg_reward\"\x96\x01\n\x0cPolicyUpdate\x12\x15\n\x08\x61gent_id\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x11\n\tpolicy_id\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x04\x12\x12\n\nmodel_path\x18\x04 \x01(\t\x12*\n\x05stats\x18\x05 \x01(\x0b\x32\x1b.thrust_rl.v1.TrainingStatsB\x0b\n\t_agent_id\"r\n\x0ePolicySnapshot\x12\x11\n\tpolicy_id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x10\n\x08\x63hecksum\x18\x03 \x01(\x0c\x12\x0c\n\x04size\x18\x04 \x01(\x04\x12\x0e\n\x06offset\x18\x05 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x06 \x01(\x0c\"\x91\x01\n\x10\x45valuationResult\x12\x13\n\x0bmean_return\x18\x01 \x01(\x01\x12\x12\n\nstd_return\x18\x02 \x01(\x01\x12\x10\n\x08\x65pisodes\x18\x03 \x01(\r\x12\x17\n\x0f\x63\x61pped_episodes\x18\x04 \x01(\r\x12\x16\n\x0epolicy_version\x18\x05 \x01(\x04\x12\x11\n\tenv_steps\x18\x06 \x01(\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,13 +34,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TRAININGSTATS_EXTRASENTRY']._loaded_options = None
   _globals['_TRAININGSTATS_EXTRASENTRY']._serialized_options = b'8\001'
   _globals['_TRAININGSTATS']._serialized_start=49
-  _globals['_TRAININGSTATS']._serialized_end=361
-  _globals['_TRAININGSTATS_EXTRASENTRY']._serialized_start=301
-  _globals['_TRAININGSTATS_EXTRASENTRY']._serialized_end=346
-  _globals['_POLICYUPDATE']._serialized_start=364
-  _globals['_POLICYUPDATE']._serialized_end=514
-  _globals['_POLICYSNAPSHOT']._serialized_start=516
-  _globals['_POLICYSNAPSHOT']._serialized_end=630
-  _globals['_EVALUATIONRESULT']._serialized_start=633
-  _globals['_EVALUATIONRESULT']._serialized_end=778
+  _globals['_TRAININGSTATS']._serialized_end=462
+  _globals['_TRAININGSTATS_EXTRASENTRY']._serialized_start=326
+  _globals['_TRAININGSTATS_EXTRASENTRY']._serialized_end=371
+  _globals['_POLICYUPDATE']._serialized_start=465
+  _globals['_POLICYUPDATE']._serialized_end=615
+  _globals['_POLICYSNAPSHOT']._serialized_start=617
+  _globals['_POLICYSNAPSHOT']._serialized_end=731
+  _globals['_EVALUATIONRESULT']._serialized_start=734
+  _globals['_EVALUATIONRESULT']._serialized_end=879
 # @@protoc_insertion_point(module_scope)

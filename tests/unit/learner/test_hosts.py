@@ -1,10 +1,7 @@
 """What GPU hosts and Windows do otherwise, with the device or the system call faked."""
 
 import contextlib
-import os
 import socket
-import subprocess
-import sys
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +11,6 @@ import torch
 from thrust_rl_core import files
 from thrust_rl_core.errors import ThrustError, UsageError
 from thrust_rl_learner.runtime import cuda, devices, process, torch_group
-from thrust_rl_learner.runtime.compiling import Compiled
 from thrust_rl_learner.runtime.group import GroupBroken
 from thrust_rl_learner.server.grpc_server import PortBusy, check_can_bind
 
@@ -81,27 +77,6 @@ def test_no_graph_is_replayed_once_another_has_been_destroyed(monkeypatch):
         assert all(member() == 7 for _ in range(5) for member in members)
         assert all(member.is_captured for member in members)
         members.pop()
-
-
-@pytest.mark.parametrize("good_calls", [0, 2])
-def test_an_update_goes_on_whenever_compiling_it_fails(monkeypatch, caplog, good_calls):
-    outcomes = iter([lambda: "compiled"] * good_calls + [failing(RuntimeError("no compiler"))])
-    monkeypatch.setattr(torch, "compile", lambda *_, **__: lambda: next(outcomes)())
-    update = Compiled(lambda: "plain", after=1)
-    assert [update() for _ in range(good_calls + 3)] == [
-        "plain",
-        *["compiled"] * good_calls,
-        "plain",
-        "plain",
-    ]
-    assert caplog.text.count("no compiler") == 1
-
-
-def test_an_update_goes_on_where_torch_cannot_make_its_cache(tmp_path):
-    (tmp_path / "file").touch()
-    program = f"from {Compiled.__module__} import Compiled; print(Compiled(lambda: 7, 0)())"
-    environ = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "file/cache")}
-    assert subprocess.check_output([sys.executable, "-c", program], env=environ, text=True) == "7\n"
 
 
 @pytest.mark.parametrize(("device", "backend"), [("cpu", "gloo"), ("cuda:0", "cpu:gloo,cuda:nccl")])

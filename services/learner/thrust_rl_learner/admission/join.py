@@ -78,7 +78,5 @@ def make_welcome(config: Config, roles: PolicyMapping, **fields: Any) -> Welcome
             interval=window.interval or window.length,
         ),
         roles=[Role(pattern=pattern, policy_id=policy) for pattern, policy in roles],
-        info_keys=config.info_keys,
-        wants_step_info=config.keep_steps,
         past_opponent_share=config.self_play.past_share * config.self_play.enabled,
     )

@@ -3,10 +3,10 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -20,8 +20,8 @@ from thrust_rl_core.policy.memory import History, Memory
 from thrust_rl_core.policy.snapshot import Actor
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_learner.algorithms.specs import AlgorithmSpec
+from thrust_rl_learner.buffers.experience import Experience, PriorEpisode
 from thrust_rl_learner.buffers.hindsight import ComputeReward
-from thrust_rl_learner.buffers.replay import Replay
 from thrust_rl_learner.runtime.group import Group
 from thrust_rl_learner.runtime.memory import MemoryNeeds
 
@@ -89,6 +89,7 @@ class Setup:
     group: Group
     memory: MemoryNeeds = field(default_factory=MemoryNeeds)  # shared by all policies of the run
     compute_reward: ComputeReward | None = None  # for hindsight
+    sibling: "Algorithm | None" = None  # a member of the same population, whose steps this one shares
 
     @property
     def has_encoder(self) -> bool:
@@ -113,43 +114,48 @@ class Setup:
 
 @dataclass(frozen=True)
 class Losses:
-    """The losses and other metrics of one update."""
+    """The losses and other metrics of one update. One that the algorithm does not have is None."""
 
     total_loss: float
-    policy_loss: float
-    value_loss: float
-    entropy: float
-    kl_divergence: float = 0.0
+    policy_loss: float | None = None
+    value_loss: float | None = None
+    entropy: float | None = None
+    kl_divergence: float | None = None
     extras: dict[str, float] = field(default_factory=dict, kw_only=True)
+
+    @classmethod
+    def of(cls, metrics: Mapping[str, float]) -> Self:
+        """Sort metrics by name. Unless it is given, the total is the sum of those that end in `_loss`."""
+        extras = dict(metrics)
+        total = extras.pop("total_loss", sum(extras[name] for name in extras if name.endswith("_loss")))
+        known = (extras.pop(name, None) for name in ("policy_loss", "value_loss", "entropy", "kl_divergence"))
+        return cls(total, *known, extras=extras)
 
     def figures(self) -> dict[str, float]:
         """Return the losses and the extras, side by side."""
-        return {name: float(value) for name, value in (self.extras | vars(self)).items() if name != "extras"}
-
-
-class PriorEpisode(NamedTuple):
-    """Consecutive steps from before the run, as one segment."""
-
-    steps: Fragment
-    is_demonstration: bool  # whether its actions are worth imitating
+        known = {name: value for name, value in vars(self).items() if name != "extras" and value is not None}
+        return {name: float(value) for name, value in (self.extras | known).items()}
 
 
 class State:
     """All that an algorithm needs in order to continue.
 
-    `values` are fit for JSON. `more` gives tensors that take long to copy, such as a replay. It is
+    `values` are fit for JSON. `steps` gives the tensors of stored steps, which may take long to copy. It is
     called by whichever thread first reads `tensors`, so that training need not wait.
     """
 
     def __init__(
-        self, values: dict[str, Any], tensors: dict[str, Array], more: Callable[[], dict[str, Array]] = dict
+        self, values: dict[str, Any], tensors: dict[str, Array], steps: Callable[[], dict[str, Array]] = dict
     ) -> None:
-        self.values, self._tensors, self._more = values, tensors, more
+        self.values, self._tensors, self._steps = values, tensors, steps
 
     @property
     def tensors(self) -> dict[str, Array]:
-        self._tensors, self._more = self._tensors | self._more(), dict
+        self._tensors, self._steps = self._tensors | self._steps(), dict
         return self._tensors
+
+    def without_steps(self) -> "State":
+        return State(self.values, self._tensors)
 
     def number(self, name: str, low: float = 0, high: float = 2.0**62) -> float:
         return archive.number(self.values[name], name, low, high)
@@ -157,17 +163,6 @@ class State:
     @property
     def learning_rate(self) -> float:
         return self.number("learning_rate", math.ulp(0), MAX_LEARNING_RATE)
-
-
-class ReplayKeeper(Protocol):
-    """An algorithm whose replay is the latest steps that it has received, which the run keeps for it."""
-
-    replay: Replay
-    saves_steps: bool  # whether its state holds them
-
-    @property
-    def steps_to_restore(self) -> int: ...
-    def restore_steps(self, steps: Iterable[tuple[str, Fragment, bool]], size: int) -> None: ...
 
 
 class Algorithm(ABC):
@@ -179,6 +174,7 @@ class Algorithm(ABC):
     device = ""  # where it trains, if that is not the setup's device
     wants_overlap = False  # whether to receive windows whole, with the steps that were sent before
     relabels_goals = False  # whether it carries out `hindsight`
+    shares_steps = False  # with the setup's `sibling`, so that it can form a population
     trains_on_evaluations = False  # whether to receive their greedy steps too
     needs_whole_windows = True  # whether to drop a window or an episode that a stop has cut short
 
@@ -221,6 +217,14 @@ class Algorithm(ABC):
             "Use one of them, or clone the data with `thrust-rl imitate` and pass the result to --init-from.",
         )
 
+    def update_many(self) -> list[Losses | None]:
+        """Run one update, or several that are due and cost less together."""
+        return [self.update()]
+
+    def rate_ratio(self) -> float:
+        """Return the rate of the latest update, as a multiple of `learning_rate`."""
+        return 1.0
+
     def drop_stale(self, version: int) -> Counter[str]:
         """Discard steps too old to train the policy `version`, and count them by sender."""
         return Counter()
@@ -240,12 +244,9 @@ class Algorithm(ABC):
         """Discard the stored steps but for the newest, since the environment has changed."""
         raise UsageError("this algorithm has no forget_steps", "Define it, or leave old_steps=drop out.")
 
-    def replay_keeper(self) -> ReplayKeeper | None:
+    def kept_experience(self) -> Experience | None:
+        """Return its experience, if that is just the steps that it received, which the run can keep."""
         return None
-
-    def share_steps_of(self, keeper: Self) -> None:
-        """Learn from the steps that another instance stores and saves. Called only on a new instance."""
-        raise UsageError("this algorithm cannot form a population", "Use tune without --population.")
 
     def alarm(self) -> Exception | None:
         """Return a reason to save a checkpoint and fail, if the last update gave one."""

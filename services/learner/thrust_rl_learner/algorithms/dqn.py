@@ -12,17 +12,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from thrust_rl_core.arrays import Array
 from thrust_rl_core.config.algorithms import DQNConfig
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.policy.snapshot import Actor, Exploration
-from thrust_rl_learner.algorithms.base import Losses, Setup, State
+from thrust_rl_learner.algorithms.base import Setup, State
+from thrust_rl_learner.algorithms.common.device_update import Batch, replayable
 from thrust_rl_learner.algorithms.common.encoding import encoder_for
 from thrust_rl_learner.algorithms.common.model_state import ModelState
-from thrust_rl_learner.algorithms.common.torch_off_policy import TorchOffPolicy
+from thrust_rl_learner.algorithms.common.off_policy import OffPolicy
+from thrust_rl_learner.algorithms.common.schedule import Pace, Rates
 from thrust_rl_learner.algorithms.specs import DQN_SPEC
 from thrust_rl_learner.buffers.normalization import LARGEST_RETURN
-from thrust_rl_learner.buffers.replay import Transitions
 from thrust_rl_learner.networks.adam import Adam
 from thrust_rl_learner.networks.distributions import log_prob_and_entropy
 from thrust_rl_learner.networks.initializers import child_seed
@@ -83,11 +83,12 @@ class DQNNetworks(nn.Module):
         self.target.load_state_dict(self.online.state_dict())
 
 
-class DQN(TorchOffPolicy):
+class DQN(OffPolicy):
     """Learns a histogram of each action's value, and acts ε-greedily on the histograms' means."""
 
     spec = DQN_SPEC
     config: DQNConfig
+    unit_scaling = True
 
     def __init__(self, setup: Setup) -> None:
         config = setup.config.dqn
@@ -97,28 +98,20 @@ class DQN(TorchOffPolicy):
                 f"with {setup.spaces.action.mask_width:,} actions to value, DQN is too slow on a CPU",
                 "Use --algo ppo or a GPU, or lower dqn.value_bins.",
             )
-        super().__init__(setup, config, [[*config.hidden, outputs]] * 2)
-        self._tau = config.tau
+        pace = Pace(config.tau, config.policy_tau, slowing_steps=SLOWING_STEPS)
+        super().__init__(setup, config, [[*config.hidden, outputs]] * 2, pace)
         self._heads = setup.spaces.action.heads()
         self._first_choices = torch.tensor(setup.spaces.action.mask_starts, device=self.device)
         self._histogram = ValueHistogram(config.value_bins, LARGEST_RETURN).to(self.device)
         encoder, width, export = encoder_for(setup)
         self.networks = DQNNetworks(setup, encoder, width).to(self.device)
-        self._optimisers = [Adam(self.networks.online.named_parameters("online"))]
+        optimisers = [Adam(self.networks.online.named_parameters("online"))]
         weights = weights_of(self.networks)
-        self.model_state = ModelState(
-            setup, weights, self._optimisers, "relu", "categorical", export, unit_scaling=True
-        )
-
-    def train_on(self, rows: Array) -> Losses | None:
-        schedule = self.falling_rate(SLOWING_STEPS), self.policy_share(self.config.policy_tau)
-        stepped, value_loss, q_value = self._run_update(rows, *schedule)
-        extras = {"q_value": q_value, "epsilon": self._epsilon()}
-        return Losses(value_loss, 0.0, value_loss, 0.0, extras=extras) if stepped else None
+        self.model_state = ModelState(setup, weights, optimisers, "relu", "categorical", export)
 
     def actor(self) -> Actor:
         exploration = Exploration(self._epsilon(), self.config.max_repeat or self._longest_hold())
-        if self.is_pretraining and self.imitation.teacher:
+        if self.schedule.is_pretraining and self.imitation.teacher:
             return replace(
                 self.imitation.teacher.snapshot.actor, mode="epsilon_greedy", exploration=exploration
             )
@@ -132,8 +125,9 @@ class DQN(TorchOffPolicy):
         else:
             self.follow_teacher(actor)
 
-    def _update(self, batch: Transitions[Tensor]) -> Tensor:
-        networks, histogram, size = self.networks, self._histogram, self.config.batch_size
+    @replayable
+    def step(self, batch: Batch, rates: Rates[Tensor]) -> dict[str, Tensor]:
+        networks, histogram = self.networks, self._histogram
 
         # The Q-network chooses the next action, and the target network values it.
         with torch.no_grad():
@@ -146,31 +140,32 @@ class DQN(TorchOffPolicy):
 
         # Every element's head is trained toward the same target.
         logits = networks.dueling(networks.online(batch.features))
-        loss = histogram.loss(self._chosen(logits, batch.actions), targets[:, None]).mean(1).sum() / size
+        loss = histogram.loss(self._chosen(logits, batch.actions), targets[:, None]).mean()
 
         # Demonstrated actions are valued above the others, as in DQfD (Hester et al., 2018).
-        if self._imitates:
+        if batch.labels is not None and batch.is_label is not None:
             preferences = histogram.mean(logits) / IMITATION_TEMPERATURE
-            log_probs, _ = log_prob_and_entropy(self._heads, preferences, torch.zeros(0), self._labels, None)
-            loss = loss - (self._label_weights * log_probs).sum() / size
+            log_probs, _ = log_prob_and_entropy(self._heads, preferences, torch.zeros(0), batch.labels, None)
+            loss = loss - rates.imitation * (batch.is_label * log_probs).mean()
 
-        metrics = [targets.sum() / size]
-        sums, all_finite = self._minimize(loss, metrics)
+        stepped = self.minimize(loss)
+        soft_update(networks.target, networks.online, rates.tau, stepped)
+        networks.update_policy(stepped * rates.policy_tau)
+        return {"value_loss": loss, "q_value": targets.mean()}
 
-        soft_update(networks.target, networks.online, 1.0, all_finite * self._target_share)
-        networks.update_policy(all_finite * self._policy_share)
-        return torch.cat([all_finite[None], sums])
+    def extras(self) -> dict[str, float]:
+        return {"epsilon": self._epsilon()}
 
     def _epsilon(self) -> float:
-        falling = self.config.first_epsilon * (1 - max(0, self.steps_trained) / self.config.epsilon_steps)
-        return 1.0 if self.is_warming_up else max(falling, self.config.epsilon)
+        falling = self.config.first_epsilon * (1 - self.schedule.steps_trained / self.config.epsilon_steps)
+        return 1.0 if self.schedule.is_warming_up else max(falling, self.config.epsilon)
 
     def _longest_hold(self) -> int:
         """Return the default of `max_repeat`. Rewards count as dense if most of the recent ones differ.
 
         Long holds find a sparse reward. Where every step gives guidance, they only spoil episodes.
         """
-        store = self.replay.store
+        store = self.experience.replay.store
         rows = np.arange(max(store.start, store.end - RECENT_STEPS), store.end)
         is_dense = len(rows) and len(np.unique(store.column("reward", rows))) > len(rows) / 2
         return DENSE_HOLD if is_dense else SPARSE_HOLD

@@ -6,8 +6,8 @@ from thrust_rl_core.arrays import Array
 from thrust_rl_core.config.algorithms import PPOConfig
 from thrust_rl_learner.algorithms.common.actor_critic import ActorCritic, read_result
 from thrust_rl_learner.algorithms.common.on_policy import UpdateResult
-from thrust_rl_learner.algorithms.common.returns import MAX_LOG_RATIO
 from thrust_rl_learner.algorithms.specs import PPO_SPEC
+from thrust_rl_learner.buffers.returns import MAX_LOG_RATIO
 from thrust_rl_learner.buffers.rollout_queue import RolloutBatch
 from thrust_rl_learner.runtime.cuda import upload
 

@@ -2,7 +2,6 @@
 
 import importlib
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,6 @@ from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code import importing
 from thrust_rl_learner.algorithms.base import Algorithm, Flow, Setup
 from thrust_rl_learner.algorithms.numpy_mlp.actor_critic import NumpyA2C, NumpyPPO
-from thrust_rl_learner.algorithms.numpy_mlp.sac import NumpySAC
 from thrust_rl_learner.algorithms.numpy_mlp.support import supports
 from thrust_rl_learner.algorithms.specs import SPECS
 from thrust_rl_learner.buffers.hindsight import ComputeReward
@@ -25,7 +23,7 @@ from thrust_rl_learner.runtime.memory import MemoryNeeds
 from thrust_rl_learner.runtime.process import set_blas_threads, set_torch_threads
 
 # A built-in algorithm is the class NAME of the module `name`, which loads torch. These are the fast paths.
-_NUMPY_CLASSES: dict[str, Callable[[Setup], Algorithm]] = {"a2c": NumpyA2C, "ppo": NumpyPPO, "sac": NumpySAC}
+_NUMPY_CLASSES: dict[str, Callable[[Setup], Algorithm]] = {"a2c": NumpyA2C, "ppo": NumpyPPO}
 
 
 class AlgorithmFactory:
@@ -61,6 +59,7 @@ class AlgorithmFactory:
         index: int = 0,
         memory: MemoryNeeds | None = None,
         config: Config | None = None,
+        sibling: Algorithm | None = None,
     ) -> Algorithm:
         """Build an algorithm, with the run's config unless another is given.
 
@@ -78,6 +77,7 @@ class AlgorithmFactory:
             self.group,
             memory,
             self._compute_reward,
+            sibling,
         )
 
         if name in _NUMPY_CLASSES and supports(setup, SPECS[name]):
@@ -96,7 +96,6 @@ class AlgorithmFactory:
 
 
 def _build_users(name: str, setup: Setup) -> Algorithm:
-
     from thrust_rl_learner.networks.mlp import seeded_torch
 
     set_torch_threads(setup.config.threads)
@@ -108,11 +107,6 @@ def _build_users(name: str, setup: Setup) -> Algorithm:
     if missing := sorted(kind.__abstractmethods__):
         raise UsageError(f"{name} lacks {', '.join(missing)}", "Define them.")
     kind.spec.check(setup.spaces, "the environment", setup.config)
-    if not any(base.__module__ == f"{__package__}.xqc" for base in kind.__mro__):
-        # Any other class that reads SAC's settings expects the classic ones, each of them a number.
-        sac = setup.config.sac.resolved("classic", setup.spaces.action.size)
-        sac = sac.model_copy(update={"updates_per_step": sac.update_ratios[0]})
-        setup = replace(setup, config=setup.config.model_copy(update={"sac": sac}))
     with seeded_torch(setup.seed):
         arguments = revealed(setup.config.algo_args, "algo")
         algorithm: Algorithm = importing.build(name, kind, setup, arguments=arguments, setting="algo_args")

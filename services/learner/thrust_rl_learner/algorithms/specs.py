@@ -36,6 +36,7 @@ class AlgorithmSpec:
     budget_setting: str = "the budget"  # what to raise so that simulators may run further ahead
     memories: tuple[str, ...] = ("none",)  # the values of `memory.kind` that it can train
     has_central_critic: bool = False
+    info_keys: tuple[str, ...] = ()  # the values of `info` that it needs with each step
 
     @property
     def section(self) -> str:
@@ -44,6 +45,9 @@ class AlgorithmSpec:
 
     def settings(self, config: Config) -> Any:
         return getattr(config, self.section)
+
+    def all_info_keys(self, config: Config) -> list[str]:
+        return list(dict.fromkeys([*self.info_keys, *config.info_keys]))
 
     def obstacle(self, config: Config, spaces: Spaces, env: str = "") -> str | None:
         """Say why the algorithm cannot act in an environment, or cannot train under these settings."""

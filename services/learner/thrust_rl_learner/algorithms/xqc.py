@@ -11,21 +11,20 @@ import copy
 import math
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from thrust_rl_core.arrays import Array
 from thrust_rl_core.config import SACConfig
 from thrust_rl_core.errors import FormatError
 from thrust_rl_core.policy.snapshot import Actor
-from thrust_rl_learner.algorithms.base import Losses, Setup, State
+from thrust_rl_learner.algorithms.base import Setup, State
+from thrust_rl_learner.algorithms.common.device_update import Batch, replayable
 from thrust_rl_learner.algorithms.common.encoding import encoder_for
 from thrust_rl_learner.algorithms.common.model_state import ModelState
-from thrust_rl_learner.algorithms.common.torch_off_policy import TorchOffPolicy
+from thrust_rl_learner.algorithms.common.off_policy import OffPolicy
+from thrust_rl_learner.algorithms.common.schedule import Pace, Rates
 from thrust_rl_learner.algorithms.specs import SAC_SPEC
 from thrust_rl_learner.buffers.normalization import LARGEST_RETURN
-from thrust_rl_learner.buffers.replay import Transitions
 from thrust_rl_learner.networks.adam import Adam
 from thrust_rl_learner.networks.distributions import choice_log_probs, squashed_gaussian
 from thrust_rl_learner.networks.initializers import child_seed
@@ -34,7 +33,6 @@ from thrust_rl_learner.networks.q_network import soft_update
 from thrust_rl_learner.networks.state_dict import weights_of
 from thrust_rl_learner.networks.twin_critics import TwinCritics
 from thrust_rl_learner.networks.value_histogram import ValueHistogram
-from thrust_rl_learner.runtime.cuda import upload_into
 
 # The first updates are large, so that an easy task is solved early, and the rate then falls quickly.
 FIRST_RATE_RATIO = 3
@@ -67,58 +65,48 @@ class XQCNetworks(nn.Module):
         self.encoder = encoder or nn.Identity()
 
 
-class XQC(TorchOffPolicy):
+class XQC(OffPolicy):
     """Trains twin critics, a squashed Gaussian policy and the weight of its entropy, in one gradient step."""
 
     spec = SAC_SPEC
     config: SACConfig
+    unit_scaling = True
 
     def __init__(self, setup: Setup) -> None:
         features, size = setup.history.width, setup.spaces.action.real_size
         config = setup.config.sac.resolved("xqc", size)
         hidden = config.widths(features + size)
-        super().__init__(setup, config, [hidden] * 3)
         assert config.temperature and config.target_entropy is not None and config.tau is not None
-        self._target_entropy, self._tau = config.target_entropy, config.tau
+        pace = Pace(config.tau, config.policy_tau, FIRST_RATE_RATIO, SLOWING_STEPS, SLOWEST_RATE)
+        super().__init__(setup, config, [hidden] * 3, pace)
+        self._target_entropy = config.target_entropy
         self._histogram = ValueHistogram(config.value_bins, LARGEST_RETURN).to(self.device)
         *self._choice_heads, self._real_head = setup.spaces.action.heads("squashed_gaussian")
         self._first_choices = torch.tensor(setup.spaces.action.mask_starts, device=self.device)
-        self._noise = torch.zeros(2, self._share.stop - self._share.start, size, device=self.device)
         encoder, width, export = encoder_for(setup)
         self.networks = networks = XQCNetworks(setup, hidden, encoder, width, config.temperature).to(
             self.device
         )
         temperature_ratio = config.temperature_lr_ratio * config.learn_temperature
-        self._optimisers = [
+        optimisers = [
             Adam(networks.online.named_parameters("online")),
             Adam(networks.critics.named_parameters("critics"), CRITIC_RATE_RATIO * config.critic_lr_ratio),
             Adam([("log_temperature", networks.log_temperature)], temperature_ratio),
         ]
         if self._choice_heads:
-            self._optimisers.append(
+            optimisers.append(
                 Adam(
                     [("log_choice_temperature", networks.log_choice_temperature)], config.temperature_lr_ratio
                 )
             )
         if any(each.requires_grad for each in networks.encoder.parameters()):
             encoder_ratio = ENCODER_RATE_RATIO * config.critic_lr_ratio
-            self._optimisers.append(Adam(networks.encoder.named_parameters("encoder"), encoder_ratio))
+            optimisers.append(Adam(networks.encoder.named_parameters("encoder"), encoder_ratio))
         weights, kind = weights_of(networks), self._real_head.distribution
-        self.model_state = ModelState(
-            setup, weights, self._optimisers, config.activation, kind, export, unit_scaling=True
-        )
-
-    def train_on(self, rows: Array) -> Losses | None:
-        noise = self.random.standard_normal((2, len(rows), self._spaces.action.real_size), np.float32)
-        upload_into(self._noise, noise[:, self._share])
-        rate = FIRST_RATE_RATIO * self.falling_rate(SLOWING_STEPS, SLOWEST_RATE)
-        share = self.policy_share(self.config.policy_tau)
-        stepped, _, value, policy, entropy, q_value, temperature = self._run_update(rows, rate, share)
-        extras = {"temperature": temperature, "q_value": q_value}
-        return Losses(policy + value, policy, value, entropy, extras=extras) if stepped else None
+        self.model_state = ModelState(setup, weights, optimisers, config.activation, kind, export)
 
     def actor(self) -> Actor:
-        if self.is_pretraining and self.imitation.teacher:
+        if self.schedule.is_pretraining and self.imitation.teacher:
             return replace(self.imitation.teacher.snapshot.actor, mode="sample")
         return replace(super().actor(), noise_correlation=self.config.noise_correlation or 0.0)
 
@@ -134,13 +122,13 @@ class XQC(TorchOffPolicy):
         if not (state and "weights/critics.head" in state.tensors):  # new critics would lead it astray
             self.follow_teacher(actor)
 
-    def _update(self, batch: Transitions[Tensor]) -> Tensor:
-        networks, size = self.networks, self.config.batch_size
-        (noise, next_noise), real = self._noise, self._real_head
+    @replayable
+    def step(self, batch: Batch, rates: Rates[Tensor]) -> dict[str, Tensor]:
+        networks, (noise, next_noise), real = self.networks, batch.noise.unbind(1), self._real_head
         now, following = slice(len(batch.actions)), slice(len(batch.actions), None)
         temperature = networks.log_temperature.detach().exp()
         if not self.config.learn_temperature:  # a fixed one is in the units of the environment's rewards
-            temperature = temperature / self._reward_scale
+            temperature = temperature / batch.reward_scale
 
         # Steps and their successors share one batch, so that both are normalised alike.
         with torch.no_grad():
@@ -156,7 +144,7 @@ class XQC(TorchOffPolicy):
             next_q = self._value(networks.targets(pairs, following)[0], next_outputs, batch.next_masks)
             targets = batch.rewards + batch.discounts * (next_q - temperature * next_log_probs)
         logits, statistics = networks.critics(pairs, now)
-        value_loss = self._cross_entropy(logits, batch.actions, targets).sum() / (2 * size)
+        value_loss = self._cross_entropy(logits, batch.actions, targets).mean()
 
         # The actor maximises the critics' value plus the weighted entropy.
         features = features.detach()
@@ -164,25 +152,26 @@ class XQC(TorchOffPolicy):
         actions, log_probs = squashed_gaussian(outputs[:, real.outputs], noise)
         logits = networks.critics.frozen(torch.cat([features, actions], 1), statistics)
         q = self._value(logits, outputs, batch.masks)
-        policy_loss = (temperature * log_probs - q).sum() / size
-        if self._imitates:  # it also stays near demonstrated actions, as in TD3+BC (Fujimoto and Gu, 2021)
+        policy_loss = (temperature * log_probs - q).mean()
+        if (
+            batch.labels is not None
+        ):  # it also stays near demonstrated actions, as in TD3+BC (Fujimoto and Gu, 2021)
             means, _ = outputs[:, real.outputs].chunk(2, dim=1)
-            errors = means.tanh() - self._labels[:, real.elements].clamp(-1, 1)
-            policy_loss = policy_loss + (self._label_weights * errors.square().mean(1)).sum() / size
+            errors = means.tanh() - batch.labels[:, real.elements].clamp(-1, 1)
+            policy_loss = policy_loss + rates.imitation * (batch.is_label * errors.square().mean(1)).mean()
         if self._choice_heads:
-            policy_loss = policy_loss + self._choice_losses(outputs, batch.masks).sum() / size
+            policy_loss = policy_loss + self._choice_losses(outputs, batch, rates).mean()
 
         # The temperature rises while the entropy is below its target.
-        entropies = -log_probs.detach()
-        temperature_loss = networks.log_temperature * (entropies - self._target_entropy).sum() / size
+        entropy = -log_probs.detach().mean()
+        temperature_loss = networks.log_temperature * (entropy - self._target_entropy)
 
-        loss = value_loss + policy_loss + temperature_loss
-        metrics = [value_loss, policy_loss, entropies.sum() / size, q.sum() / size]
-        sums, all_finite = self._minimize(loss, metrics)
+        stepped = self.minimize(value_loss + policy_loss + temperature_loss)
         networks.critics.normalize_weights()
-        soft_update(networks.targets, networks.critics, 1.0, all_finite * self._target_share)
-        soft_update(networks.actor, networks.online, 1.0, all_finite * self._policy_share)
-        return torch.cat([all_finite[None], sums, temperature[None]])
+        soft_update(networks.targets, networks.critics, rates.tau, stepped)
+        soft_update(networks.actor, networks.online, rates.policy_tau, stepped)
+        losses = {"value_loss": value_loss, "policy_loss": policy_loss}
+        return losses | {"entropy": entropy, "q_value": q.mean(), "temperature": temperature}
 
     def _value(self, logits: Tensor, outputs: Tensor, masks: Tensor) -> Tensor:
         """Return the twins' lower value [B], in expectation over the choices that the actor would make."""
@@ -200,19 +189,20 @@ class XQC(TorchOffPolicy):
         chosen = histograms.take_along_dim(self._chosen(actions)[None, :, :, None], 2)
         return self._histogram.loss(chosen, targets[:, None]).mean(2)
 
-    def _choice_losses(self, outputs: Tensor, masks: Tensor) -> Tensor:
+    def _choice_losses(self, outputs: Tensor, batch: Batch, rates: Rates[Tensor]) -> Tensor:
         """Return the losses [B] of the discrete elements' entropy, of its temperature, and of imitation.
 
         This entropy only keeps the actor exploring. In the critics' targets it would pay for staying alive.
         """
-        log_probs = choice_log_probs(self._choice_heads, outputs, masks)
-        uniform = choice_log_probs(self._choice_heads, torch.zeros_like(outputs), masks)
+        log_probs = choice_log_probs(self._choice_heads, outputs, batch.masks)
+        uniform = choice_log_probs(self._choice_heads, torch.zeros_like(outputs), batch.masks)
         entropy, most = (-(each.exp() * each).sum(1) for each in (log_probs, uniform))
         log_temperature = self.networks.log_choice_temperature
         excess = entropy.detach() - CHOICE_ENTROPY_SHARE * most
         losses = log_temperature * excess - log_temperature.detach().exp() * entropy
-        if self._imitates:
-            losses = losses - self._label_weights * log_probs.gather(1, self._chosen(self._labels)).sum(1)
+        if batch.labels is not None and batch.is_label is not None:
+            imitated = batch.is_label * log_probs.gather(1, self._chosen(batch.labels)).sum(1)
+            losses = losses - rates.imitation * imitated
         return losses
 
     def _chosen(self, actions: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from thrust_rl_core.errors import FormatError
 from thrust_rl_core.fragment import Fragment, Segment
 from thrust_rl_core.spaces.columns import (
     COLUMNS,
+    INFO,
     REQUIRED_COLUMNS,
     check_columns,
     check_observations,
@@ -59,6 +60,9 @@ class StepStore:
 
     def __len__(self) -> int:
         return self.end - self.start
+
+    def __contains__(self, column: str) -> bool:
+        return column in self._columns
 
     @property
     def step_bytes(self) -> int:
@@ -168,11 +172,8 @@ class StepStore:
 
     def load(self, saved: Mapping[str, Array]) -> None:
         """Add the newest of the steps that `FrozenSteps.copy` gave, as many as the ring holds."""
-        count = len(saved["reward"])
-        # Release 0.1.0 saved fewer columns and no links, so each of its steps is a trajectory of its own.
-        lacking = {"truncated", "log_prob", "policy_version"} - saved.keys()
-        columns = {name: default_column(name, self._spaces.action, count) for name in lacking} | dict(saved)
-        links = columns.pop("next", np.full(count, NO_ROW))
+        columns, count = dict(saved), len(saved["reward"])
+        links = columns.pop("next")
         observations = [columns.pop(name) for name in self._leaf_names]
         finals = [columns.pop(f"next_{name}") for name in self._leaf_names]
         frames = {
@@ -247,8 +248,9 @@ class StepStore:
             self._grow(min(2 * needed, self._most) if needed <= self._most else needed * 3 // 2)
         for name in columns.keys() - self._columns.keys():  # an optional column takes room once it is used
             shape, dtype = (self._capacity, *columns[name].shape[1:]), columns[name].dtype
-            self._columns[name] = np.full(shape, COLUMNS[name].default, dtype)
+            self._columns[name] = np.full(shape, _default(name), dtype)
         values = dict(zip(self._leaf_names, observations, strict=True), **columns, next=links + self.end)
+        values |= {name: np.nan_to_num(each) for name, each in columns.items() if name.startswith(INFO)}
         values["next"][links == NO_ROW] = ~self._store_finals(finals)
         if "previous" in self._columns:
             values["previous"] = np.full(count, NO_ROW)
@@ -258,7 +260,7 @@ class StepStore:
         if first + count > self._capacity:
             indices = np.arange(first, first + count) % self._capacity
         for name, column in self._columns.items():
-            column[indices] = values[name] if name in values else COLUMNS[name].default
+            column[indices] = values[name] if name in values else _default(name)
         self.end += count
 
     def _store_finals(self, finals: list[Array]) -> Array:
@@ -325,6 +327,11 @@ class FrozenSteps:
 
     def _copy(self, start: int, end: int) -> dict[str, Array]:
         return {name: _copy_rows(column, start, end) for name, column in self._columns.items()}
+
+
+def _default(column: str) -> float | None:
+    """Return what stands for a value that a step lacks. One from `info` counts as 0, so that it sums."""
+    return 0 if column.startswith(INFO) else COLUMNS[column].default
 
 
 def _copy_rows(ring: Array, start: int, end: int) -> Array:

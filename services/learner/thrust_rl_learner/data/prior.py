@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.spaces.columns import INFO, checked_reward
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code import importing
-from thrust_rl_learner.algorithms.base import PriorEpisode
+from thrust_rl_learner.buffers.experience import PriorEpisode
 from thrust_rl_learner.data.dataset import Dataset
 from thrust_rl_learner.data.earlier_run import open_run
 from thrust_rl_learner.data.npz import open_npz
@@ -77,12 +77,11 @@ class PriorData:
             if not (dataset.has_rewards or self._reward):
                 raise UsageError(f"{dataset.name} has no rewards", "Add them, or compute them with --reward.")
 
-    def episodes(self, spaces: Spaces) -> Iterator[PriorEpisode]:
+    def episodes(self, spaces: Spaces, info_keys: Collection[str] = ()) -> Iterator[PriorEpisode]:
         for dataset in self._datasets:
             for episode in dataset.episodes(spaces):
-                rewarded = self._with_new_rewards(episode, spaces).without_info()
-                if limit := self._config.clip_rewards:
-                    rewarded = rewarded.with_rewards(rewarded.columns["reward"].clip(-limit, limit))
+                rewarded = self._with_new_rewards(episode, spaces).without_info(info_keys)
+                rewarded = rewarded.with_clipped_rewards(self._config.clip_rewards)
                 # Whoever acted under other rewards is no example to follow.
                 yield PriorEpisode(
                     rewarded, dataset.is_demonstration and not (self._reward and dataset.has_rewards)

@@ -54,6 +54,8 @@ class Generation:
 
     def welcome(self, config: Config, run_id: str, seed: int, copies: int) -> Welcome:
         fields = {"run_id": run_id, "generation": self.number, "lock_step": self.flow.lock_step}
+        fields["info_keys"] = self.spec.all_info_keys(config)
+        fields["wants_step_info"] = config.keep_steps or bool(self.spec.info_keys)
         return make_welcome(config, self.policy_specs.roles, seed=seed, copies=copies, **fields)
 
 

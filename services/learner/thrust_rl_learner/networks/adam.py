@@ -37,32 +37,23 @@ class Adam:
 
         The flag stays on the device, so that nothing waits for it.
         """
-        beta1, beta2 = self._betas
-        steps, rate = self._steps.add_(go), learning_rate * self.lr_ratio
-        if not torch.compiler.is_compiling():  # the compiler cannot call this kernel, and makes its own
-            torch._fused_adam_(
-                [self._weights],
-                [gradient],
-                [self._mean],
-                [self._square],
-                [],
-                [steps.float()],
-                lr=rate,
-                beta1=beta1,
-                beta2=beta2,
-                weight_decay=0.0,
-                eps=self._eps,
-                amsgrad=False,
-                maximize=False,
-                found_inf=(~go).float(),
-            )
-            return
-        gradient, steps = gradient.masked_fill(~go, 0), steps.clamp(min=1).double()
-        self._mean.lerp_(gradient, go * (1 - beta1))
-        self._square.lerp_(gradient.square_(), go * (1 - beta2))
-        correction = (1 - beta2**steps).sqrt()
-        size = go * rate * correction / (1 - beta1**steps)
-        self._weights.sub_(self._mean.div(self._square.sqrt().add_(self._eps * correction)).mul_(size))
+        torch._fused_adam_(
+            [self._weights],
+            [gradient],
+            [self._mean],
+            [self._square],
+            [],
+            [(self._steps + go).float()],
+            lr=learning_rate * self.lr_ratio,
+            beta1=self._betas[0],
+            beta2=self._betas[1],
+            weight_decay=0.0,
+            eps=self._eps,
+            amsgrad=False,
+            maximize=False,
+            found_inf=(~go).float(),
+        )
+        self._steps.add_(go)
 
     def tensors(self) -> dict[str, Tensor]:
         """Return views of the optimiser's state, named for the parameters that it belongs to."""

@@ -34,9 +34,11 @@ class QNetwork(nn.Module):
 
 
 @torch.no_grad()
-def soft_update(target: nn.Module, online: nn.Module, tau: float, all_finite: Tensor | None = None) -> None:
+def soft_update(
+    target: nn.Module, online: nn.Module, tau: float | Tensor, all_finite: Tensor | None = None
+) -> None:
     """Move `target` a fraction `tau` of the way to `online`, unless the flag `all_finite` is false."""
-    if not 0 <= tau <= 1:
+    if not isinstance(tau, Tensor) and not 0 <= tau <= 1:
         raise ValueError(f"tau must be between 0 and 1, not {tau}")
     share = tau if all_finite is None else tau * all_finite
     for target_parameter, parameter in zip(target.parameters(), online.parameters(), strict=True):

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from thrust_rl_core.policy.snapshot import Activation
 from thrust_rl_learner.networks.initializers import child_seed, mlp_weights
-from thrust_rl_learner.runtime.process import has_bfloat16
 
 Statistics = list[tuple[Tensor, Tensor]]  # the mean, and 1 / deviation, of the input and each hidden layer
 
@@ -21,7 +20,6 @@ class TwinCritics(nn.Module):
 
     def __init__(self, widths: Sequence[int], activation: Activation, seed: np.random.SeedSequence) -> None:
         super().__init__()
-        self._may_round = has_bfloat16()
         self._activation = torch.tanh if activation == "tanh" else torch.relu
         twins = (mlp_weights(widths, "kaiming", child_seed(seed, twin)).values() for twin in (1, 2))
         *weights, head = [torch.from_numpy(np.stack(pair)) for pair in zip(*twins, strict=True)][::2]
@@ -41,23 +39,17 @@ class TwinCritics(nn.Module):
             return x
 
         x = normalized(inputs.T).expand(2, -1, -1)
-        with self._rounding():
-            for weight, bias in zip(self.weights, self.biases, strict=True):
-                x = self._activation(normalized(weight.bmm(x)) + bias)
-            return self.head_bias.baddbmm(x[..., rows].mT, self.head.mT).float(), statistics
+        for weight, bias in zip(self.weights, self.biases, strict=True):
+            x = self._activation(normalized(weight.bmm(x)) + bias)
+        return self.head_bias.baddbmm(x[..., rows].mT, self.head.mT), statistics
 
     def frozen(self, inputs: Tensor, statistics: Statistics) -> Tensor:
         """Return the outputs [2, N, out] under another batch's statistics, with no gradient for weights."""
         (mean, scale), *others = statistics
         x = ((inputs.T - mean) * scale).expand(2, -1, -1)
-        with self._rounding():
-            for weight, bias, (mean, scale) in zip(self.weights, self.biases, others, strict=True):
-                x = self._activation(torch.baddbmm(bias.detach() - mean * scale, weight.detach() * scale, x))
-            return self.head_bias.detach().baddbmm(x.mT, self.head.detach().mT).float()
-
-    def _rounding(self) -> torch.autocast:
-        """Multiply in bfloat16 once the update is compiled, on a CPU that has the instructions."""
-        return torch.autocast("cpu", enabled=self._may_round and torch.compiler.is_compiling())
+        for weight, bias, (mean, scale) in zip(self.weights, self.biases, others, strict=True):
+            x = self._activation(torch.baddbmm(bias.detach() - mean * scale, weight.detach() * scale, x))
+        return self.head_bias.detach().baddbmm(x.mT, self.head.detach().mT)
 
     @torch.no_grad()
     def normalize_weights(self) -> None:

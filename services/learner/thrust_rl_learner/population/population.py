@@ -20,6 +20,7 @@ from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.policy.snapshot import Actor
 from thrust_rl_core.v1.admin_pb2 import MemberStatus
 from thrust_rl_learner.algorithms.base import Algorithm, Losses, State
+from thrust_rl_learner.buffers.experience import Experience
 from thrust_rl_learner.population.turn import Score, Turn, comparable
 from thrust_rl_learner.population.variation import check_can_vary, first_settings, perturbed
 
@@ -44,28 +45,25 @@ class Population(Algorithm):
 
     def __init__(
         self,
-        keeper: Algorithm,
-        build: Callable[[int, Config], Algorithm],
+        build: Callable[[int, Config, Algorithm | None], Algorithm],
         config: Config,
         algo: str,
         lineage: Callable[[], Path] | None,
         saved: State | None = None,
     ) -> None:
-        """`keeper` stores the steps for all, and never trains. `build` takes a member's index and config."""
+        """`build` takes a member's index and config, and a member whose steps it is to share."""
         assert config.population
-        self._keeper, self._build, self._config, self._lineage = keeper, build, config, lineage
+        self._build, self._config, self._lineage = build, config, lineage
         self._ranges = search_ranges(config, algo, saved.values["members"][0]["settings"] if saved else None)
-        check_can_vary(self._ranges, keeper)
-        self.flow, self.device, self.needs_whole_windows = (
-            keeper.flow,
-            keeper.device,
-            keeper.needs_whole_windows,
-        )
-        self.trains_on_evaluations = keeper.trains_on_evaluations
-        self.spec = keeper.spec  # type: ignore[misc]
         self._random = np.random.default_rng(config.seed)
-        settings = first_settings(self._ranges, config.population, self._random)
-        self._members = [self._member(index, each) for index, each in enumerate(settings)]
+        self._members: list[Member] = []
+        for index, settings in enumerate(first_settings(self._ranges, config.population, self._random)):
+            self._members.append(self._member(index, settings))
+            check_can_vary(self._ranges, self._first)
+        self.flow, self.device = self._first.flow, self._first.device
+        self.needs_whole_windows = self._first.needs_whole_windows
+        self.trains_on_evaluations = self._first.trains_on_evaluations
+        self.spec = self._first.spec  # type: ignore[misc]
         self._waiting = list(range(config.population))  # for their turn in this round; the first is acting
         self._turn_steps = config.turn_steps or max(TURN_STEPS, TURN_BATCHES * self.flow.batch)
         self._turn = Turn(0, self._turn_steps)
@@ -100,8 +98,7 @@ class Population(Algorithm):
         return acting is not self._acting
 
     def receive(self, fragment: Fragment, sender: str) -> None:
-        for algorithm in (self._keeper, *self._algorithms):
-            algorithm.receive(fragment, sender)
+        self._first.receive(fragment, sender)
         self._steps += len(fragment)
         self._turn.observe(fragment, sender)
         if score := self._turn.score():
@@ -119,17 +116,17 @@ class Population(Algorithm):
         return any(each.has_optional_update() for each in self._algorithms)
 
     def steps_held(self) -> int:
-        return self._keeper.steps_held()
+        return self._first.steps_held()
 
     def release_held_steps(self) -> None:
-        self._keeper.release_held_steps()
+        self._first.release_held_steps()
 
     def drop_stale(self, version: int) -> Counter[str]:
         self._version = version
-        return self._keeper.drop_stale(version)
+        return self._first.drop_stale(version)
 
     def forget_steps(self, newest_kept: int) -> None:
-        for algorithm in (*self._algorithms, self._keeper):
+        for algorithm in self._algorithms:
             algorithm.forget_steps(newest_kept)
 
     def forget_scores(self) -> None:
@@ -144,6 +141,12 @@ class Population(Algorithm):
         due = [each for each in (acting, *others) if not each.steps_wanted() or each.has_optional_update()]
         return next(filter(None, [each.update() for each in due]), None)
 
+    def rate_ratio(self) -> float:
+        return self._acting.algorithm.rate_ratio()
+
+    def kept_experience(self) -> Experience | None:
+        return self._first.kept_experience()
+
     def alarm(self) -> Exception | None:
         return next(filter(None, (each.alarm() for each in self._algorithms)), None)
 
@@ -151,7 +154,7 @@ class Population(Algorithm):
         return self._acting.algorithm.actor()
 
     def state(self) -> State:
-        kept, states = self._keeper.state(), [each.state() for each in self._algorithms]
+        states = [each.state() for each in self._algorithms]
         members, tensors = [], dict[str, Array]()
         for index, (member, state) in enumerate(zip(self._members, states, strict=True)):
             members.append(
@@ -162,21 +165,19 @@ class Population(Algorithm):
                     "values": state.values,
                 }
             )
-            tensors |= with_prefix(f"member-{index}/", state.tensors)
-        values = {
-            "keeper": kept.values,
+            tensors |= with_prefix(f"member-{index}/", state.without_steps().tensors)
+        values: dict[str, Any] = {
             "members": members,
             "waiting": [*self._waiting],
             "steps": self._steps,
         }
         values["random"] = self._random.bit_generator.state
-        return State(values, tensors, lambda: with_prefix("keeper/", kept.tensors))
+        return State(values, tensors, lambda: with_prefix("member-0/", states[0].tensors))
 
     def load_state(self, state: State) -> None:
         values = state.values
         if len(values.get("members", ())) != len(self._members):
             raise FormatError(f"it is not of a population of {len(self._members)}")
-        self._keeper.load_state(State(values["keeper"], under_prefix("keeper/", state.tensors)))
         for index, saved in enumerate(values["members"]):
             if saved["settings"].keys() != self._members[index].settings.keys():
                 raise FormatError("its members differ in other settings than this search names")
@@ -195,6 +196,11 @@ class Population(Algorithm):
             algorithm.start_from(actor, state)
 
     @property
+    def _first(self) -> Algorithm:
+        """The member through which the steps that all share are stored and saved."""
+        return self._members[0].algorithm
+
+    @property
     def _algorithms(self) -> list[Algorithm]:
         return [member.algorithm for member in self._members]
 
@@ -210,8 +216,9 @@ class Population(Algorithm):
         return sorted(range(len(self._members)), key=self._scores().__getitem__)
 
     def _member(self, index: int, settings: dict[str, Any]) -> Member:
-        algorithm = self._build(index, changed(self._config, settings))
-        algorithm.share_steps_of(self._keeper)
+        algorithm = self._build(
+            index, changed(self._config, settings), self._first if self._members else None
+        )
         return Member(algorithm, settings, algorithm.learning_rate)
 
     def _select(self) -> list[int]:
@@ -233,7 +240,7 @@ class Population(Algorithm):
 
         def copy_with(settings: dict[str, Any]) -> Member:
             member = self._member(index, settings)
-            member.algorithm.load_state(parent.algorithm.state())
+            member.algorithm.load_state(parent.algorithm.state().without_steps())
             member.algorithm.learning_rate *= member.built_rate / parent.built_rate
             return replace(member, score=parent.score, parent=parent_index)
 

@@ -17,6 +17,8 @@ _SHARED |= {"updates_per_step", "min_updates_per_step", "max_updates_per_step"}
 
 
 def check_can_vary(ranges: Sequence[Range], algorithm: Algorithm) -> None:
+    if not algorithm.shares_steps:
+        raise UsageError("this algorithm cannot form a population", "Use tune without --population.")
     shared = _SHARED if algorithm.flow.reuses_steps else {*_SHARED, "batch_size"}
     for key in (each.key for each in ranges):
         section, _, name = key.partition(".")

@@ -50,7 +50,7 @@ class DeviceScaling:
     def __call__(self, features: Tensor) -> Tensor:
         if self._scaling is None:
             return features.float()
-        return (features - self._moments[0]).div_(self._moments[1]).clamp_(-CLIP, CLIP)
+        return (features - self._moments[0]).div(self._moments[1]).clamp(-CLIP, CLIP)
 
 
 class Captured:

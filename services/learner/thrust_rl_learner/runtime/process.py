@@ -4,7 +4,6 @@ import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
@@ -61,10 +60,3 @@ def flushing_subnormals() -> Iterator[None]:
         yield
     finally:
         torch.set_flush_denormal(False)
-
-
-def has_bfloat16() -> bool:
-    """Return whether the CPU has bfloat16 instructions. Without them it is slower than float32."""
-    with suppress(OSError):
-        return bool({"avx512_bf16", "amx_bf16"} & set(Path("/proc/cpuinfo").read_text().split()))
-    return False

@@ -73,7 +73,7 @@ class _StatusCollector(Collector):
             score = status.evaluation.mean_return
             yield _gauge("evaluation_return", "Of the latest evaluation.", [], [([], score)])
         for name in _OF_A_POLICY:
-            rows = [([each.policy_id], getattr(each, name)) for each in status.stats]
+            rows = [([each.policy_id], getattr(each, name)) for each in status.stats if each.HasField(name)]
             yield _gauge(name, "Of the latest update.", ["policy"], rows)
         for name in _OF_A_SIMULATOR:
             rows = [([each.id, each.host], getattr(each, name)) for each in status.simulators]

@@ -13,6 +13,7 @@ from thrust_rl_core.errors import FormatError, NotFoundError, ThrustError, Usage
 from thrust_rl_core.files import replacing
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_learner.algorithms.base import State
+from thrust_rl_learner.storage.migrations import upgraded_checkpoint
 from thrust_rl_learner.storage.run import Run
 from thrust_rl_learner.storage.steps.kept_steps import History
 
@@ -67,12 +68,14 @@ class Checkpoint:
             for index, opponent in enumerate(policy.opponents):
                 tensors[f"{name}/{_OPPONENT}{index}"] = np.frombuffer(opponent.data, np.uint8)
         tensors |= run_files.snapshot_tensors(self.snapshots.values())
-        header = {"config": self.config, "tally": self.counters, "policies": policies}
+        header: archive.Header = {"config": self.config, "tally": self.counters, "policies": policies}
+        header["format"] = archive.CHECKPOINT_FORMAT
         return header | {"code_digests": self.code_digests, "run_id": self.run_id}, tensors
 
     @classmethod
     def _of(cls, header: archive.Header, tensors: archive.Tensors) -> "Checkpoint":
         with archive.malformed_as_error():
+            header, tensors = upgraded_checkpoint(header, tensors)
             counters, policies = dict(header["tally"]), {}
             for name, snapshot in run_files.take_snapshots(tensors).items():
                 saved = header["policies"][name]
@@ -80,10 +83,10 @@ class Checkpoint:
                 opponents: list[Snapshot] = []
                 while (data := own.pop(f"{_OPPONENT}{len(opponents)}", None)) is not None:
                     opponents.append(Snapshot.parse(data.tobytes()))
-                state, counts = State(dict(saved["values"]), own), dict(saved.get("counts", counters))
+                state, counts = State(dict(saved["values"]), own), dict(saved["counts"])
                 policies[name] = SavedPolicy(str(saved["algo"]), state, snapshot, counts, tuple(opponents))
-            digests = tuple(map(str, header.get("code_digests", ())))
-            return cls(policies, counters, dict(header["config"]), digests, str(header.get("run_id", "")))
+            digests = tuple(map(str, header["code_digests"]))
+            return cls(policies, counters, dict(header["config"]), digests, str(header["run_id"]))
 
 
 class CheckpointStore:
@@ -126,7 +129,7 @@ class CheckpointStore:
     def counters_to_resume(self) -> dict[str, Any]:
         """Read the counters of the checkpoint that is first in line, from its header alone."""
         header, _ = archive.peek(self._run.path / self._run.record.resume_from[0])
-        return dict(header["tally"])
+        return dict(upgraded_checkpoint(header, {})[0]["tally"])
 
     def to_resume(self) -> tuple[Path, Checkpoint]:
         """Return the checkpoint last saved or loaded, or the nearest before it that can be read."""

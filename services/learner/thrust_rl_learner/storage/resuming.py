@@ -9,12 +9,13 @@ from typing import Any
 from thrust_rl_core import run_files, secret_arguments
 from thrust_rl_core.config import Config
 from thrust_rl_core.config.loading import merged, validated
-from thrust_rl_core.config.schema import COMMAND_SETTINGS, LIMITS, TRAINING_SETTINGS, WHEN_ABSENT
+from thrust_rl_core.config.schema import COMMAND_SETTINGS, LIMITS, TRAINING_SETTINGS
 from thrust_rl_core.config.values import ALGORITHMS
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import UsageError, printable
 from thrust_rl_core.run_files import RunRecord
 from thrust_rl_learner.storage import trust
+from thrust_rl_learner.storage.migrations import upgraded_settings
 from thrust_rl_learner.storage.run import SEED_BLOCK, VERSION_BLOCK
 
 logger = logging.getLogger(__name__)
@@ -26,9 +27,9 @@ def resumed_config(given: Config, path: Path) -> tuple[Config, bool]:
     A setting that is not given keeps the run's value, so a new default never changes an old run.
     """
     # The run cannot have used an algorithm that its config has no section for.
-    stored = written = run_files.read_json(path / run_files.CONFIG)
-    unused = given.model_dump(mode="json", include={*ALGORITHMS} - {*stored})
-    stored = merged(WHEN_ABSENT | unused, stored)
+    written = run_files.read_json(path / run_files.CONFIG)
+    unused = given.model_dump(mode="json", include={*ALGORITHMS} - {*written})
+    stored = upgraded_settings(written) | unused
     kept, training = Config.model_fields.keys() - {*LIMITS, *COMMAND_SETTINGS}, set(TRAINING_SETTINGS)
     hook = stored.get("hook") or ""
     if hook.startswith("__main__:") and "hook" not in given.model_fields_set:

@@ -27,6 +27,7 @@ from thrust_rl_core.files import overwrite, remove_partial_files, replacing
 from thrust_rl_core.run_files import RunRecord
 from thrust_rl_core.user_code.digest import code_digest, was_edited
 from thrust_rl_learner.storage import trust
+from thrust_rl_learner.storage.migrations import as_first_named
 from thrust_rl_learner.storage.resuming import refreshed_record, remaining_changes, resumed_config
 from thrust_rl_learner.storage.run import VERSION_MARGIN, Run, limits_of
 
@@ -194,9 +195,7 @@ def choose_path(config: Config) -> Path:
     if config.run_root:
         # Only the settings that were given count, so that a new default leaves the name alone.
         given = config.model_dump(mode="json", include=set(TRAINING_SETTINGS), exclude_unset=True)
-        if "scale_rewards" in given.get("sac", {}) and config.sac.variant == "classic":
-            del given["sac"]["variant"]  # it is implied, and runs were named before it existed
-        digest = hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()
+        digest = hashlib.sha256(json.dumps(as_first_named(given), sort_keys=True).encode()).hexdigest()
         return Path(config.run_root, f"{name}-{digest[:8]}")
     return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 

@@ -131,16 +131,15 @@ class Counters:
     @classmethod
     def from_state(cls, config: Config, state: dict[str, Any]) -> "Counters":
         counters = cls(config)
-        for name in ("env_steps", "dropped_steps", "episodes", "updates"):
+        for name in ("env_steps", "dropped_steps", "episodes", "updates", "eval_steps"):
             setattr(counters, name, int(number(state[name], name)))
-        counters.eval_steps = int(number(state.get("eval_steps", 0), "eval_steps"))
-        counters.lengths.extend(int(number(each, "length")) for each in state.get("lengths", ()))
+        counters.lengths.extend(int(number(each, "length")) for each in state["lengths"])
         counters._earlier_seconds = number(state["seconds"], "seconds")
         counters._returns = WindowMean(config.return_window, state["returns"])
-        counters.rewards = FadingMean(**state.get("rewards", {}))
+        counters.rewards = FadingMean(**state["rewards"])
         for key in config.info_keys:
-            counters._info[key] = FadingMean(**state.get("info", {}).get(key, {}))
-            finals = state.get("final_info", {}).get(key, ())
+            counters._info[key] = FadingMean(**state["info"].get(key, {}))
+            finals = state["final_info"].get(key, ())
             counters._final_info[key] = WindowMean(config.return_window, finals)
         return counters
 

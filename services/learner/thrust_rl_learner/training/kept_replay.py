@@ -1,7 +1,7 @@
 """A replay whose steps are in the run's files, so that a checkpoint need only say where they end."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,7 +13,7 @@ from thrust_rl_core.limits import FULL_FRAGMENT_BYTES
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.transport.codec import decode_episode, decode_fragment
 from thrust_rl_core.v1 import experience_pb2 as pb
-from thrust_rl_learner.algorithms.base import ReplayKeeper
+from thrust_rl_learner.buffers.experience import Experience
 from thrust_rl_learner.messages.inbox import Arrival
 from thrust_rl_learner.storage.checkpoints import SavedPolicy
 from thrust_rl_learner.storage.steps.kept_steps import Position
@@ -27,14 +27,22 @@ KEPT_REPLAYS = 2  # so many replays' worth of steps outlast the size limit, for 
 class KeptReplay:
     """Fills a policy's replay from the run's files, and describes it for a checkpoint."""
 
-    def __init__(self, keeper: ReplayKeeper, name: str, spaces: Spaces, clip: float | None) -> None:
-        self._keeper, self._name, self._spaces, self._clip = keeper, name, spaces, clip
+    def __init__(
+        self,
+        experience: Experience,
+        name: str,
+        spaces: Spaces,
+        clip: float | None,
+        info_keys: Collection[str],
+    ) -> None:
+        self._experience, self._name, self._spaces, self._clip = experience, name, spaces, clip
+        self._info_keys = info_keys
         self._saved: SavedPolicy | None = None
         self._files: StepKeeper | None = None
 
     def restore(self, saved: SavedPolicy) -> None:
         """Fill the replay. Call this before `load_state`, which does so for a checkpoint that holds it."""
-        self._saved, self._keeper.saves_steps = saved, saved.history is None
+        self._saved, self._experience.saves_steps = saved, saved.history is None
         if saved.history is None:
             return
         size = int(number(saved.counts["replay"]["size"], "replay"))
@@ -44,9 +52,9 @@ class KeptReplay:
             for record in used
             if (fragment := self._read(record))
         )
-        self._keeper.restore_steps(steps, size)
-        if (found := len(self._keeper.replay)) < min(
-            size, self._keeper.replay.capacity, saved.counts["replay"]["steps"]
+        self._experience.restore(steps, size)
+        if (found := len(self._experience.replay)) < min(
+            size, self._experience.replay.capacity, saved.counts["replay"]["steps"]
         ):
             logger.warning(
                 "the run's folder of steps has only %s of the %s in this checkpoint's replay.",
@@ -67,7 +75,7 @@ class KeptReplay:
     def begin(self, files: StepKeeper, goes_back: bool) -> None:
         """Have the files go on from this replay. One that came inside its checkpoint is written to them."""
         self._files, saved, self._saved = files, self._saved, None
-        history, replay = saved and saved.history, self._keeper.replay
+        history, replay = saved and saved.history, self._experience.replay
         position = history.end if history else Position()
         files.begin(self._name, self._spaces, position, KEPT_REPLAYS * replay.capacity, at_once=goes_back)
         longest = max(1, FULL_FRAGMENT_BYTES // (2 * self._spaces.byte_size))
@@ -77,15 +85,15 @@ class KeptReplay:
     def counts(self) -> dict[str, Any]:
         """Return what a checkpoint says of the replay. If the files lack steps, it holds them itself."""
         position = self._files and self._files.position(self._name)
-        self._keeper.saves_steps = not (self._files and self._files.is_whole)
-        if self._keeper.saves_steps:
+        self._experience.saves_steps = not (self._files and self._files.is_whole)
+        if self._experience.saves_steps:
             return {}
-        sizes = {"size": len(self._keeper.replay), "steps": self._keeper.steps_to_restore}
+        sizes = {"size": len(self._experience.replay), "steps": self._experience.steps_to_restore}
         return {"replay": {"position": position, **sizes}}
 
     def _read(self, record: pb.KeptSteps) -> Fragment | None:
         with suppress(FormatError):  # a damaged record costs its own steps alone
-            fragment = decode_fragment(record.fragment).without_info()
+            fragment = decode_fragment(record.fragment).without_info(self._info_keys)
             check_steps(fragment, self._spaces)
             return replace(fragment, policy_id=self._name)
         return None

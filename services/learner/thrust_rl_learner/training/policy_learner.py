@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -55,12 +55,13 @@ class PolicyLearner:
         self.update_seconds = 0.0
         self._losses: Losses | None = None
         self._failed_updates, self._lag_on_arrival = 0, FadingMean()
-        counts: dict[str, Any] = saved.counts if saved else {"env_steps": 0, "updates": 0, "returns": ()}
-        self._env_steps, self._updates = (int(number(counts[key], key)) for key in ("env_steps", "updates"))
+        counts = saved.counts if saved else defaultdict[str, Any](int, returns=())
+        self._env_steps, self._updates, self._saved_backlog, self._steps_before_change = (
+            int(number(counts[key], key))
+            for key in ("env_steps", "updates", "backlog", "steps_before_change")
+        )
         self._returns = WindowMean(run.config.return_window, counts["returns"])
-        self._rate_is_fixed = bool(counts.get("rate_is_fixed"))
-        self._saved_backlog = int(number(counts.get("backlog", 0), "backlog"))
-        self._steps_before_change = int(number(counts.get("steps_before_change", 0), "steps_before_change"))
+        self._rate_is_fixed = bool(counts["rate_is_fixed"])
         self._masked = bool(saved and saved.snapshot.masked)
         self._opponents = saved.opponents if saved else ()
         actor = self._actor()
@@ -137,7 +138,7 @@ class PolicyLearner:
 
     def receive(self, arrival: Arrival, is_used: bool) -> Counter[str]:
         """Count steps, and pass any that are used to the algorithm. Return the dropped ones, by sender."""
-        fragment, sender = arrival.fragment.without_info(), arrival.sender
+        fragment, sender = arrival.fragment, arrival.sender
         self._env_steps += fragment.new_steps
         for episode in arrival.episodes:
             self._returns.add(episode.total_reward)
@@ -154,24 +155,26 @@ class PolicyLearner:
     def receive_greedy(self, arrival: Arrival) -> None:
         """Pass an evaluation's steps to the algorithm. They count as no steps of training."""
         if self.algorithm.trains_on_evaluations:
-            self._feed(arrival.fragment.without_info(), arrival.sender)
+            self._feed(arrival.fragment, arrival.sender)
 
-    def update(self, run_steps: int) -> tuple[bool, Counter[str]]:
-        """Run one update and give its result a new version. Return whether it did, and the dropped steps."""
-        start = time.perf_counter()
-        queued = self.backlog()
+    def update(self, run_steps: int) -> tuple[int, Counter[str]]:
+        """Run the next updates, and publish their result. Return how many ran, and the dropped steps."""
+        start, queued = time.perf_counter(), self.backlog()
         with self._guard(), self._decayed(run_steps):
-            losses = self.algorithm.update()
-        if losses is None:
-            self._note_failure()
-            return False, Counter({"": queued - self.backlog()})
-        self._losses, self._failed_updates = losses, 0
-        self._updates += 1
+            results = [self.algorithm.update()] if self._is_custom else self.algorithm.update_many()
+        for losses in results:
+            if losses is None:
+                self._note_failure()
+            else:
+                self._losses, self._failed_updates = losses, 0
+        if not (updates := len(results) - results.count(None)):
+            return 0, Counter({"": queued - self.backlog()})
+        self._updates += updates
         self.publish_actor()
-        self._keep_as_opponent()
-        seconds = time.perf_counter() - start
+        self._keep_as_opponent(updates)
+        seconds = (time.perf_counter() - start) / len(results)
         self.update_seconds += (seconds - self.update_seconds) * (0.1 if self.update_seconds else 1)
-        return True, self.drop_stale()
+        return updates, self.drop_stale()
 
     def publish_actor(self) -> None:
         """Give the algorithm's present policy a new version."""
@@ -196,7 +199,7 @@ class PolicyLearner:
             self.snapshot,
             self._opponents,
             self._losses,
-            self.rate_at(run_steps),
+            self.rate_at(run_steps) * self.algorithm.rate_ratio(),
             self._env_steps,
             self._updates,
             self._returns.mean,
@@ -206,6 +209,7 @@ class PolicyLearner:
         )
 
     def _feed(self, fragment: Fragment, sender: str) -> None:
+        fragment = fragment.without_info(self.algorithm.spec.info_keys)
         if not self.algorithm.wants_overlap:
             fragment = fragment.without_overlap()
         fragment = fragment.with_clipped_rewards(self._run.config.clip_rewards)
@@ -249,10 +253,10 @@ class PolicyLearner:
             )
         return actor
 
-    def _keep_as_opponent(self) -> None:
+    def _keep_as_opponent(self, new_updates: int = 1) -> None:
         """Now and then, add the snapshot to the pool. A random one leaves, so that some old ones stay."""
         config = self._run.config.self_play
-        if config.enabled and self._updates % config.interval == 0:
+        if config.enabled and self._updates % config.interval < new_updates:
             pool = list(self._opponents)
             while len(pool) >= config.pool:
                 del pool[np.random.default_rng([self._run.record.seed, self._updates]).integers(len(pool))]

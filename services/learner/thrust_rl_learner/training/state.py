@@ -59,7 +59,7 @@ class TrainingState:
         self.policies: dict[str, PolicyLearner] = {}
         self._files: StepKeeper | None = None
         self._old_tasks = OldTasks()
-        sequences = checkpoint.counters.get("sequences", {}) if checkpoint else {}
+        sequences = checkpoint.counters["sequences"] if checkpoint else {}
         self._sequences = {str(sender): int(each) for sender, each in sequences.items()}  # the latest taken
         self._population: Population | None = None
         if config.population and (config.data or len(policy_specs.spaces) > 1):
@@ -69,14 +69,16 @@ class TrainingState:
         memory, present = MemoryNeeds(), environment.changed(run.record.env_changes)
         for index, (name, spaces) in enumerate(policy_specs.spaces.items()):
             algo = choose_algorithm(run.config, spaces, printable(environment.name) or "the environment")
-            algorithm, saved = factory.build(algo, spaces, name, index, memory), None
-            keeper = algorithm.replay_keeper()
-            kept_replay = KeptReplay(keeper, name, spaces, config.clip_rewards) if keeper else None
             if config.population:
                 state = checkpoint.policies[name].state if checkpoint else None
-                algorithm = self._population = _population(run, factory, algorithm, algo, spaces, name, state)
+                self._population = _population(run, factory, memory, algo, spaces, name, state)
+            algorithm, saved = self._population or factory.build(algo, spaces, name, index, memory), None
+            experience, keys = algorithm.kept_experience(), algorithm.spec.info_keys
+            kept_replay = (
+                KeptReplay(experience, name, spaces, config.clip_rewards, keys) if experience else None
+            )
             if (prior := PriorData(config, name)).steps:
-                algorithm.add_prior(prior.episodes(spaces), prior.steps)
+                algorithm.add_prior(prior.episodes(spaces, keys), prior.steps)
             if isinstance(start, Checkpoint):
                 saved = start.policies[name]
                 if saved.algo.rpartition(":")[2] != algo.rpartition(":")[2]:  # a file may have moved
@@ -247,13 +249,14 @@ class TrainingState:
 
     def view(self, **more: Any) -> View:
         policies = self.policies.values()
+        views = {name: policy.view(self.counters.env_steps) for name, policy in self.policies.items()}
         seconds = sum(policy.update_seconds for policy in policies)
         return View(
             self.counters.totals(time.monotonic()),
             max(policy.snapshot.version for policy in policies),
             self.generation,
-            {name: policy.view(self.counters.env_steps) for name, policy in self.policies.items()},
-            next(iter(policies)).rate_at(self.counters.env_steps),
+            views,
+            next(iter(views.values())).learning_rate,
             self._received,
             sum(policy.backlog() for policy in policies),
             sum(policy.steps_held() for policy in policies),
@@ -300,7 +303,7 @@ class TrainingState:
 def _population(
     run: Run,
     factory: AlgorithmFactory,
-    keeper: Algorithm,
+    memory: MemoryNeeds,
     algo: str,
     spaces: Spaces,
     name: str,
@@ -308,11 +311,11 @@ def _population(
 ) -> "Population":
     from thrust_rl_learner.population.population import Population
 
-    def build(index: int, config: Config) -> Algorithm:
-        return factory.build(algo, spaces, name, index, config=config)
+    def build(index: int, config: Config, sibling: Algorithm | None) -> Algorithm:
+        return factory.build(algo, spaces, name, index, None if sibling else memory, config, sibling)
 
     lineage = (lambda: run.path / run_files.LINEAGE) if factory.group.leads else None
-    return Population(keeper, build, run.config, algo, lineage, saved)
+    return Population(build, run.config, algo, lineage, saved)
 
 
 def _configured_rate(settings: dict[str, Any], spec: AlgorithmSpec) -> float:

@@ -8,12 +8,12 @@ import torch
 from gymnasium import spaces
 
 from support.data import make_algorithm, make_fragment, make_spaces
-from support.small import SETTINGS, TORCH_ONLY
+from support.small import SETTINGS
 from thrust_rl_learner.algorithms import registry
 
 IMAGES = spaces.Box(0, 255, (3, 36, 36), "uint8")
 CASES = {
-    **{name: (name, make_spaces("multi" if name == "dqn" else "box"), {}) for name in SETTINGS | TORCH_ONLY},
+    **{name: (name, make_spaces("multi" if name == "dqn" else "box"), {}) for name in SETTINGS},
     **{f"{name} on images": (name, make_spaces("discrete", IMAGES), {}) for name in ("ppo", "dqn")},
     "ppo with a GRU": ("ppo", make_spaces("multi"), {"memory": {"kind": "gru", "size": 8, "steps": 4}}),
 }
@@ -21,9 +21,7 @@ CASES = {
 
 def first_losses(case, **more):
     name, spaces, settings = CASES[case]
-    algorithm = make_algorithm(
-        name, spaces, hidden=[8, 8], **(SETTINGS | TORCH_ONLY)[name], **settings, **more
-    )
+    algorithm = make_algorithm(name, spaces, hidden=[8, 8], **SETTINGS[name], **settings, **more)
     fragment = make_fragment(spaces, masked=spaces.action.discrete)
     if "memory" in settings:
         fragment.columns["memory"] = np.zeros((len(fragment), 8 + spaces.action.width), np.float32)

@@ -9,7 +9,7 @@ import torch
 
 from support import hidden
 from support.commands import HIDDEN
-from support.data import make_algorithm, shake, snapshot_of
+from support.data import make_algorithm, shake, snapshot_of, transitions_of
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.policy.inference import Policy
 from thrust_rl_core.policy.onnx_export import to_onnx
@@ -80,9 +80,9 @@ def test_a_replay_rebuilds_the_history_that_the_simulator_saw(cut_every):
         CHOICES, "dqn", HISTORY, cut_every, greedy=True, n_steps=1, replay_size=500
     )
     for fragment in fragments:
-        dqn.replay.add(fragment, "one")
+        dqn.experience.replay.add(fragment, "one")
     rows = np.arange(3 * STEPS)
-    batch, following = dqn.replay.transitions(rows), dqn.replay.store.column("next", rows)
+    batch, following = transitions_of(dqn), dqn.experience.replay.store.column("next", rows)
     logits = dqn.networks.actor(torch.from_numpy(snapshot.actor.scaling(batch.features)))
     values = dqn._histogram.mean(logits.unflatten(1, (-1, dqn.config.value_bins))).numpy()
     values[~batch.masks] = -np.inf

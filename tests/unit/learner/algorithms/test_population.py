@@ -21,10 +21,10 @@ def population(algo="dqn", search="lr=1e-4..1e-2:log"):
     )
     factory = AlgorithmFactory(config, 0)
 
-    def build(index, config):
-        return factory.build(algo, SPACES, index=index, config=config)
+    def build(index, config, sibling):
+        return factory.build(algo, SPACES, index=index, config=config, sibling=sibling)
 
-    return Population(build(0, config), build, config, algo, None)
+    return Population(build, config, algo, None)
 
 
 def steps(reward, version=0, copy=0, first=0, ends=True, episode=0):
@@ -108,9 +108,8 @@ def test_all_members_learn_from_one_replay_and_without_one_only_the_member_that_
     members = population(algo)
     before, after = members.state(), play(members, [1, 2] if algo == "dqn" else [1]).state()
     assert [not np.array_equal(weights(before, each), weights(after, each)) for each in range(3)] == trained
-    assert {name.split("/")[0] for name in after.tensors if "/replay/" in name or "/queue/" in name} <= {
-        "keeper"
-    }
+    with_steps = {name.split("/")[0] for name in after.tensors if "/replay/" in name or "/queue/" in name}
+    assert with_steps == ({"member-0"} if algo == "dqn" else set())
 
 
 def test_a_restored_population_goes_on_bit_for_bit():

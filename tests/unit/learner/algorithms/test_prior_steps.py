@@ -4,7 +4,7 @@ import pytest
 
 from support.data import assert_same_arrays, make_algorithm, make_fragment, make_spaces
 from thrust_rl_core.config import load_config
-from thrust_rl_learner.algorithms.base import PriorEpisode
+from thrust_rl_learner.buffers.experience import PriorEpisode
 from thrust_rl_learner.buffers.hindsight import Hindsight
 
 SMALL = {"hidden": [8, 8], "batch_size": 8, "pretraining_updates": 3, "warmup_steps": 5}
@@ -29,8 +29,8 @@ def test_prior_steps_are_trained_on_first_and_then_fill_half_of_each_batch(name,
     algorithm = with_prior(name, spaces := make_spaces(action), n_steps=1)
 
     def prior_rows():
-        replay = algorithm.replay
-        return (replay.transitions(replay.draw(8, algorithm.random)).rewards >= 100).sum()
+        sampler = algorithm.sampler
+        return (sampler.columns(sampler.draw(8, algorithm.random))["rewards"] >= 100).sum()
 
     for _ in range(3):
         assert (algorithm.steps_wanted(), algorithm.backlog(), prior_rows()) == (0, 0, 8)
@@ -54,7 +54,7 @@ def test_a_resume_in_the_middle_of_pretraining_goes_on_exactly():
 
 
 def test_data_that_is_larger_than_the_replay_is_sampled_from_end_to_end(caplog):
-    prior = with_prior("dqn", make_spaces("discrete"), 40, replay_size=50).replay.prior
+    prior = with_prior("dqn", make_spaces("discrete"), 40, replay_size=50).experience.sources[1]
     assert set(prior.store.columns(np.arange(len(prior)))["reward"]) == set(range(100, 140, 4))
     assert "a sample of 50 of the data's 200 steps" in caplog.text
 

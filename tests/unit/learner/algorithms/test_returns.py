@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.reference import plain_vtrace
-from thrust_rl_learner.algorithms.common.returns import normalized, vtrace
+from thrust_rl_learner.buffers.returns import normalized, vtrace
 
 
 def random_steps(seed, size):

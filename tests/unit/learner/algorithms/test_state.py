@@ -3,12 +3,12 @@ import json
 import pytest
 
 from support.data import assert_same_arrays, weights_of
-from support.small import SETTINGS, build, train
+from support.small import build, train
 from thrust_rl_core.errors import FormatError
 from thrust_rl_learner.algorithms.base import State
 
 each_engine = pytest.mark.parametrize("fast", [False, True])
-each_algorithm = pytest.mark.parametrize("name", SETTINGS)
+each_algorithm = pytest.mark.parametrize("name", ["a2c", "ppo", "sac"])
 
 
 @each_algorithm

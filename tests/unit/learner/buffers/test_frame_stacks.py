@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Dict
 from support.data import assert_same_arrays, make_fragment, make_spaces
 from thrust_rl_core.errors import FormatError
 from thrust_rl_core.fragment import Segment
-from thrust_rl_learner.buffers.replay import Replay
+from thrust_rl_learner.buffers.samplers import Replay
 from thrust_rl_learner.buffers.step_store import StepStore
 
 FRAME = (64, 64)
@@ -33,7 +33,7 @@ def contents(store):
 
 def test_each_frame_is_held_once_and_the_stacks_come_back_whole():
     tracemalloc.start()
-    replay = filled(Replay(SPACES, 301, 0.99))
+    replay = filled(Replay(SPACES, 301))
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 1.1 * 301 * replay.store.step_bytes < 1.2 * 301 * 64 * 64

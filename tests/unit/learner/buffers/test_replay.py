@@ -21,9 +21,9 @@ from thrust_rl_core.policy_mapping import SHARED
 from thrust_rl_core.run_files import RunRecord
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_learner.admission.policy_specs import PolicySpecs
+from thrust_rl_learner.algorithms.common import device_replay
 from thrust_rl_learner.algorithms.registry import AlgorithmFactory
-from thrust_rl_learner.buffers import device_replay
-from thrust_rl_learner.buffers.replay import Replay
+from thrust_rl_learner.buffers.samplers import Replay, Sampler
 from thrust_rl_learner.runtime import memory
 from thrust_rl_learner.storage.checkpoints import Checkpoint
 from thrust_rl_learner.storage.run import Run
@@ -33,11 +33,11 @@ SPACES = make_spaces("box")
 
 
 def replay_of(capacity):
-    return Replay(SPACES, capacity, gamma=0.5)
+    return Replay(SPACES, capacity)
 
 
 def everything(replay):
-    return replay.transitions(np.arange(replay.store.start, replay.store.end))._asdict()
+    return Sampler([replay], SPACES, 0.5).transitions(replay, np.arange(replay.store.start, replay.store.end))
 
 
 def one_step_fragments(fragment):
@@ -69,7 +69,7 @@ def test_a_replay_has_the_newest_steps_with_their_true_next_observations(lengths
         each.store.load(replay.store.freeze().copy())
     for each, count in ((replay, capacity), (loaded, capacity), (smaller, min(capacity, 3))):
         assert_same_arrays(everything(each), {name: column[-count:] for name, column in expected.items()})
-    drawn = replay.draw(2000, np.random.default_rng(0))
+    drawn = Sampler([replay], SPACES, 0.5).draw(2000, np.random.default_rng(0))[:, 1]
     assert set(drawn) == set(range(replay.store.start, replay.store.end))
 
 
@@ -97,19 +97,19 @@ def test_even_episodes_of_one_step_take_no_more_memory_than_was_checked():
 
 
 def test_a_transition_of_several_steps_follows_its_own_episode_however_the_steps_came():
-    fragment, replay = make_fragment(SPACES, (4, 2)), Replay(SPACES, 99, 0.5, n_steps=3)
+    fragment, replay = make_fragment(SPACES, (4, 2)), replay_of(99)
     fragment.columns["reward"][:] = [1, 2, 4, 8, 16, 32]  # the first episode goes on, and the second ends
     for step in one_step_fragments(fragment):
         replay.add(step, "one")
-    batch = replay.transitions(np.array([0, 2, 4, 5, 1, 3]))
-    assert batch.rewards.tolist() == [3, 6, 8, 8, 32, 32]
-    assert batch.discounts.tolist() == [0.125, 0.125, 0.25, 0.5, 0, 0]
-    np.testing.assert_array_equal(batch.next_features, fragment.observations[0][[3, 4, 4, 4, 7, 7]])
+    batch = Sampler([replay], SPACES, 0.5, n_steps=3).transitions(replay, np.array([0, 2, 4, 5, 1, 3]))
+    assert batch["rewards"].tolist() == [3, 6, 8, 8, 32, 32]
+    assert batch["discounts"].tolist() == [0.125, 0.125, 0.25, 0.5, 0, 0]
+    np.testing.assert_array_equal(batch["next_features"], fragment.observations[0][[3, 4, 4, 4, 7, 7]])
 
 
 def test_truncations_and_masks_are_kept():
     spaces = make_spaces("multi")
-    replay, fragment = Replay(spaces, 99, 0.5), make_fragment(spaces, masked=True)
+    replay, fragment = Replay(spaces, 99), make_fragment(spaces, masked=True)
     replay.add(fragment, "one")
     saved = replay.store.freeze().copy()
     assert_same_arrays({name: saved[name] for name in fragment.columns}, fragment.columns)
@@ -119,10 +119,12 @@ def test_a_replay_of_format_1_loads_whole_as_trajectories_of_one_step():
     path = SUPPORT.parent / "fixtures/format-1/sac/checkpoints/version-000000020.ckpt"
     policy = Checkpoint.read(path).policies["default"]
     saved, spaces = under_prefix("replay/", policy.state.tensors), Spaces.from_json(policy.snapshot.spaces)
-    replay = Replay(spaces, 1000, 0.5)
+    replay = Replay(spaces, 1000)
     replay.store.load(saved)
     assert len(replay) == 220
-    np.testing.assert_array_equal(everything(replay)["next_features"], saved["next_observation/0"])
+    np.testing.assert_array_equal(
+        replay.inputs.features(np.arange(220), following=True), saved["next_observation/0"]
+    )
     again = replay.store.freeze().copy()
     assert_same_arrays({name: again[name] for name in saved}, saved)
 
@@ -170,9 +172,28 @@ def test_the_replays_of_all_policies_must_fit_in_memory_together(tmp_path, monke
 
 def test_the_copy_on_a_gpu_has_room_for_the_runs_steps_alone(monkeypatch):
     asked = []
-    monkeypatch.setattr(device_replay, "_has_room", lambda device, size: not asked.append(size))
+    monkeypatch.setattr(device_replay, "_has_room", lambda device, size: bool(asked.append(size)))
     spaces = make_spaces("box")
     for settings in ({"steps": 100}, {"steps": 1000}, {"steps": 100, "population": 2}):
-        config = load_config({"sac.n_steps": 1, "evaluation.episodes": 0, **settings})
-        AlgorithmFactory(config, 0).build("sac", spaces)
+        config = load_config({"evaluation.episodes": 0, **settings})
+        assert not AlgorithmFactory(config, 0).build("sac", spaces)._batches.resident
     assert asked == [asked[0], 10 * asked[0]]
+
+
+def test_sources_share_a_batch_by_their_weights_and_an_empty_one_has_no_share():
+    sources = [replay_of(99) for _ in range(3)]
+    sources[2].weight = 3
+    for index in (0, 2):
+        sources[index].add(make_fragment(SPACES).with_rewards([index] * 16), "one")
+    sampler = Sampler(sources, SPACES, 0.5)
+    assert sampler.columns(sampler.draw(8, np.random.default_rng(0)))["rewards"].tolist() == [0] * 2 + [2] * 6
+
+
+def test_a_value_from_info_is_summed_as_the_rewards_are_and_counts_as_0_where_a_step_lacks_it():
+    replay, with_costs = replay_of(99), make_fragment(SPACES, [3], seed=1)
+    with_costs.columns["info/cost"] = np.float32([4, np.nan, 8])
+    sampler = Sampler([replay], SPACES, 0.5, n_steps=3, info_keys=["cost"])
+    replay.add(make_fragment(SPACES, [2]), "one")
+    assert sampler.transitions(replay, np.arange(2))["info/cost"].tolist() == [0, 0]
+    replay.add(with_costs, "other")
+    assert sampler.transitions(replay, np.arange(5))["info/cost"].tolist() == [0, 0, 6, 4, 8]

@@ -12,7 +12,15 @@ from gymnasium import spaces as gym_spaces
 
 from support import tasks
 from support.commands import SUPPORT, free_ports
-from support.data import assert_same_arrays, make_algorithm, make_fragment, make_spaces, shake, snapshot_of
+from support.data import (
+    assert_same_arrays,
+    make_algorithm,
+    make_fragment,
+    make_spaces,
+    shake,
+    snapshot_of,
+    transitions_of,
+)
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.policy.inference import Policy
@@ -104,7 +112,7 @@ def test_images_stay_bytes_in_the_replay_and_in_batches():
     sac = make_algorithm("sac", spaces, replay_size=500)
     sac.receive(make_fragment(spaces), "one")
     assert sac.state().tensors["replay/observation/0"].dtype == np.uint8
-    assert sac.replay.transitions(sac.replay.draw(3, sac.random)).features.dtype == np.uint8
+    assert transitions_of(sac).features.dtype == np.uint8
 
 
 @pytest.mark.parametrize(

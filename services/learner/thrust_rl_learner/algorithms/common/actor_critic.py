@@ -11,8 +11,8 @@ from thrust_rl_learner.algorithms.base import Losses, Setup
 from thrust_rl_learner.algorithms.common.encoding import encoder_for
 from thrust_rl_learner.algorithms.common.model_state import ModelState
 from thrust_rl_learner.algorithms.common.on_policy import OnPolicy, UpdateResult
-from thrust_rl_learner.algorithms.common.returns import MAX_LOG_RATIO, targets_and_advantages
 from thrust_rl_learner.buffers.memories import Sequences
+from thrust_rl_learner.buffers.returns import MAX_LOG_RATIO, targets_and_advantages
 from thrust_rl_learner.buffers.rollout_queue import RolloutBatch
 from thrust_rl_learner.networks.actor_critic import ActorCriticNetworks
 from thrust_rl_learner.networks.adam import Adam, minimize

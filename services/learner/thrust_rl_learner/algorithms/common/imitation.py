@@ -1,6 +1,7 @@
 """The actions that a replay algorithm is drawn toward at first: those of demonstrations, or of a teacher."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from thrust_rl_core.arrays import Array
 from thrust_rl_core.policy.inference import Policy
 from thrust_rl_core.policy.snapshot import Actor, Snapshot
 from thrust_rl_core.spaces.specs import Spaces
-from thrust_rl_learner.buffers.replay import Replay
+from thrust_rl_learner.buffers.samplers import Columns, Replay, Sampler
 
 _TEACHER = "teacher"
 
@@ -19,35 +20,29 @@ class Imitation:
     A teacher is an earlier policy that came without critics, or whose network is of another kind.
     """
 
-    def __init__(self, spaces: Spaces, replay: Replay) -> None:
-        self._spaces, self._replay = spaces, replay
+    def __init__(self, spaces: Spaces) -> None:
+        self._spaces = spaces
         self.teacher: Policy | None = None
-        self.is_demonstration = np.zeros(0, bool)  # for each prior step
-
-    @property
-    def has_labels(self) -> bool:
-        return self.teacher is not None or bool(self.is_demonstration.any())
 
     def follow(self, actor: Actor) -> None:
         self.teacher = Policy(Snapshot(0, actor, self._spaces.to_json()), self._spaces)
 
-    def labels(self, rows: Array) -> tuple[Array, Array]:
-        """Return an action [B, A] for each row, in a network's terms, and whether it is a label [B]."""
-        space, replay = self._spaces.action, self._replay
-        actions = space.from_unit(np.zeros((len(rows), space.size), space.dtype))
-        is_label = np.zeros(len(rows), bool)
-        if self.teacher and (own := rows >= 0).any():
-            masks = replay.store.columns(rows[own]).get("action_mask")
-            memory = replay.inputs.states(rows[own]) if self.teacher.snapshot.actor.memory else None
-            actions[own], _ = self.teacher.decide(
-                replay.store.observations(rows[own]), "greedy", masks, memory
-            )
-            is_label[own] = True
-        if replay.prior:
-            prior = rows < 0
-            actions[prior] = replay.prior.store.columns(~rows[prior])["action"]
-            is_label[prior] = self.is_demonstration[~rows[prior]]
-        return space.to_unit(actions), is_label
+    def columns(self, sampler: Sampler, drawn: Array) -> Columns:
+        """Return `labels` [B, A] in a network's terms and `is_label` [B], or nothing if none can be one."""
+        if not self.teacher and all(source.is_demonstration is None for source in sampler.sources):
+            return {}
+        return sampler.columns(drawn, partial(self._labels, sampler.sources[0]))
+
+    def _labels(self, own: Replay, source: Replay, rows: Array) -> Columns:
+        store, is_label = source.store, np.full(len(rows), source is own and bool(self.teacher))
+        actions = store.column("action", rows)
+        if source.is_demonstration is not None:
+            is_label = source.is_demonstration[rows]
+        elif source is own and self.teacher:
+            masks = store.column("action_mask", rows) if "action_mask" in store else None
+            memory = source.inputs.states(rows) if self.teacher.snapshot.actor.memory else None
+            actions[:], _ = self.teacher.decide(store.observations(rows), "greedy", masks, memory)
+        return {"labels": self._spaces.action.to_unit(actions), "is_label": is_label}
 
     def tensors(self) -> dict[str, Array]:
         return {_TEACHER: np.frombuffer(self.teacher.snapshot.data, np.uint8)} if self.teacher else {}

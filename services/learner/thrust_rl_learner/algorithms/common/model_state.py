@@ -23,6 +23,11 @@ from thrust_rl_learner.networks.state_dict import (
 )
 
 
+def observation_scaler(setup: Setup, unit: bool = False) -> ObservationScaler:
+    scale = setup.config.observations.scale
+    return ObservationScaler(setup.spaces.observation, scale, setup.has_encoder, unit, setup.history)
+
+
 class ModelState:
     """Copies named weights, torch's or NumPy's, out to snapshots and checkpoints, and back in.
 
@@ -37,14 +42,11 @@ class ModelState:
         activation: Activation,
         distribution: Distribution,
         export_encoder: Callable[[], bytes | None] = lambda: None,
-        unit_scaling: bool = False,
     ) -> None:
         self.weights = weights
         self.optimisers = optimisers
         spaces, scale = setup.spaces, setup.config.observations.scale
-        self.scaler = ObservationScaler(
-            spaces.observation, scale, setup.has_encoder, unit_scaling, setup.history
-        )
+        self.scaler = observation_scaler(setup)
         self.state_scaler = spaces.state and ObservationScaler(spaces.state, scale, False, name="state")
         self.memory = setup.policy_memory
         self._activation = activation

@@ -1,246 +1,177 @@
-"""What replay algorithms share: the replay, the schedule of updates and the saved state."""
+"""A replay algorithm, put together from its experience, a sampler, a schedule and an update."""
 
 import logging
-import math
-from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Self
+from functools import cached_property
+from typing import NamedTuple, cast
 
 import numpy as np
+from torch import Tensor
 
-from thrust_rl_core.archive import under_prefix, with_prefix
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.config.algorithms import OffPolicyConfig
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.policy.snapshot import Actor
-from thrust_rl_learner.algorithms.base import Algorithm, Flow, Losses, PriorEpisode, Setup, State
+from thrust_rl_core.spaces.columns import INFO
+from thrust_rl_learner.algorithms.base import Algorithm, Losses, Setup, State
+from thrust_rl_learner.algorithms.common.device_replay import DeviceReplay
+from thrust_rl_learner.algorithms.common.device_update import Batch, DeviceUpdate
 from thrust_rl_learner.algorithms.common.imitation import Imitation
-from thrust_rl_learner.algorithms.common.model_state import ModelState
-from thrust_rl_learner.buffers.episodes import EpisodeJoiner
-from thrust_rl_learner.buffers.hindsight import LONGEST_EPISODE, Hindsight
+from thrust_rl_learner.algorithms.common.model_state import ModelState, observation_scaler
+from thrust_rl_learner.algorithms.common.schedule import Pace, Rates, Schedule
+from thrust_rl_learner.buffers.experience import Experience, PriorEpisode, Room
 from thrust_rl_learner.buffers.normalization import ReturnScaler, RewardScaler
-from thrust_rl_learner.buffers.replay import Replay, Transitions
-from thrust_rl_learner.buffers.step_store import StepStore
+from thrust_rl_learner.buffers.samplers import Sampler
+from thrust_rl_learner.networks.adam import Adam
 from thrust_rl_learner.networks.initializers import child_seed
-from thrust_rl_learner.runtime.memory import MemoryNeeds
+from thrust_rl_learner.runtime.cuda import upload
 
 logger = logging.getLogger(__name__)
 
-SLOWEST_RATE = 0.1  # as a share of the first
-UNFINISHED_STEPS = 100_000  # that may wait for the end of their episodes, to be relabelled
-FEWEST_PRETRAINING_UPDATES, MOST_PRETRAINING_UPDATES = 1000, 10_000
+MOST_UPDATES_AT_ONCE = 16  # they share one snapshot, and commands wait for them
+
+
+class Transitions(NamedTuple):
+    """The first columns of a `Batch`, in NumPy."""
+
+    features: Array
+    next_features: Array
+    actions: Array
+    rewards: Array
+    discounts: Array
+    next_masks: Array
+    masks: Array
 
 
 class OffPolicy(Algorithm):
-    """An algorithm that learns from a replay. A subclass sets `model_state`, and defines `train_on`."""
+    """An algorithm with a replay. A subclass sets `model_state`, and defines `step` or `train_on`."""
 
     needs_whole_windows = False
-    relabels_goals = trains_on_evaluations = True
-    model_state: ModelState
+    relabels_goals = trains_on_evaluations = shares_steps = True
+    unit_scaling = False  # whether every real feature gets a deviation of 1
 
-    def __init__(self, setup: Setup, config: OffPolicyConfig, networks: Sequence[Sequence[int]] = ()) -> None:
-        """Build the replay. `networks` are the hidden widths of each trained MLP, for the check of memory."""
-        self._hindsight, self._episodes, copies = None, EpisodeJoiner(LONGEST_EPISODE), 1
-        if (hindsight := setup.config.hindsight).enabled:
-            if setup.config.memory.reach:
-                raise UsageError("hindsight cannot relabel the steps of a history", "Leave one of them out.")
-            self._hindsight = Hindsight(setup.spaces.observation, hindsight.goals, setup.compute_reward)
-            copies += hindsight.goals
-        self.config = config
-        self.learning_rate = config.lr
-        self._least_ratio, self._most_ratio = config.update_ratios
-        self.flow = Flow.off_policy(self._least_ratio, config.slack_steps)
+    def __init__(
+        self,
+        setup: Setup,
+        config: OffPolicyConfig,
+        networks: Sequence[Sequence[int]] = (),
+        pace: Pace | None = None,
+        rewards: RewardScaler | None = None,
+    ) -> None:
+        """`networks` are the hidden widths of each trained MLP, for the check of memory."""
+        if type(self).step is OffPolicy.step and type(self).train_on is OffPolicy.train_on:
+            raise UsageError(f"{type(self).__name__} lacks step or train_on", "Define one of them.")
+        self._setup, self.config, self.device = setup, config, self.device or setup.device
+        if setup.sibling:
+            self.experience: Experience = cast(OffPolicy, setup.sibling).experience
+        else:
+            room = Room(config.replay_size, self.spec.section, setup.memory)
+            scaler = observation_scaler(setup, self.unit_scaling)
+            self.experience = Experience(setup.spaces, setup.config, room, scaler, setup.compute_reward)
+        self.schedule = Schedule(config, pace or Pace(), self.experience)
+        self.flow = self.schedule.flow
         setup.reserve_memory(self.spec.section, networks, config.batch_size, self.flow.budget)
-        share = setup.config.evaluation.share * bool(setup.config.evaluation.episodes)
-        self.most_steps = most_steps = copies * int((1 + share) * (setup.config.steps or config.replay_size))
-        self._spaces, self._memory, self._copies = setup.spaces, setup.memory, copies
-        self._history_steps = setup.history.steps
-        self.replay = self._make_replay(config.replay_size, most_steps)
-        self._keeps_steps = True
-        self.saves_steps = True  # with its state; or else the run has them, and gives them to `restore_steps`
-        self._has_masks = False
-        self.imitation = Imitation(setup.spaces, self.replay)
-        self.rewards: ReturnScaler | RewardScaler = ReturnScaler(config.gamma)
+        sources, keys = self.experience.sources, self.spec.info_keys
+        self.sampler = Sampler(sources, setup.spaces, config.gamma, config.n_steps, keys)
+        self.rewards = rewards or ReturnScaler(config.gamma)
+        self.experience.reward_scalers.add(self.rewards)
+        self.imitation = Imitation(setup.spaces)
+        self._update = DeviceUpdate(setup, self.device, config.batch_size, self.step)
         # NumPy's generator, because its state means the same on every device.
         self.random = np.random.default_rng(child_seed(setup.seed, 3))
-        self._received = 0
-        self._steps_paid = float(config.warmup_steps)  # steps that are owed no further update
-        self._warmup_steps = config.warmup_steps
-        self._pretraining_updates = self._pretrained = 0  # those that are due in all, and those made
-        self._optional_updates = 0.0
-        self._warms_up_at_random = config.warmup_steps > 0
 
-    @abstractmethod
+    @property
+    def model_state(self) -> ModelState:
+        return self._model_state
+
+    @model_state.setter
+    def model_state(self, state: ModelState) -> None:
+        self._model_state, state.scaler = state, self.experience.scaler
+
+    @property
+    def learning_rate(self) -> float:
+        return self.schedule.learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        self.schedule.learning_rate = rate
+
+    def step(self, batch: Batch, rates: Rates[Tensor]) -> dict[str, Tensor]:
+        """Train on a batch with `minimize`, and return the metrics by name."""
+        raise NotImplementedError
+
+    def extras(self) -> dict[str, float]:
+        """Return the metrics that are not tensors."""
+        return {}
+
+    def minimize(self, loss: Tensor, *optimisers: Adam) -> Tensor:
+        """Step these optimisers, or else all, down a mean over the batch. Return whether they did."""
+        return self._update.minimize(loss, optimisers or cast(Sequence[Adam], self.model_state.optimisers))
+
     def train_on(self, rows: Array) -> Losses | None:
         """Run one update on these rows of the replay. Stop and return None if something is not finite."""
+        return self._train([(rows, self._noise(), self.schedule.rates())])[0]
 
-    def scaled_batch(self, rows: Array) -> Transitions[Array]:
+    def scaled_batch(self, rows: Array) -> Transitions:
         """Return these rows of the replay, with features and rewards scaled as the networks take them."""
-        batch, scale = self.replay.transitions(rows), self.model_state.scaler
-        rewards = batch.rewards / self.rewards.scale
-        return batch._replace(
-            features=scale(batch.features), next_features=scale(batch.next_features), rewards=rewards
-        )
-
-    @property
-    def steps_trained(self) -> float:
-        """The steps after the warm-up whose updates have been made."""
-        return self._steps_paid - self._warmup_steps
-
-    @property
-    def is_warming_up(self) -> bool:
-        return self._warms_up_at_random and self.steps_trained <= 0
-
-    @property
-    def is_pretraining(self) -> bool:
-        """Whether updates on prior steps, or on a teacher's warm-up, are still due."""
-        return self._pretrained < self._pretraining_updates
-
-    @property
-    def imitation_weight(self) -> float:
-        halvings = max(0, self.steps_trained) / self.config.imitation_half_life
-        return self.config.imitation_weight * math.pow(0.5, halvings)
-
-    def falling_rate(self, slowing_steps: int, slowest: float = SLOWEST_RATE) -> float:
-        """Return the learning rate over √(1 + steps / `slowing_steps`), a decay that needs no known end."""
-        slowing = math.sqrt(1 + (self._pretrained + max(0, self.steps_trained)) / slowing_steps)
-        return self.learning_rate * max(1 / slowing, slowest)
-
-    def policy_share(self, tau: float) -> float:
-        """Return how far a running mean of the weights moves. At first it is the plain mean of them all."""
-        return max(tau, 1 / max(1, self._pretrained + self.steps_trained * self._least_ratio))
+        columns = self.sampler.columns(rows)
+        columns |= {name: self.experience.scaler(columns[name]) for name in ("features", "next_features")}
+        columns["rewards"] = columns["rewards"] / self.rewards.scale
+        return Transitions(*(columns[name] for name in Transitions._fields))
 
     def receive(self, fragment: Fragment, sender: str) -> None:
-        if "action_mask" in fragment.columns and not self._has_masks and self._keeps_steps:
-            self._has_masks = True
-            step_bytes = self.replay.store.step_bytes + self._spaces.action.mask_width
-            MemoryNeeds().add_replay(
-                self.spec.section, step_bytes, min(self.replay.capacity, self.most_steps)
-            )
-        self._store(self.replay, fragment, sender)
-        for _, episode in self._episodes.add(fragment, sender) if self._hindsight else ():
-            self._store_relabelled(self.replay, episode)
-        self._received += len(fragment)
-        # Those that a busy learner leaves unused lapse, so that they do not all come in a burst later.
-        extra = self._most_ratio - self._least_ratio
-        steps = min(len(fragment), self._received - self._warmup_steps)
-        self._optional_updates = min(self._optional_updates + extra * max(0, steps), extra * self.flow.budget)
+        self.experience.receive(fragment, sender, self.random)
 
-    def replay_keeper(self) -> Self | None:
-        """Return itself, unless a subclass may store other steps than those that came."""
-        return self if type(self).receive is OffPolicy.receive else None
-
-    @property
-    def steps_to_restore(self) -> int:
-        """How many of the latest steps that it has received would fill its replay as it is now."""
-        return min(len(self.replay), len(self.replay) // self._copies + UNFINISHED_STEPS)
-
-    def restore_steps(self, steps: Iterable[tuple[str, Fragment, bool]], size: int) -> None:
-        """Fill the replay to this size. Each fragment has its sender, and whether it has been relabelled."""
-        random = np.random.default_rng(size)
-        for sender, fragment, is_relabelled in steps:
-            self.replay.add(fragment, sender)
-            if self._hindsight and not is_relabelled:
-                for _, episode in self._episodes.add(fragment, sender):
-                    self.replay.add(self._hindsight.relabel(episode, random), "hindsight")
-        self.replay.keep_newest(size)
-
-    def share_steps_of(self, keeper: Self) -> None:
-        self.replay.store, self.replay.inputs = keeper.replay.store, keeper.replay.inputs
-        self._keeps_steps = False
+    def kept_experience(self) -> Experience | None:
+        return self.experience if type(self).receive is OffPolicy.receive else None
 
     def add_prior(self, episodes: Iterable[PriorEpisode], steps: int) -> None:
-        capacity = min(steps * self._copies, self.config.replay_size)
-        prior, share = self._make_replay(capacity, capacity), capacity / steps
-        flags: list[bool] = []
-        seen = 0
-        for episode, is_demonstration in episodes:
-            room = (capacity - len(prior)) // self._copies
-            if room and len(prior) <= share * seen:  # so that a sample is spread over all of the data
-                kept = episode.steps(0, min(room, len(episode)))
-                self._store(prior, kept, "")
-                self._store_relabelled(prior, kept)
-                flags += [is_demonstration] * len(kept) + [False] * (self._copies - 1) * len(kept)
-            seen += len(episode)
-        if share < self._copies:
-            logger.warning(
-                "using a sample of %s of the data's %s steps. To use more, raise %s.replay_size.",
-                *(f"{len(prior) // self._copies:,}", f"{steps:,}", self.spec.section),
-            )
-        self.replay.prior, self.imitation.is_demonstration = prior, np.array(flags, bool)
-        self._warmup_steps, self._steps_paid, self._warms_up_at_random = 0, 0.0, False
-        self._schedule_pretraining(len(prior))
-
-    def steps_wanted(self) -> int:
-        if self.is_pretraining:
-            return 0 if self.replay.prior else max(0, max(1, self._warmup_steps) - len(self.replay))
-        return max(0, _rounded_up(self._steps_paid + 1 / self._least_ratio) - self._received)
-
-    def has_optional_update(self) -> bool:
-        is_stocked = len(self.replay) >= max(1, self._warmup_steps)
-        return self._optional_updates >= 1 and self.steps_trained > 0 and is_stocked
-
-    def backlog(self) -> int:
-        return max(0, self._received - _rounded_up(self._steps_paid)) if not self.steps_wanted() else 0
+        self.schedule.pretrain_on_prior(len(self.experience.add_prior(episodes, steps, self.random)))
 
     def forget_steps(self, newest_kept: int) -> None:
-        self._episodes.flush()
-        if newest_kept * self._copies < len(self.replay):
-            if self._keeps_steps:
-                self.replay.keep_newest(newest_kept * self._copies)
-            self._optional_updates = 0
-            # The replay must hold a warm-up's worth of steps again before it is drawn from.
-            self._steps_paid = max(self._steps_paid, self._received - newest_kept + self._warmup_steps)
+        self.experience.forget(newest_kept)
+        self.schedule.warm_up_again(newest_kept)
+
+    def steps_wanted(self) -> int:
+        return self.schedule.steps_wanted()
+
+    def has_optional_update(self) -> bool:
+        return self.schedule.has_optional_update()
+
+    def backlog(self) -> int:
+        return self.schedule.backlog()
+
+    def rate_ratio(self) -> float:
+        return self.schedule.rate_ratio
 
     def update(self) -> Losses | None:
-        if self.is_pretraining:
-            if not self._pretrained:
-                logger.info("pretraining for %s updates", f"{self._pretraining_updates:,}")
-            self._pretrained += 1
-        elif self.steps_wanted() and self.has_optional_update():
-            self._optional_updates -= 1
-        else:
-            self._steps_paid += 1 / self._least_ratio
-        return self.train_on(self.replay.draw(self.config.batch_size, self.random))
+        return self.train_on(self._draw())
+
+    def update_many(self) -> list[Losses | None]:
+        count = self.schedule.updates_due(MOST_UPDATES_AT_ONCE if self._update.is_fast else 1)
+        return self._train([(self._draw(), self._noise(), self.schedule.rates()) for _ in range(count)])
 
     def actor(self) -> Actor:
-        return self.model_state.actor("random" if self.is_warming_up else "sample", self.rewards.scale)
+        return self.model_state.actor(
+            "random" if self.schedule.is_warming_up else "sample", self.rewards.scale
+        )
 
     def state(self) -> State:
-        values = {
-            "learning_rate": self.learning_rate,
-            "received": self._received,
-            "steps_paid": self._steps_paid,
-            "random": self.random.bit_generator.state,
-            "warms_up_at_random": self._warms_up_at_random,
-            "pretrained": self._pretrained,
-        }
+        values = {**self.schedule.values(), "random": self.random.bit_generator.state}
         tensors = self.model_state.tensors() | self.rewards.tensors() | self.imitation.tensors()
-        if not (self._keeps_steps and self.saves_steps):
-            return State(values, tensors)
-        frozen = self.replay.store.freeze()
-        return State(values, tensors, lambda: with_prefix("replay/", frozen.copy()))
+        return State(values, tensors, self.experience.saved_steps())
 
     def load_state(self, state: State) -> None:
-        self.model_state.load(state.tensors)
-        if self._keeps_steps and self.saves_steps:
-            self.replay.store.load(under_prefix("replay/", state.tensors))
-        self.rewards.load(state.tensors)
-        self.learning_rate = state.learning_rate
-        self._steps_paid = state.number("steps_paid")
-        self._received = int(state.number("received"))
-        if self._received and not self.replay:  # no update may be owed until it has warmed up again
-            self._steps_paid = max(self._steps_paid, self._received + self._warmup_steps)
-        self._warms_up_at_random &= bool(state.values.get("warms_up_at_random", True))
-        self.random.bit_generator.state = state.values["random"]
-        self._pretrained = int(state.number("pretrained")) if "pretrained" in state.values else 0
-        self.imitation.load(state.tensors)
+        for part in (self.model_state, self.experience, self.rewards, self.imitation):
+            part.load(state.tensors)
+        self.learning_rate, self.random.bit_generator.state = state.learning_rate, state.values["random"]
+        self.schedule.load(state.values)
         if self.imitation.teacher:
-            self._schedule_pretraining(self._warmup_steps)
+            self.schedule.pretrain()
 
     def start_from(self, actor: Actor, state: State | None) -> None:
-        self._warms_up_at_random = False
+        self.schedule.starts_at_random = False
         if self.model_state.start_from(actor, state) and state:
             self.rewards.load(state.tensors)
 
@@ -249,34 +180,32 @@ class OffPolicy(Algorithm):
         if actor.memory:
             self.model_state.check_memory(actor)
         self.imitation.follow(actor)
-        self._warms_up_at_random = False
-        self._schedule_pretraining(self._warmup_steps)
+        self.schedule.pretrain()
 
-    def _schedule_pretraining(self, steps: int) -> None:
-        updates = self.config.pretraining_updates
-        if updates is None:
-            updates = min(max(steps, FEWEST_PRETRAINING_UPDATES), MOST_PRETRAINING_UPDATES)
-        self._pretraining_updates = max(self._pretraining_updates, updates)
+    def _draw(self) -> Array:
+        self.schedule.advance()
+        return self.sampler.draw(self.config.batch_size, self.random)
 
-    def _make_replay(self, capacity: int, most_steps: int) -> Replay:
-        """Build a replay, unless the most steps that it will hold do not fit in memory."""
-        step_bytes = StepStore(self._spaces, share_frames=True).step_bytes
-        self._memory.add_replay(self.spec.section, step_bytes, min(capacity, most_steps))
-        return Replay(self._spaces, capacity, self.config.gamma, self.config.n_steps, self._history_steps)
+    def _noise(self) -> Array:
+        shape = (2, self.config.batch_size, self._setup.spaces.action.real_size)
+        return self.random.standard_normal(shape, np.float32).swapaxes(0, 1)
 
-    def _store(self, replay: Replay, fragment: Fragment, sender: str) -> None:
-        if self._keeps_steps:
-            replay.add(fragment, sender)
-        self.rewards.observe(fragment, sender)
-        if self.model_state.scaler.learns:
-            rows = np.arange(max(replay.store.start, replay.store.end - len(fragment)), replay.store.end)
-            self.model_state.scaler.observe(replay.inputs.features(rows))
+    def _train(self, updates: Sequence[tuple[Array, Array, Rates[float]]]) -> list[Losses | None]:
+        """Make updates, each of which has its rows, its noise and its rates."""
+        *batches, rates = zip(*updates, strict=True)
+        drawn, noise = (np.concatenate([each[self._update.share] for each in part]) for part in batches)
+        more = {"noise": noise, **self.imitation.columns(self.sampler, drawn)}
+        columns = self._batches.columns(drawn) | {name: upload(more[name], self.device) for name in more}
+        results = self._update.run(columns, rates, self.experience.scaler.scaling, self.rewards.scale)
+        return [None if each is None else Losses.of(each | self.extras()) for each in results]
 
-    def _store_relabelled(self, replay: Replay, episode: Fragment) -> None:
-        if self._hindsight:
-            self._store(replay, self._hindsight.relabel(episode, self.random), "hindsight")
-
-
-def _rounded_up(steps: float) -> int:
-    """Round up, but not for the error that adding fractions such as 1/3 leaves."""
-    return math.ceil(steps - 1e-6)
+    @cached_property
+    def _batches(self) -> DeviceReplay:
+        """What the first update finds stored, on the device."""
+        for key in self.spec.info_keys:
+            if not any(INFO + key in source.store for source in self.experience.sources):
+                logger.warning("no step so far has had %s in its info, so it counts as 0", key)
+        config = self._setup.config  # each member would take a copy, and a history repeats each step
+        return DeviceReplay(
+            self.sampler, self.device, not (config.data or config.population or config.memory.reach)
+        )

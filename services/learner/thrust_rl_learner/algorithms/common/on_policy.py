@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections import Counter, deque
 from collections.abc import Collection, Iterator
 from contextlib import nullcontext
-from typing import NamedTuple, Self
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -66,7 +66,7 @@ class EntropyGuard:
 class OnPolicy(Algorithm):
     """An algorithm that trains on each batch of fresh traces once. A subclass has the networks."""
 
-    needs_whole_windows = False
+    needs_whole_windows, shares_steps = False, True
     model_state: ModelState
     _value_head: list[Weight]  # the weight and the bias of the critic's last layer
 
@@ -79,10 +79,10 @@ class OnPolicy(Algorithm):
         setup.reserve_memory(self.spec.section, networks, config.batch_size, self.flow.budget)
         # Steps that a window holds back are as old as it is long, so no lag limit can apply.
         max_lag = None if setup.config.window.holds_steps else config.max_policy_lag
-        self._queue = RolloutQueue(
+        queue = RolloutQueue(
             setup.spaces, config.batch_size, config.trace_length, max_lag, setup.config.memory
         )
-        self._keeps_steps = True
+        self._queue: RolloutQueue = cast(OnPolicy, setup.sibling)._queue if setup.sibling else queue
         self._shuffler = np.random.default_rng(child_seed(setup.seed, 3))
         guard = EntropyGuard(config.entropy_guard, self.spec.name)
         self._guard = guard if setup.spaces.action.discrete else None
@@ -97,11 +97,7 @@ class OnPolicy(Algorithm):
         if self._queue.max_lag == 0 and fragment.segments[0].agent_id:
             # An agent's step is whole only at its next turn, which may follow an update.
             self._queue.max_lag = 1
-        if self._keeps_steps:
-            self._queue.add(fragment, sender)
-
-    def share_steps_of(self, keeper: Self) -> None:
-        self._queue, self._keeps_steps = keeper._queue, False
+        self._queue.add(fragment, sender)
 
     def steps_wanted(self) -> int:
         return max(0, self.config.batch_size - len(self._queue) + self.steps_held())
@@ -145,7 +141,7 @@ class OnPolicy(Algorithm):
             if self._least_scale:
                 self._rescale(result.target_square)
             result.losses.extras["return_scale"] = self.return_scale
-        if self._guard:
+        if self._guard and result.losses.entropy is not None:
             self._alarm = self._guard.observe(result.losses.entropy)
         return result.losses
 
@@ -165,20 +161,16 @@ class OnPolicy(Algorithm):
             "critic_only_steps": self._critic_only_steps,
             "random": self._shuffler.bit_generator.state,
         }
-        return State(
-            values, self.model_state.tensors() | (self._queue.tensors() if self._keeps_steps else {})
-        )
+        return State(values, self.model_state.tensors(), self._queue.tensors().copy)
 
     def load_state(self, state: State) -> None:
         self.model_state.load(state.tensors)
-        if self._keeps_steps:
+        if not self._queue:  # or else another member of the population has
             self._queue.load(state.tensors)
         self.learning_rate = state.learning_rate
         self._load_scale(state)
-        if "random" in state.values:  # which A2C's checkpoints of release 0.1.0 lack
-            self._shuffler.bit_generator.state = state.values["random"]
-        if "critic_only_steps" in state.values:
-            self._critic_only_steps = int(state.number("critic_only_steps"))
+        self._shuffler.bit_generator.state = state.values["random"]
+        self._critic_only_steps = int(state.number("critic_only_steps"))
         if self._guard:
             self._guard.low_updates = int(state.number("low_entropy_updates"))
 
@@ -213,8 +205,7 @@ class OnPolicy(Algorithm):
     def _load_scale(self, state: State) -> None:
         self.return_scale = state.number("return_scale", SMALLEST_SCALE, LARGEST_SCALE)
         self._scale_weight = state.number("return_scale_weight", high=1)
-        is_saved = "least_scale" in state.values  # release 0.1.0 took every reward for about 1
-        self._least_scale = state.number("least_scale", high=1) if is_saved else LEAST_SHARE
+        self._least_scale = state.number("least_scale", high=1)
 
     def _new_scale(self, rewards: Array) -> float | None:
         """Return the size of the first rewards, or of any beside which the earlier ones were nothing.

@@ -11,11 +11,11 @@ from thrust_rl_core.config.algorithms import PPOConfig
 from thrust_rl_learner.algorithms.base import Losses, Setup
 from thrust_rl_learner.algorithms.common.model_state import ModelState
 from thrust_rl_learner.algorithms.common.on_policy import OnPolicy, UpdateResult
-from thrust_rl_learner.algorithms.common.returns import MAX_LOG_RATIO, targets_and_advantages
 from thrust_rl_learner.algorithms.numpy_mlp.adam import Adam, Arrays, descend
 from thrust_rl_learner.algorithms.numpy_mlp.distributions import Categorical, Gaussian
 from thrust_rl_learner.algorithms.numpy_mlp.mlp import NumpyMLP
 from thrust_rl_learner.algorithms.specs import A2C_SPEC, PPO_SPEC
+from thrust_rl_learner.buffers.returns import MAX_LOG_RATIO, targets_and_advantages
 from thrust_rl_learner.buffers.rollout_queue import RolloutBatch
 from thrust_rl_learner.networks.initializers import child_seed, mlp_weights
 

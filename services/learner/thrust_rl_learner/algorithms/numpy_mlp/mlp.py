@@ -7,7 +7,6 @@ import numpy as np
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.policy.snapshot import Activation
 from thrust_rl_learner.algorithms.numpy_mlp.adam import Arrays
-from thrust_rl_learner.algorithms.numpy_mlp.bfloat16 import Product
 
 
 @lru_cache(16)
@@ -17,22 +16,20 @@ def _zeros(shape: tuple[int, ...]) -> Array:
 
 
 class NumpyMLP:
-    """An MLP on views of the weights `<name>.layers.*`, and of their gradients if it is to be trained."""
+    """An MLP on views of the weights `<name>.layers.*`, and of their gradients."""
 
-    def __init__(
-        self, name: str, weights: Arrays, gradients: Arrays, activation: Activation, product: Product = np.dot
-    ) -> None:
+    def __init__(self, name: str, weights: Arrays, gradients: Arrays, activation: Activation) -> None:
         count = sum(key.startswith(f"{name}.") and key.endswith(".bias") for key in weights)
         keys = [(f"{name}.layers.{i}.weight", f"{name}.layers.{i}.bias") for i in range(count)]
         self.layers = [(weights[weight], weights[bias][:, None]) for weight, bias in keys]
-        self._gradients = [(gradients[weight], gradients[bias]) for weight, bias in keys] if gradients else []
-        self._tanh, self._product = activation == "tanh", product
+        self._gradients = [(gradients[weight], gradients[bias]) for weight, bias in keys]
+        self._tanh = activation == "tanh"
 
     def forward(self, x: Array) -> list[Array]:
         """Return each layer's input, and then the output."""
         activations = [x]
         for weight, bias in self.layers:
-            x = self._product(weight, x)
+            x = np.dot(weight, x)
             x += bias
             if len(activations) < len(self.layers):
                 x = np.tanh(x, out=x) if self._tanh else np.maximum(x, _zeros(x.shape), out=x)
@@ -44,7 +41,7 @@ class NumpyMLP:
         ones = np.ones(grad.shape[1], np.float32)
         for index in reversed(range(len(self.layers))):
             grad_weight, grad_bias = self._gradients[index]
-            self._product(grad, activations[index].T, out=grad_weight)
+            np.dot(grad, activations[index].T, out=grad_weight)
             np.dot(grad, ones, out=grad_bias)  # faster than `sum`
             if index:
                 grad, grad_trunk = self._grad_before(index, activations, grad, grad_trunk), None
@@ -60,7 +57,7 @@ class NumpyMLP:
         self, index: int, activations: list[Array], grad: Array, extra: Array | None = None
     ) -> Array:
         x = activations[index]
-        before = self._product(self.layers[index][0].T, grad)
+        before: Array = np.dot(self.layers[index][0].T, grad)
         if extra is not None:
             before += extra
         before *= 1 - x * x if self._tanh else x > 0

@@ -16,20 +16,15 @@ _ANY_VALUE = {
     # These are applied around the update, by code that torch and NumPy share.
     *("data", "reward", "hindsight", "pretraining_updates", "critic_warmup_steps"),
     *("search", "population", "turn_steps"),
-    *("imitation_weight", "imitation_half_life"),  # classic SAC imitates nothing
     *("lr_decay_steps", "seed", "self_play", "window", "scale", "encoder", "encoder_args"),
     *("lr", "critic_lr_ratio", "gamma", "batch_size", "hidden", "gae_lambda", "trace_length", "value_coef"),
     *("entropy_coef", "max_policy_lag", "vtrace", "rho_max", "c_max", "normalize_advantages"),
     *("max_grad_norm", "shared_trunk", "adam_beta1", "adam_beta2", "adam_eps", "total_envs", "entropy_guard"),
-    *("epochs", "minibatch_size", "clip_range", "replay_size", "warmup_steps", "updates_per_step", "tau"),
-    *("n_steps", "value_bins", "noise_correlation", "policy_tau"),  # classic SAC ignores these
-    *("min_updates_per_step", "max_updates_per_step", "slack_steps", "scale_rewards", "scale_returns"),
-    *("temperature", "temperature_lr_ratio", "learn_temperature", "target_entropy"),
+    *("epochs", "minibatch_size", "clip_range", "scale_rewards", "scale_returns"),
 }
 _SOME_VALUES: dict[str, tuple[object, ...]] = {
     "activation": ("tanh", "relu"),
     "init": ("kaiming", "orthogonal"),
-    "variant": ("classic",),
     "memory": (MemoryConfig(),),
     "critic": ("own",),
     "critic_keys": ([],),

@@ -102,7 +102,9 @@ class Fleet:
             self.lost.pop(session.id, None)
         else:
             host, env = printable(join.host, 80), printable(environment.name, 200)
-            validator = DeliveryValidator(generation.policy_specs, self._config.info_keys)
+            validator = DeliveryValidator(
+                generation.policy_specs, generation.spec.all_info_keys(self._config)
+            )
             session = SimulatorSession(join.simulator_id, host, env, seed, validator, outbox)
         session.can_evaluate, session.can_hand_over = (
             join.plays_episodes,

@@ -1,13 +1,38 @@
-"""Value targets and advantages, as pure functions of either torch tensors or NumPy arrays."""
+"""Value targets and advantages, and the discounted sums that they are made of."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
+from thrust_rl_core.arrays import Array
 from thrust_rl_core.config import OnPolicyConfig
 from thrust_rl_learner.buffers.rollout_queue import RolloutBatch
+from thrust_rl_learner.buffers.step_store import StepStore
 
-Vector: TypeAlias = Any  # [B]
+Vector: TypeAlias = Any  # [B], in torch or in NumPy
 
 MAX_LOG_RATIO = 20.0
+
+
+def n_step_sums(
+    store: StepStore, rows: Array, names: Sequence[str], gamma: float, steps: int
+) -> tuple[list[Array], Array, Array]:
+    """Sum some columns over the `steps` steps from each row on, or as many as its episode has.
+
+    Return the discounted sums, the discount of the value that follows them, and the rows of the last steps.
+    """
+    sums = [np.zeros(len(rows), np.float32) for _ in names]
+    discounts, goes_on = np.ones(len(rows), np.float32), np.ones(len(rows), bool)
+    for step in range(steps):
+        if step:
+            following = store.column("next", rows)
+            rows = np.where(goes_on := following >= 0, following, rows)
+        for total, name in zip(sums, names, strict=True):
+            total += goes_on * discounts * store.column(name, rows)
+        kept = discounts * np.float32(gamma) * ~store.column("terminated", rows)
+        discounts = np.where(goes_on, kept, discounts)
+    return sums, discounts, rows
 
 
 def vtrace(

@@ -1,4 +1,4 @@
-"""NumPy agrees with torch on every device. Without a GPU, the GPU's code runs on the CPU."""
+"""Each fast path agrees with plain torch. Without a GPU, the GPU's code runs on the CPU."""
 
 import logging
 import subprocess
@@ -10,14 +10,14 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from support.data import assert_same_arrays, make_fragment, weights_of
-from support.small import SETTINGS, SPACES, TORCH_ONLY, build, spaces_for, train
+from support.small import ON_POLICY, REPLAY, SETTINGS, SPACES, build, spaces_for, train
 from thrust_rl_core.config import load_config
-from thrust_rl_learner.algorithms.numpy_mlp import bfloat16 as products
+from thrust_rl_learner.algorithms.common import device_replay
 from thrust_rl_learner.algorithms.registry import AlgorithmFactory
-from thrust_rl_learner.buffers import device_replay
+from thrust_rl_learner.runtime import recording
 from thrust_rl_learner.runtime.cuda import Captured
 
-each_algorithm = pytest.mark.parametrize("name", SETTINGS)
+each_algorithm = pytest.mark.parametrize("name", ON_POLICY)
 each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 
 
@@ -40,28 +40,32 @@ def test_autograd_computes_what_numpy_does_and_their_states_are_interchangeable(
         assert_close(train(moved, [1]), train(source, [1]))
 
 
-WIDE = {"hidden": [256, 256], "batch_size": 256}
+@pytest.mark.parametrize("name", REPLAY)
+@pytest.mark.parametrize("settings", [{}, {"memory": {"kind": "history"}}, {"threads": 2}])
+def test_recorded_updates_equal_plain_ones_after_a_new_rate_and_a_load(name, settings, caplog):
+    caplog.set_level(logging.DEBUG, recording.__name__)
+    spaces = spaces_for(name)
+    recorded, plain = (train(build(name, fast=fast, **settings), range(2), spaces) for fast in (True, False))
+    recorded.learning_rate = plain.learning_rate = 0.004
+    loaded = build(name, **settings)
+    loaded.load_state(recorded.state())
+    train(plain, [2], spaces)
+    for each in (recorded, loaded):
+        assert_close(train(each, [2], spaces), plain)
+        assert all(run._kernels for run in each._update._runs.values())
+    assert not caplog.messages
 
 
-def test_in_bfloat16_gradients_are_within_three_percent(monkeypatch):
-    monkeypatch.setattr(products, "has_bfloat16", lambda: True)  # torch imitates it where there is none
-    states = []
-    for bfloat16 in (False, True):
-        sac = build("sac", bfloat16=bfloat16, warmup_steps=0, replay_size=1000, **WIDE)
-        sac.receive(make_fragment(SPACES, [500]), "one")
-        assert sac.update()
-        states.append(sac.state().tensors)
-    for network in ("actor", "critics"):  # after one step, Adam's mean is a tenth of the gradient
-        names = [name for name in states[0] if name.startswith(f"adam/{network}") and name.endswith("/mean")]
-        exact, rounded = (np.concatenate([state[name].ravel() for name in names]) for state in states)
-        assert 0 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.03
-
-
-def test_a_cpu_without_bfloat16_warns_and_trains_in_float32(monkeypatch, caplog):
-    monkeypatch.setattr(products, "has_bfloat16", lambda: False)
-    plain, asked = (train(build("sac", bfloat16=each, **WIDE), range(2)) for each in (False, True))
-    assert_same_arrays(asked.state().tensors, plain.state().tensors)
-    assert caplog.messages == ["found no bfloat16 in this CPU, so training is in float32."]
+@pytest.mark.parametrize("name", REPLAY)
+def test_several_updates_at_once_are_those_that_would_be_made_one_by_one(name):
+    singly, at_once = train(build(name), range(2), spaces_for(name)), build(name)
+    counts = []
+    for seed in range(2):
+        at_once.receive(make_fragment(spaces_for(name), seed=seed), "one")
+        while not at_once.steps_wanted():
+            counts.append(len(at_once.update_many()))
+    assert counts == [2, 16]
+    assert_same_arrays(at_once.state().tensors, singly.state().tensors)
 
 
 class Waits(TorchDispatchMode):
@@ -79,7 +83,7 @@ class Waits(TorchDispatchMode):
         return operation(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize("name", [*SETTINGS, *TORCH_ONLY])
+@pytest.mark.parametrize("name", SETTINGS)
 def test_an_update_reads_from_its_device_once(name, monkeypatch):
     algorithm, reads, tolist = build(name, fast=False), [], torch.Tensor.tolist
     algorithm.receive(make_fragment(spaces_for(name)), "one")
@@ -90,20 +94,30 @@ def test_an_update_reads_from_its_device_once(name, monkeypatch):
     assert (len(reads), waits.seen) == (1, ["aten._local_scalar_dense.default"])
 
 
-def test_a_replay_on_the_device_gives_the_same_updates_as_it_turns_and_after_a_load(monkeypatch):
-    sent = train(build("sac", fast=False), range(5))
+@pytest.mark.parametrize("name", REPLAY)
+def test_a_replay_on_the_device_gives_the_same_updates_as_it_turns_and_its_episodes_grow(name, monkeypatch):
+    def trained(algorithm, seeds):
+        for seed in seeds:
+            episode = make_fragment(spaces_for(name), [12], seed)
+            for start in range(0, 12, 2):
+                algorithm.receive(episode.steps(start, start + 2), f"{seed}")
+                while not algorithm.steps_wanted():
+                    assert algorithm.update()
+        return algorithm
+
+    sent = trained(build(name, fast=False), range(5))
     monkeypatch.setattr(device_replay, "_has_room", lambda device, size: True)
-    resident, loaded = train(build("sac", fast=False), range(3)), build("sac", fast=False)
+    resident, loaded = trained(build(name, fast=False), range(3)), build(name, fast=False)
     loaded.load_state(resident.state())
     for each in (resident, loaded):
         assert each._batches.resident
-        assert_same_arrays(train(each, range(3, 5)).state().tensors, sent.state().tensors)
+        assert_same_arrays(trained(each, range(3, 5)).state().tensors, sent.state().tensors)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the capture would succeed")
 def test_when_the_capture_fails_updates_go_on_with_one_warning(caplog):
     sac = build("sac", fast=False)
-    sac._run = Captured(sac._run, "cpu")
+    sac._update._speed_up = lambda function: Captured(function, "cpu")
     with caplog.at_level(logging.WARNING):
         train(sac, range(2))
     assert [message[:41] for message in caplog.messages] == ["cannot capture the update as a CUDA graph"]
@@ -111,7 +125,7 @@ def test_when_the_capture_fails_updates_go_on_with_one_warning(caplog):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ["sac", *TORCH_ONLY])
+@pytest.mark.parametrize("name", REPLAY)
 def test_a_captured_update_equals_the_eager_one_after_a_new_rate_and_a_load(name):
     spaces = spaces_for(name)
     captured, eager = (
@@ -123,16 +137,14 @@ def test_a_captured_update_equals_the_eager_one_after_a_new_rate_and_a_load(name
     train(eager, [2], spaces)
     for each in (captured, loaded):
         assert_close(train(each, [2], spaces), eager)
-        assert each._run.is_captured
-        assert each._batches.resident == (name != "dqn")
+        assert all(run.is_captured for run in each._update._runs.values())
+        assert each._batches.resident
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
-def test_a2c_and_classic_sac_train_on_a_cpu_without_loading_torch(env, tmp_path):
+def test_a2c_trains_on_a_cpu_without_loading_torch(tmp_path):
     program = (
         "import sys, thrust_rl\n"
-        f"result = thrust_rl.train({env!r}, steps=1200, simulators=0, device='cpu',"
-        "sac={'variant': 'classic'})\n"
+        "result = thrust_rl.train('CartPole-v1', steps=1200, simulators=0, device='cpu')\n"
         "assert result.updates and 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
@@ -145,7 +157,7 @@ def test_a_setting_that_numpy_does_not_declare_goes_to_torch(name):
         algorithm = AlgorithmFactory(config, 0).build(name, SPACES)
         return isinstance(algorithm.model_state.weights["actor.layers.0.bias"], np.ndarray)
 
-    section = getattr(load_config({"sac.variant": "classic"}, environ={}), name)
+    section = getattr(load_config(environ={}), name)
 
     class Extended(type(section)):
         layer_norm: bool = True
