@@ -7,6 +7,7 @@ trap 'stopping=1; kill "$child" 2> /dev/null' HUP INT TERM
 while :; do
     "$@" &
     child=$!
+    [ -z "$stopping" ] || kill "$child" # the signal came before its id was known
     wait "$child"
     status=$?
     while kill -0 "$child" 2> /dev/null; do # a signal ends a wait early

@@ -180,8 +180,8 @@ def test_the_example_replay_algorithm_is_short_learns_resumes_and_names_its_spac
         train("Pendulum-v1", algo=f"{file}:SoftQ", run_dir=tmp_path / "other")
 
 
-@pytest.mark.parametrize(("limit", "earned"), [(2, 1), (0, 0)])
-def test_the_example_with_a_second_critic_is_short_and_keeps_its_limit_on_a_cost(train, limit, earned):
+@pytest.mark.parametrize(("limit", "earned"), [(2, 1), (-1, 0)])
+def test_the_example_with_a_second_critic_is_short_and_avoids_a_cost_over_its_limit(train, limit, earned):
     file = EXAMPLES / "cost_critic.py"
     assert len(file.read_text().splitlines()) < 100
     arguments = {"warmup_steps": 100, "batch_size": 32, "lr": 0.003, "limit": limit}

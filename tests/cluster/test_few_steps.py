@@ -6,7 +6,6 @@ import pytest
 
 import thrust_rl
 from support.commands import ANY_PORT, ENVS, SUPPORT, options
-from thrust_rl.algorithms import SAC
 
 SMALL = {"hidden": [16], "batch_size": 16, "warmup_steps": 20, "value_bins": 11}
 LATE = f"{SUPPORT}/slow.py:Late"
@@ -57,13 +56,3 @@ def test_a_target_can_go_by_greedy_evaluation_while_training_explores(shell, sim
     result = command.json()
     assert (result["reason"], result["mean_return"] < 0.9) == ("target", True)
     assert shell("eval", "run/best.policy", "--json").json()["mean_return"] > 0.9
-
-
-def test_a_subclass_of_sac_reads_its_settings_as_plain_numbers(train):
-    class Reader(SAC):
-        def __init__(self, setup):
-            sac = setup.config.sac
-            assert (sac.warmup_steps, sac.temperature, sac.updates_per_step) == (500, 0.2, 1)
-            super().__init__(setup)
-
-    assert train("Pendulum-v1", algo=Reader, steps=503, simulators=0).updates == 3

@@ -10,7 +10,6 @@ import pytest
 
 import thrust_rl
 from support.commands import ANY_PORT, QUIRKS, is_gone, options, until
-from thrust_rl_learner.algorithms.specs import SLOW_STEPS
 
 SHORT = ("--steps", 300, "--run-dir", "run", *ANY_PORT)
 
@@ -64,7 +63,7 @@ def test_a_run_that_cannot_learn_says_why(shell):
     causes = ["Every reward so far is 0", "The observation Box(0, 2"]
 
     def diagnosis(status):  # On a busy host, any environment's steps may be found slow.
-        return [line[:24] for line in status["advice"] if not line.startswith(SLOW_STEPS)]
+        return [line[:24] for line in status["advice"] if not line.startswith("Steps are slow")]
 
     learner.until(lambda status: diagnosis(status) == causes)
     until(lambda: "values that uint8 cannot hold" in learner.command.stderr)

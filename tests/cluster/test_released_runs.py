@@ -102,7 +102,9 @@ def test_a_run_resumes_in_its_folder_with_its_weights_its_history_and_its_stored
             value, dict
         ):
             assert settings[key] == value, key
-    assert not stored_names(released) - stored_names(path)
+    gone = {"checkpoint key config.bfloat16", "config.json bfloat16"}  # as docs/upgrading.md says
+    gone |= {"metrics.jsonl kl_divergence"} if "q_value" in last else set()
+    assert not stored_names(released) - stored_names(path) - gone
 
     # One update moves a weight by a few learning rates, and a new start would move it much further.
     old, new = checkpoint(released)[1], checkpoint(path)[1]

@@ -13,7 +13,7 @@ import pytest
 import thrust_rl
 from support.client import Client
 from support.commands import DEADLINE, ENVS, SUPPORT, free_address, until
-from support.small import replay_of
+from support.small import replay_of, run_cell
 from thrust_rl import Admin, UsageError
 from thrust_rl_core import run_files
 
@@ -91,8 +91,7 @@ def test_a_run_that_drops_all_its_steps_resumes_and_counts_those_that_were_unuse
 
 def test_a_class_that_was_edited_in_a_notebook_does_not_give_the_old_result(train):
     def result(source):
-        exec(source, namespace := {"__name__": "__main__"})
-        return train(namespace["Pays"], target_return=0.5, return_window=5, algo="a2c")
+        return train(run_cell(source)["Pays"], target_return=0.5, return_window=5, algo="a2c")
 
     first = result(PAYS)
     assert result(PAYS) == first
@@ -231,21 +230,21 @@ def test_checkpoints_that_a_stale_record_lacks_are_found(train, tmp_path, stale_
 
 
 @pytest.mark.parametrize("how", ["moved", "removed"])
-def test_a_run_whose_directory_is_moved_or_removed_says_so_and_stays_in_one_piece(shell, train, how):
+def test_a_run_whose_directory_is_moved_or_removed_says_so_and_loses_nothing(shell, train, how):
     learner, old = shell.serve("train", "CartPole-v1", "--run-dir", "run"), shell.cwd / "run"
     learner.trains_on()
-    new = old.rename(shell.cwd / "elsewhere") if how == "moved" else old
-    if how == "removed":
-        learner.command.process.send_signal(signal.SIGSTOP)
-        shutil.rmtree(old)
-        learner.command.process.send_signal(signal.SIGCONT)
+    learner.admin.save("early.ckpt")
+    learner.command.process.send_signal(signal.SIGSTOP)
+    old.rename(shell.cwd / "elsewhere") if how == "moved" else shutil.rmtree(old)
+    learner.command.process.send_signal(signal.SIGCONT)
     learner.trains_on()
     learner.command.process.terminate()
     result = learner.command.json()
-    assert (result["run_dir"], old.exists()) == (str(new), how == "removed")
-    assert how in learner.command.stderr
-    resumed = train(run_dir=new, seed=None, steps=result["env_steps"])
+    assert "moved or removed" in learner.command.stderr
+    resumed = train(run_dir=result["run_dir"], seed=None, steps=result["env_steps"])
     assert resumed.env_steps == resumed.history[-1]["env_steps"] == result["env_steps"]
+    if how == "moved":
+        assert 0 < train(run_dir=shell.cwd / "elsewhere", seed=None, steps=1).updates < result["updates"]
 
 
 def test_a_hang_up_saves_and_stops(shell):

@@ -1,5 +1,7 @@
 """Each algorithm, small enough to update in a moment."""
 
+import linecache
+
 from support.data import make_algorithm, make_fragment, make_spaces
 from thrust_rl_core import run_files
 from thrust_rl_core.config import Config
@@ -8,7 +10,7 @@ from thrust_rl_learner.runtime.group import Group
 from thrust_rl_learner.storage.migrations import upgraded_settings
 from thrust_rl_learner.storage.run import Run
 from thrust_rl_learner.storage.run_writer import RunWriter
-from thrust_rl_learner.training.state import TrainingState
+from thrust_rl_learner.training.training_state import TrainingState
 from thrust_rl_simulator.evaluation.goal_reward import GoalReward
 from thrust_rl_simulator.settings import Settings
 
@@ -49,3 +51,11 @@ def replay_of(run, checkpoint=None, policy="default"):
     _, saved = writer.to_load(checkpoint or held.record.resume_from[0])
     state = TrainingState.restore(held, AlgorithmFactory(config, 0, compute_reward=reward), 0, saved)
     return state.policies[policy].algorithm.kept_experience().replay.store.freeze().copy()
+
+
+def run_cell(source):
+    """Run source as a notebook does, which keeps it in `linecache`. Return the names that it defines."""
+    name = f"<cell {hash(source)}>"
+    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+    exec(compile(source, name, "exec"), namespace := {"__name__": "__main__"})
+    return namespace

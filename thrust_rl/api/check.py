@@ -21,11 +21,11 @@ from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code import findings
 from thrust_rl_core.user_code.findings import NORMALIZERS
 from thrust_rl_learner.algorithms.specs import (
-    SLOW_STEPS,
     advice_for_goals,
     advice_for_slow_steps,
     choose_algorithm,
     fitting_algorithms,
+    replay_for_slow_steps,
 )
 from thrust_rl_simulator.envs.mask_finder import MASK_IN_INFO, MOVE_MASK
 from thrust_rl_simulator.evaluation.env_checker import NO_SECOND_COPY, CheckResult, check_environment
@@ -70,8 +70,11 @@ def _suited(config: Config, report: dict[str, Any], result: CheckResult) -> Conf
     settings: dict[str, Any] = {
         key: math.ceil(each) for key, each in needed.items() if each > getattr(config, key)
     }
-    if (report["advice"] or "").startswith(SLOW_STEPS) and not config.algo:
-        settings["algo"] = next((each for each in ("dqn", "sac") if each in report["algorithms"]), None)
+    replay = replay_for_slow_steps(
+        config, report["algo"], result.agents.values(), report["step_seconds"] or 0
+    )
+    if replay and not config.algo:
+        settings["algo"] = replay
     return changed(config, settings)
 
 

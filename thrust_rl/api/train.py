@@ -21,11 +21,12 @@ from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import EnvironmentFailure, UsageError
 from thrust_rl_core.policy.inference import Policy
 from thrust_rl_core.v1.admin_pb2 import ControlMessage
-from thrust_rl_learner.algorithms.specs import SLOW_STEPS, SPECS, choose_algorithm
+from thrust_rl_learner.algorithms.specs import SPECS, choose_algorithm
 from thrust_rl_learner.buffers.hindsight import ComputeReward, missing_compute_reward
 from thrust_rl_learner.learner import Learner
 from thrust_rl_learner.storage.run import Run
 from thrust_rl_learner.training.local_source import LocalSource
+from thrust_rl_learner.training.loop import Host
 from thrust_rl_simulator.settings import Settings
 from thrust_rl_simulator.supervision.supervisor import Supervisor
 
@@ -127,7 +128,7 @@ def run_cluster(
     config: Config, progress: bool, callback: Callback | None = None, fleet: LocalFleet | None = None
 ) -> Result:
     """Train. The simulators are those of `fleet`, which outlive the run, or else the run's own."""
-    with _learner(config, True, fleet.study_id if fleet else "") as learner, ExitStack() as stack:
+    with _learner(config, True, fleet.study_id if fleet else "") as (learner, host), ExitStack() as stack:
         config = learner.run.config
         if learner.ended:
             return Result(**learner.outcome())
@@ -140,21 +141,21 @@ def run_cluster(
 
             runner = RolloutRunner(spec, config.envs, hook=config.hook, first_port=config.first_port)
             runner.record_states(config.critic_view)
-            learner.start(LocalSource(learner.run, runner, partial(DealtEpisodes, runner)))
+            learner.start(host, LocalSource(learner.run, runner, partial(DealtEpisodes, runner)))
             return _wait_for_result(learner, progress, callback)
 
         fleet = fleet or stack.enter_context(closing(LocalFleet(learner.run.path)))
         simulators = fleet.serve(learner.address, settings, config.simulators)
         simulators.running()  # they start while the learner does
-        learner.start()
+        learner.start(host)
         return _wait_for_result(learner, progress, callback, simulators.running)
 
 
 def run_learner(config: Config, progress: bool) -> Result:
     _check_environment(config)
-    with _learner(config, with_simulators=False) as learner:
+    with _learner(config, with_simulators=False) as (learner, host):
         if not learner.ended:
-            learner.start()
+            learner.start(host)
         result = _wait_for_result(learner, progress)
         if result.reason != "interrupted":
             with suppress(KeyboardInterrupt):
@@ -163,22 +164,20 @@ def run_learner(config: Config, progress: bool) -> Result:
 
 
 @contextmanager
-def _learner(config: Config, with_simulators: bool, study_id: str = "") -> Iterator[Learner]:
+def _learner(config: Config, with_simulators: bool, study_id: str = "") -> Iterator[tuple[Learner, Host]]:
     learner, failed, tracking = Learner(config, with_simulators, study_id), True, None
     try:
         if learner.run.config.track and learner.group.leads and not learner.ended:
             from thrust_rl.tracking.tracking import Tracking
 
             tracking = Tracking(learner.run.config, learner.run.record.run_id, learner.run.path)
-            learner.run.on_metrics = tracking.log
         with ExitStack() as stack:
-            if not learner.ended:
-                learner.run.compute_reward = _compute_reward(stack, learner.run, with_simulators)
+            reward = None if learner.ended else _compute_reward(stack, learner.run, with_simulators)
             if config.prometheus and learner.group.leads:
                 from thrust_rl_learner.server.prometheus import Exporter
 
                 stack.enter_context(closing(Exporter(config.prometheus, config.insecure, learner.status)))
-            yield learner
+            yield learner, Host(reward, tracking.log if tracking else None)
         failed = False
     finally:
         learner.close(failed)
@@ -210,7 +209,7 @@ def _wait_for_result(
     """Wait for the end. A Ctrl-C saves and stops, and a second one abandons the save."""
     with Progress(learner.run.config, enabled=progress and learner.group.leads) as display:
         try:
-            announced = advised = False
+            announced = False
             while not learner.wait(POLL_SECONDS):
                 check()
                 status = learner.status()
@@ -220,9 +219,6 @@ def _wait_for_result(
                         "listening on %s, and keeping the run in %s", learner.address, learner.run.path
                     )
                     announced = True
-                if not advised and (slow := [line for line in status.advice if line.startswith(SLOW_STEPS)]):
-                    logger.info("%s", slow[0])
-                    advised = True
                 display.show(status)
                 if callback and status.env_steps:
                     callback(Running(learner, as_json(status), check))

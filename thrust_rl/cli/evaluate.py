@@ -7,6 +7,7 @@ import click
 
 from thrust_rl.cli import options
 from thrust_rl.cli.output import Output, number
+from thrust_rl.display.tables import aligned, brief
 from thrust_rl_core.errors import printable
 
 _OWN_OPTIONS = ("episodes", "stochastic", "max_steps", "policy", "opponent", "baseline", "video")
@@ -87,10 +88,8 @@ def _better(best: dict[str, Any]) -> str:
 
 def _table(reports: list[dict[str, Any]]) -> list[str]:
     columns = {
-        "source": [printable(each["source"]) for each in reports],
-        "version": [
-            "" if each["policy_version"] is None else str(each["policy_version"]) for each in reports
-        ],
+        "source": [each["source"] for each in reports],
+        "version": [brief(each["policy_version"]) for each in reports],
         "mean return": [number(each["mean_return"]) for each in reports],
         "interval": [_span(each["interval"]) for each in reports],
         "gain on the first": [_span(each.get("difference_interval")) for each in reports],
@@ -100,10 +99,8 @@ def _table(reports: list[dict[str, Any]]) -> list[str]:
         "wins": [str(each.get("wins", "")) for each in reports],
     }
     for key in dict.fromkeys(key for each in reports for key in _info(each)):
-        columns[printable(key)] = [number(each["info"].get(key)) for each in reports]
-    shown = [[title, *cells] for title, cells in columns.items() if any(cells)]
-    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in shown]
-    return ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
+        columns[key] = [number(each["info"].get(key)) for each in reports]
+    return aligned([*zip(*([title, *cells] for title, cells in columns.items() if any(cells)), strict=True)])
 
 
 @click.command()

@@ -65,10 +65,7 @@ def _policy_table(policies: list[Json]) -> list[str]:
 def _member_table(members: list[Json]) -> list[str]:
     rows = [("member", "copy of", "score", *members[0]["settings"])]
     for index, each in enumerate(members):
-        name, parent = (
-            f"{index}{', acting' * each['acting']}",
-            "" if each["parent"] is None else str(each["parent"]),
-        )
+        name, parent = f"{index}{', acting' * each['acting']}", brief(each["parent"])
         values = (brief(json.loads(value)) for value in each["settings"].values())
         rows.append((name, parent, number(each["score"]), *values))
     return aligned(rows)

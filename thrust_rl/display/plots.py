@@ -17,7 +17,7 @@ from thrust_rl_core import run_files
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.config import Config
 from thrust_rl_core.config.loading import flattened
-from thrust_rl_core.config.schema import TRAINING_SETTINGS
+from thrust_rl_core.config.section import Scope
 from thrust_rl_core.errors import ThrustError, UsageError, printable, suggestion
 from thrust_rl_core.files import write_for_user
 
@@ -25,7 +25,7 @@ FORMATS = ("png", "svg", "pdf")
 _DASHES = ("-", "--", ":")
 logger = logging.getLogger(__name__)
 
-_COMPARED = (*(name for name in TRAINING_SETTINGS if name != "seed"), "simulators", "envs")
+_COMPARED = (*sorted(Config.keys(Scope.TRAINING) - {"seed"}), "simulators", "envs")
 MOST_DIFFERENCES = 3
 BAND_POINTS = 300
 GREEDY = "eval/mean_return"

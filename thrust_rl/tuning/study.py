@@ -18,12 +18,12 @@ from sqlalchemy import URL
 
 from thrust_rl.api.messages import Json
 from thrust_rl.api.train import LocalFleet, Result, run_cluster, run_learner
-from thrust_rl.display.tables import trial_lines
+from thrust_rl.display.tables import aligned, brief
 from thrust_rl.tuning import judge
 from thrust_rl_core.config import Config
 from thrust_rl_core.config.loading import changed, validated
-from thrust_rl_core.config.schema import LIMITS, TRAINING_SETTINGS
 from thrust_rl_core.config.search import Range
+from thrust_rl_core.config.section import Scope
 from thrust_rl_core.errors import EnvironmentFailure, ThrustError, UsageError
 from thrust_rl_core.user_code.digest import code_digest, was_edited
 from thrust_rl_learner.storage.migrations import upgraded_settings
@@ -85,12 +85,21 @@ class Study:
                     trial.set_user_attr("error", str(error))
                     self._study.tell(trial, state=TrialState.FAIL)
                     fleet.close()  # its simulators may have been refused
-                lines = trial_lines(self.rows(), [each.key for each in self._ranges])
+                lines = self._lines()
                 if progress:
                     print(*lines[shown:], sep="\n", file=sys.stderr, flush=True)
                 shown = len(lines)
         if last and "listen" in self._config.model_fields_set:
             run_learner(last, progress=False)  # that run is finished, and tells simulators on other hosts so
+
+    def _lines(self) -> list[str]:
+        """Return a heading and a line for each trial. Wide columns let lines be printed singly."""
+        keys = [each.key for each in self._ranges]
+        rows = [("trial", "state", "steps", "score", *keys)]
+        for each in self.rows():
+            values = (each["score"], *(each["settings"].get(key, "default") for key in keys))
+            rows.append((str(each["number"]), each["state"], f"{each['env_steps']:,}", *map(brief, values)))
+        return aligned(rows, min_width=10)
 
     def _settled(self, config: Config) -> Config:
         """Return the config with the study's seed, and refuse settings that differ from the study's."""
@@ -208,7 +217,9 @@ def _storage(directory: Path) -> optuna.storages.RDBStorage:
 def _shared(config: Config) -> Json:
     """Return the settings that all trials of a study must have in common."""
     terms = config.evaluation.model_dump(include={"episodes", "share", "max_steps", "seed", "decides_target"})
-    return config.model_dump(mode="json", include={*TRAINING_SETTINGS, *LIMITS}) | {"evaluation": terms}
+    return config.model_dump(mode="json", include=Config.keys(Scope.TRAINING, Scope.LIMIT)) | {
+        "evaluation": terms
+    }
 
 
 def _suggest(trial: optuna.Trial, values: Range) -> Any:

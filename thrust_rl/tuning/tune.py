@@ -19,8 +19,8 @@ from thrust_rl.tuning import judge
 from thrust_rl_core import run_files
 from thrust_rl_core.config import Config
 from thrust_rl_core.config.loading import changed, merged, validated
-from thrust_rl_core.config.schema import COMMAND_SETTINGS
 from thrust_rl_core.config.search import Range, search_ranges
+from thrust_rl_core.config.section import Scope
 from thrust_rl_core.errors import ThrustError, UsageError
 from thrust_rl_core.files import write_for_user
 from thrust_rl_learner.algorithms.specs import choose_algorithm
@@ -33,7 +33,6 @@ logger = logging.getLogger(__name__)
 
 BEST_SETTINGS, LINEAGE_PLOT = "best.yaml", "lineage.png"
 POPULATION = "population"
-_OF_THE_STUDY = {*COMMAND_SETTINGS, "search", "trials", "population", "turn_steps", "seed"}
 
 
 def tune(
@@ -72,7 +71,7 @@ def run_tuning(config: Config, progress: bool) -> Json:
             raise ThrustError(f"every trial failed, the last because {trials[-1]['error']}")
         winner = max(complete, key=lambda each: (each["score"], -each["env_steps"]))
         settings = changed(config, winner["settings"]).model_dump(
-            mode="json", exclude_unset=True, exclude=_OF_THE_STUDY
+            mode="json", exclude_unset=True, exclude=Config.keys(Scope.COMMAND, Scope.STUDY) | {"seed"}
         )
         file = write_for_user(directory / BEST_SETTINGS, yaml.safe_dump(settings, encoding="utf-8"))
         episodes = winner["episodes"] or config.evaluation.episodes
@@ -96,7 +95,7 @@ def _resumed(given: Config, directory: Path) -> Config:
     if trust.code_in(stored).keys() - (trust.code_in(signed).keys() if is_ours else set()):
         raise UsageError(f"the study in {directory} names code, and is not yours", "Repeat its command.")
     kept = validated(upgraded_settings(stored)).model_dump(
-        mode="json", exclude_defaults=True, exclude={*COMMAND_SETTINGS}
+        mode="json", exclude_defaults=True, exclude=Config.keys(Scope.COMMAND)
     )
     return validated(merged(kept, given.model_dump(mode="json", exclude_unset=True)))
 

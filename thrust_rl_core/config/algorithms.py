@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from thrust_rl_core.config.section import Section
+from thrust_rl_core.config.section import OfStream, OfXQC, Section
 from thrust_rl_core.config.values import (
     Count,
     Decay,
@@ -41,16 +41,16 @@ class OnPolicyConfig(Section):
     gae_lambda: Fraction = 0.98
     """The λ of advantage estimation. At 1, an advantage sums all the later rewards in its batch. At 0, it
     trusts the critic after one step."""
-    trace_length: Count = 24
+    trace_length: OfStream[Count] = 24
     """A copy's steps are held until this many are in a row or their episode ends, so that a reward can reach
     back that far. With many copies, `max_policy_lag` shortens it."""
     value_coef: NonNegative = 0.5
     """The weight of the value loss."""
     entropy_coef: NonNegative = 0.01
     """The weight of the entropy bonus."""
-    batch_size: Count = 256
+    batch_size: OfStream[Count] = 256
     """The number of steps in one update, however many simulators there are."""
-    max_policy_lag: Whole = 8
+    max_policy_lag: OfStream[Whole] = 8
     """Steps are dropped if the policy that took them is more than this many updates old. At 0, the simulators
     wait for each update."""
     vtrace: bool = True
@@ -81,7 +81,7 @@ class OnPolicyConfig(Section):
     """Adam's ε."""
     critic_warmup_steps: Whole = 10_000
     """When `init_from` gives a policy without a critic, only the critic learns for this many steps."""
-    total_envs: Count | None = None
+    total_envs: OfStream[Count | None] = None
     """The number of environment copies that `train` divides among its simulators, if `envs` is not set."""
     entropy_guard: EntropyGuardConfig = Field(default_factory=EntropyGuardConfig)
 
@@ -93,9 +93,9 @@ class A2CConfig(OnPolicyConfig):
 class PPOConfig(OnPolicyConfig):
     lr: Rate = 5e-4
     gamma: Fraction = 0.995
-    trace_length: Count = 128
-    batch_size: Count = 1024
-    max_policy_lag: Whole = 3
+    trace_length: OfStream[Count] = 128
+    batch_size: OfStream[Count] = 1024
+    max_policy_lag: OfStream[Whole] = 3
     adam_beta1: Decay = 0.9
     adam_beta2: Decay = 0.999
     epochs: Count = 5
@@ -113,18 +113,18 @@ class OffPolicyConfig(Section):
     """The discount: each step of delay multiplies a reward's worth by this."""
     batch_size: Count = 128
     """The number of steps that an update draws from the replay."""
-    replay_size: Count = 1_000_000
+    replay_size: OfStream[Count] = 1_000_000
     """The most steps that the replay holds. Beyond that, the oldest are forgotten."""
-    warmup_steps: Whole = 500
+    warmup_steps: OfStream[Whole] = 500
     """The number of steps with random actions before the first update."""
-    updates_per_step: PositiveOrAuto = "auto"
+    updates_per_step: OfStream[PositiveOrAuto] = "auto"
     """How many updates to make for each step after the warm-up. `auto` makes more of them while the learner
     would otherwise be idle."""
-    min_updates_per_step: Positive = 1.0
+    min_updates_per_step: OfStream[Positive] = 1.0
     """The fewest updates for each step that `auto` makes. Simulators wait for these."""
-    max_updates_per_step: Positive = 4.0
+    max_updates_per_step: OfStream[Positive] = 4.0
     """The most updates for each step that `auto` makes."""
-    slack_steps: Count = 256
+    slack_steps: OfStream[Count] = 256
     """How many steps the simulators may take ahead of the updates that those steps are owed."""
     n_steps: Count = 1
     """How many steps of real rewards a target sums before it trusts the network's estimate."""
@@ -160,18 +160,18 @@ class SACConfig(OffPolicyConfig):
     lr: Rate = 1e-3
     """The actor's learning rate. `xqc` starts at three times this value, and falls to three quarters of
     it."""
-    warmup_steps: Whole | None = None  # type: ignore[assignment]
+    warmup_steps: OfStream[Whole | None] = None  # type: ignore[assignment]
     """The number of steps with random actions before the first update. The default is 500, which `xqc`
     multiplies by the number of the action's elements."""
-    n_steps: Count | None = None  # type: ignore[assignment]
+    n_steps: OfXQC[Count | None] = None  # type: ignore[assignment]
     """How many steps of real rewards a target sums. The default is 3 if the action has one or two elements,
     and otherwise 1."""
-    value_bins: Count = Field(default=51, ge=2, le=MAX_VALUE_BINS)
+    value_bins: OfXQC[Count] = Field(default=51, ge=2, le=MAX_VALUE_BINS)
     """`xqc` predicts a value as a histogram with this many bins."""
-    noise_correlation: Decay | None = None
+    noise_correlation: OfXQC[Decay | None] = None
     """How strongly the exploring noise of `xqc` carries over from one step to the next. The default is 0.9
     divided by the number of the action's elements."""
-    policy_tau: Positive = Field(default=0.02, le=1)
+    policy_tau: OfXQC[Positive] = Field(default=0.02, le=1)
     """In `xqc`, the policy that acts is a running mean of the actor's weights. It moves this share of the way
     at each update."""
     critic_lr_ratio: Positive = 1.0

@@ -3,10 +3,8 @@
 Each parser is imported when it is needed, since most simulators start without any.
 """
 
-import codecs
 import io
 import re
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -28,9 +26,11 @@ def read_settings(path: Path) -> dict[str, Any]:
     if parse is None and not holds_variables(path):
         raise UsageError(f"cannot tell the format of {path}", "Name it .toml, .yaml or .env.")
     try:
-        settings = (parse or _parse_variables)(_text(path))
+        settings = (parse or _parse_variables)(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise UsageError(f"cannot read the config {path}: {error.strerror}", "Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"cannot read the config {path}: it is not UTF-8", "Save it as UTF-8.") from error
     except RecursionError:
         raise UsageError(
             f"cannot read the config {path}: it is nested too deeply, or holds itself."
@@ -40,32 +40,6 @@ def read_settings(path: Path) -> dict[str, Any]:
     if not isinstance(settings, dict):
         raise UsageError(f"the config {path} should hold keys and values, such as lr: 0.001.")
     return settings
-
-
-def line_of(path: Path, key: Sequence[str]) -> int:
-    """Find the line that sets a nested key, or the deepest of its sections that the file names."""
-    lines = [line.partition("#")[0] for line in _text(path).split("\n")]
-    found = 0
-    for depth, part in enumerate(key):
-        name = re.escape(part).replace("_", "[_-]")
-        rule = re.compile(rf"(^|[^\w-]|RL_|__){name}[\"']?\s*(__|[.:=\]])", re.IGNORECASE)
-        matches = [number for number in range(found, len(lines)) if rule.search(lines[number])]
-        if not matches:
-            break
-        # A top-level key may share its name with one in a section, which is indented further.
-        found = matches[0] if depth else min(matches, key=lambda n: len(lines[n]) - len(lines[n].lstrip()))
-    return found + 1
-
-
-def _text(path: Path) -> str:
-    data = path.read_bytes()
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"line {line} is not UTF-8. Save the file as UTF-8") from error
-    return re.sub(r"\r\n?", "\n", text)
 
 
 def _parse_variables(text: str) -> dict[str, str]:

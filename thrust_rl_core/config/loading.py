@@ -4,16 +4,18 @@ import ast
 import json
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from thrust_rl_core.config.files import holds_variables, line_of, read_settings
+from thrust_rl_core.config.algorithms import SACConfig
+from thrust_rl_core.config.files import holds_variables, read_settings
 from thrust_rl_core.config.presets import HINDSIGHT_DEFAULTS, PRESETS
 from thrust_rl_core.config.schema import Config
-from thrust_rl_core.config.section import Section
+from thrust_rl_core.config.section import Scope, Section
+from thrust_rl_core.config.values import ALGORITHMS
 from thrust_rl_core.errors import UsageError, suggestion
 
 logger = logging.getLogger(__name__)
@@ -43,8 +45,7 @@ def load_config(
     settings = merged(from_file, over)
 
     def place(key: Sequence[Any]) -> str:
-        in_file = path and _depth(from_file, key) > _depth(over, key)
-        return f"{path}, line {line_of(path, [str(part) for part in key])}: " if path and in_file else ""
+        return f"{path}: " if _depth(from_file, key) > _depth(over, key) else ""
 
     settings = merged(PRESETS.get(str(settings.get("preset")), {}), settings)
     config = validated(settings, place)
@@ -80,6 +81,18 @@ def validated(settings: Mapping[str, Any], place: Callable[[Sequence[Any]], str]
 def changed(config: Config, settings: Mapping[str, Any]) -> Config:
     """Return a config with other values for these dotted keys."""
     return validated(merged(config.model_dump(mode="json", exclude_unset=True), _nested(settings.items())))
+
+
+def ignored_settings(config: Config, algorithms: Collection[str]) -> list[str]:
+    """Return the settings that were given for another algorithm than these, or another variant of SAC."""
+    implied = merged(
+        PRESETS.get(config.preset or "", {}), HINDSIGHT_DEFAULTS if config.hindsight.enabled else {}
+    )
+    defaults = dict(flattened(validated(implied).model_dump()))
+    of_others = config.model_dump(include={*ALGORITHMS} - {*algorithms})
+    if "sac" in algorithms and config.sac.variant == "classic":
+        of_others |= config.model_dump(include={"sac": SACConfig.keys(Scope.XQC)})
+    return [key for key, value in flattened(of_others) if value != defaults[key]]
 
 
 def known_keys(section: type[Section] = Config) -> Iterator[str]:

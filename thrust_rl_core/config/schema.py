@@ -15,9 +15,17 @@ from pydantic import (
 
 from thrust_rl_core import DEFAULT_ADDRESS
 from thrust_rl_core.config.algorithms import A2CConfig, DQNConfig, PPOConfig, SACConfig
-from thrust_rl_core.config.section import Section
+from thrust_rl_core.config.section import (
+    Limit,
+    OfCommand,
+    OfGroup,
+    OfStudy,
+    OfTask,
+    OfTraining,
+    Scope,
+    Section,
+)
 from thrust_rl_core.config.values import (
-    ALGORITHMS,
     Count,
     Duration,
     Fraction,
@@ -183,93 +191,95 @@ class CheckpointConfig(Section):
 
 
 class Config(Section):
-    env: str | None = None
+    env: OfTask[str | None] = None
     """The environment. Give a Gymnasium id, `module:Id`, or a class or function as `module:name` or
     `file.py:name`."""
-    env_args: Annotated[Arguments, AfterValidator(partial(masked, owner=""))] = Field(default_factory=dict)
+    env_args: OfTask[Annotated[Arguments, AfterValidator(partial(masked, owner=""))]] = Field(
+        default_factory=dict
+    )
     """Keyword arguments for the environment. `{index}`, `{port}` and `{workdir}` differ for each copy.
     One that is named as a [secret](security.md#secrets) is never stored."""
-    wrappers: Annotated[list[Wrapper], BeforeValidator(wrapper_list)] = Field(default_factory=list)
+    wrappers: OfTask[Annotated[list[Wrapper], BeforeValidator(wrapper_list)]] = Field(default_factory=list)
     """Wrappers for the environment, with the innermost first. Each is a name, or a table with a `name` and
     `args`. A plain name means one of Gymnasium's or ours."""
-    algo: Annotated[str, AfterValidator(algorithm_name)] | None = None
+    algo: OfTraining[Annotated[str, AfterValidator(algorithm_name)] | None] = None
     """The algorithm: `a2c`, `ppo`, `sac`, `dqn`, or your own as `file.py:Name`. The default is SAC for
     bounded continuous actions, and otherwise A2C."""
-    algo_args: Annotated[Arguments, AfterValidator(partial(masked, owner="algo"))] = Field(
+    algo_args: OfTraining[Annotated[Arguments, AfterValidator(partial(masked, owner="algo"))]] = Field(
         default_factory=dict
     )
     """Keyword arguments for your own algorithm."""
-    policies: Annotated[str | dict[str, str], BeforeValidator(policy_mapping)] = "auto"
+    policies: OfTask[Annotated[str | dict[str, str], BeforeValidator(policy_mapping)]] = "auto"
     """Which agents use which policy: `shared`, `separate`, or a table from agents or patterns to policies.
     `auto` shares one policy if the agents' spaces agree."""
-    critic: Literal["own", "central"] = "own"
+    critic: OfTask[Literal["own", "central"]] = "own"
     """Under A2C and PPO, a `central` critic also sees the game's `state()`, or all agents' observations."""
-    critic_keys: Names = Field(default_factory=list)
+    critic_keys: OfTask[Names] = Field(default_factory=list)
     """Keys of a Dict observation that the critic sees and the policy does not. Giving any makes the critic
     central, with these keys as its state."""
-    init_from: str | None = None
+    init_from: OfTraining[str | None] = None
     """A run directory, checkpoint or snapshot whose policy a new run starts from."""
-    data: Paths = Field(default_factory=list)
+    data: OfTraining[Paths] = Field(default_factory=list)
     """Earlier steps that fill half of each batch of DQN or SAC: Minari datasets, `.npz` files or runs."""
-    reward: str | None = None
+    reward: OfTraining[str | None] = None
     """A function that recomputes the rewards of `data`, named as `file.py:name`. It takes the observation,
     the action, the next observation and the info."""
-    keep_steps: bool = False
+    keep_steps: OfGroup[bool] = False
     """Store every step in the run directory, with its `info_keys`, for a later run's `data`. DQN and SAC
     store the steps themselves in any case."""
     keep_steps_size: Size = 10_000_000_000
     """The most space that the kept steps may take, such as 500MB. Beyond it, the oldest are removed, unless
     a replay holds them."""
-    clip_rewards: Positive | None = None
+    clip_rewards: OfTraining[Positive | None] = None
     """Train on rewards clipped to plus or minus this. Returns are still reported as they were."""
-    info_keys: Names = Field(default=["is_success"], max_length=MAX_INFO_KEYS)
+    info_keys: OfGroup[Names] = Field(default=["is_success"], max_length=MAX_INFO_KEYS)
     """Values of the environment's `info` to report as metrics. `a.b` reaches into a nested one."""
-    preset: Annotated[str, AfterValidator(preset_name)] | None = None
+    preset: OfTask[Annotated[str, AfterValidator(preset_name)] | None] = None
     """A named set of settings, which any other setting overrides."""
-    lr: Rate | None = None
+    lr: OfTraining[Rate | None] = None
     """The learning rate. It replaces the `lr` of whichever algorithm runs."""
-    lr_decay_steps: Count | None = None
+    lr_decay_steps: OfTraining[Count | None] = None
     """Lower the learning rate in a straight line, to a twentieth after this many steps. `set-lr` ends that
     decay."""
-    seed: Whole | None = None
+    seed: OfTraining[Whole | None] = None
     """The seed of all randomness. By default one is drawn, and recorded in the run directory."""
 
-    search: Search = Field(default_factory=list)
+    search: OfStudy[Search] = Field(default_factory=list)
     """What `tune` or a population varies, each as `KEY=a,b,c`, `KEY=low..high` or `KEY=low..high:log`."""
-    trials: Count | None = None
+    trials: Annotated[Count | None, Scope.STUDY] = None
     """How many trials `tune` runs. By default 20, or each combination of the listed values once."""
-    population: Count | None = Field(default=None, ge=2, le=64)
+    population: OfStudy[Count | None] = Field(default=None, ge=2, le=64)
     """Train this many members together, which differ in the settings of `search`."""
-    turn_steps: Count | None = None
+    turn_steps: OfStudy[Count | None] = None
     """A member of a population is scored on the episodes that begin in this many steps of its turn. The
     default is 200 steps or 8 batches, whichever is more."""
     track: Trackers = Field(default_factory=list)
     """Also log the settings, the metrics and the best policy to `mlflow` or `wandb`."""
 
-    steps: Count | None = None
+    steps: Limit[Count | None] = None
     """Stop after this many environment steps, those before a resume included."""
-    max_time: Duration | None = None
+    max_time: Limit[Duration | None] = None
     """Stop after training for this long, including the time before any resume. Pauses and the wait for the
     first step do not count."""
-    target_return: Real | None = None
+    target_return: Limit[Real | None] = None
     """Stop when the mean return of the last `return_window` episodes reaches this. With
     `evaluation.decides_target`, an evaluation must reach it instead."""
-    return_window: Count = 100
+    return_window: Limit[Count] = 100
     """The number of recent episodes that the mean return covers."""
 
-    run_dir: str | None = None
+    run_dir: OfCommand[str | None] = None
     """Where the run is kept, and resumed from. By default a fresh directory under `runs/`."""
-    run_root: str | None = None
+    run_root: OfCommand[str | None] = None
     """A folder of runs, to use in place of `run_dir`. The same settings resume their run in it, and other
     settings start a new one."""
-    allow_changes: bool = False
+    allow_changes: OfCommand[bool] = False
     """Resume even though training settings differ from the run's."""
-    old_steps: Literal["keep", "drop"] | None = None
+    old_steps: OfCommand[OfGroup[Literal["keep", "drop"] | None]] = None
     """Whether to go on training on the steps from before the environment last changed. By default they are
     dropped at the change. They stay on disk either way."""
-    reopen: bool = False
+    reopen: OfCommand[bool] = False
     """Continue a run that was shut down."""
-    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    device: OfCommand[str] = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     """Where to train: `cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one, except for A2C and PPO
     with small networks, which are meant for the CPU."""
     threads: Count = 1
@@ -278,19 +288,19 @@ class Config(Section):
     fast_paths: bool = True
     """Speed updates up with NumPy or ONNX Runtime on a CPU, and with CUDA graphs on a GPU. Without this, they
     run in plain torch."""
-    listen: str = DEFAULT_ADDRESS
+    listen: OfCommand[str] = DEFAULT_ADDRESS
     """The learner's address. Port 0 takes a free one."""
-    prometheus: str | None = None
+    prometheus: OfCommand[str | None] = None
     """An address, as `127.0.0.1:9464`, at which to serve the status to Prometheus."""
-    insecure: bool = False
+    insecure: OfCommand[bool] = False
     """Let in whoever can reach the port, unless tokens are set."""
-    tls_cert: str | None = None
+    tls_cert: OfCommand[str | None] = None
     """The learner's certificate, as PEM. With `tls_key`, it turns TLS on."""
-    tls_key: str | None = None
+    tls_key: OfCommand[str | None] = None
     """The learner's private key."""
-    tls_client_ca: str | None = None
+    tls_client_ca: OfCommand[str | None] = None
     """A certificate that makes TLS mutual. Clients then need a certificate that this one has signed."""
-    alive_file: str | None = None
+    alive_file: OfCommand[str | None] = None
     """A file that a serving learner, or a connected simulator, touches every few seconds."""
     max_simulators: Count = 2048
     """The most simulators that may be connected at once."""
@@ -309,7 +319,7 @@ class Config(Section):
     """The number of copies of the environment in each simulator. By default the learner chooses."""
     inference: Literal["simulator", "learner"] | None = None
     """Who runs the policy. A simulator without this setting follows the run, whose default is `simulator`."""
-    learner: str = DEFAULT_ADDRESS
+    learner: OfCommand[str] = DEFAULT_ADDRESS
     """The address that `simulator` connects to, or those of a group of learners with commas between them."""
     processes: Count = 1
     """The number of processes that the commands `simulator` and `record` start."""
@@ -334,31 +344,31 @@ class Config(Section):
     """Replace a simulator's process when a copy has run this many episodes, for environments that leak."""
     accept_env_args: bool = False
     """Let a simulator take arguments, as from `set-env`, and Gymnasium's own wrappers from the learner."""
-    hook: str | None = None
+    hook: OfGroup[str | None] = None
     """A subclass of `thrust_rl.Hook`, named as `file.py:Name`. It sees each block of steps before a simulator
     sends it, and may keep it back."""
     first_port: Count = Field(default=20_000, le=65_000)
     """The lowest port that the placeholder `{port}` may become."""
-    tls_ca: str | None = None
+    tls_ca: OfCommand[str | None] = None
     """A certificate that makes a simulator or an admin command use TLS. It is the learner's own, or that of
     whoever signed the learner's."""
-    tls_client_cert: str | None = None
+    tls_client_cert: OfCommand[str | None] = None
     """A client's own certificate, for mutual TLS."""
-    tls_client_key: str | None = None
+    tls_client_key: OfCommand[str | None] = None
     """A client's private key."""
-    tls_server_name: str | None = None
+    tls_server_name: OfCommand[str | None] = None
     """The name in the learner's certificate, if it is not the host in `learner`."""
 
-    a2c: A2CConfig = Field(default_factory=A2CConfig)
-    ppo: PPOConfig = Field(default_factory=PPOConfig)
-    sac: SACConfig = Field(default_factory=SACConfig)
-    dqn: DQNConfig = Field(default_factory=DQNConfig)
-    observations: ObservationConfig = Field(default_factory=ObservationConfig)
-    memory: MemoryConfig = Field(default_factory=MemoryConfig)
-    evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)
-    self_play: SelfPlayConfig = Field(default_factory=SelfPlayConfig)
-    hindsight: HindsightConfig = Field(default_factory=HindsightConfig)
-    window: WindowConfig = Field(default_factory=WindowConfig)
+    a2c: OfTraining[A2CConfig] = Field(default_factory=A2CConfig)
+    ppo: OfTraining[PPOConfig] = Field(default_factory=PPOConfig)
+    sac: OfTraining[SACConfig] = Field(default_factory=SACConfig)
+    dqn: OfTraining[DQNConfig] = Field(default_factory=DQNConfig)
+    observations: OfTraining[ObservationConfig] = Field(default_factory=ObservationConfig)
+    memory: OfTraining[MemoryConfig] = Field(default_factory=MemoryConfig)
+    evaluation: OfGroup[EvaluationConfig] = Field(default_factory=EvaluationConfig)
+    self_play: OfTraining[SelfPlayConfig] = Field(default_factory=SelfPlayConfig)
+    hindsight: OfTraining[HindsightConfig] = Field(default_factory=HindsightConfig)
+    window: OfTask[WindowConfig] = Field(default_factory=WindowConfig)
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
 
     @property
@@ -376,19 +386,3 @@ class Config(Section):
     @property
     def wrapper_list(self) -> list[dict[str, Any]]:
         return [wrapper.model_dump() for wrapper in self.wrappers]
-
-
-LIMITS = ("steps", "max_time", "target_return", "return_window")
-TRAINING_SETTINGS = (
-    *("env", "env_args", "wrappers", "algo", "algo_args", "policies", "init_from", "clip_rewards", "preset"),
-    *("lr", "lr_decay_steps", "seed", *ALGORITHMS, "observations", "self_play", "window"),
-    *("data", "reward", "hindsight", "memory", "critic", "critic_keys", "search", "population", "turn_steps"),
-)
-# A group takes these from its leader.
-SHARED_SETTINGS = (*TRAINING_SETTINGS, *LIMITS, "evaluation", "info_keys", "hook", "old_steps", "keep_steps")
-# These belong to one command or one host. A resume takes every other setting from the run, limits aside.
-COMMAND_SETTINGS = (
-    *("run_dir", "run_root", "allow_changes", "old_steps", "reopen", "device", "alive_file"),
-    *("listen", "learner", "prometheus", "insecure"),
-    *(name for name in Config.model_fields if name.startswith("tls_")),
-)

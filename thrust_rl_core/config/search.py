@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from thrust_rl_core.config.loading import changed, flattened, parse_assignment
-from thrust_rl_core.config.schema import TRAINING_SETTINGS, Config
+from thrust_rl_core.config.schema import Config
+from thrust_rl_core.config.section import Scope
 from thrust_rl_core.errors import UsageError
 
 DEFAULT_SEARCHES = {
@@ -15,9 +16,6 @@ DEFAULT_SEARCHES = {
     "sac": ("lr=2e-4..3e-3:log", "gamma=0.95,0.99,0.997", "tau=0.005..0.1:log", "n_steps=1,3,5"),
     "dqn": ("lr=2e-4..3e-3:log", "gamma=0.95,0.99,0.997", "tau=0.005..0.1:log", "n_steps=1,3,5"),
 }
-# One fleet and one measure serve all trials, so what defines the task or its records cannot vary.
-_FIXED = {"env", "env_args", "wrappers", "policies", "critic", "critic_keys", "window", "preset"}
-_FIXED |= {"search", "population", "turn_steps"}
 _FORMS = "Write KEY=a,b,c or KEY=low..high or KEY=low..high:log."
 
 
@@ -73,7 +71,7 @@ def search_ranges(config: Config, algo: str, keys: Collection[str] | None = None
         raise UsageError("every setting of the default search is fixed", "Give --search.")
     for key in ranges:
         section = key.partition(".")[0]
-        if section in _FIXED or section not in TRAINING_SETTINGS:
+        if section not in Config.keys(Scope.TRAINING) - Config.keys(Scope.TASK, Scope.STUDY):
             raise UsageError(f"{key} cannot be searched", "Search the settings of learning, such as lr.")
         if section in DEFAULT_SEARCHES and section != algo and "algo" not in ranges:
             raise UsageError(f"{key} has no effect on {algo}", f"Pass --algo {section}.")

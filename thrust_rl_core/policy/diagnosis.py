@@ -1,6 +1,7 @@
 """The causes of not learning that can be seen in the steps themselves."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,13 +18,21 @@ MOST_VALUES = 1 << 16  # of a fragment's observations that are looked at
 NEARLY_ALWAYS = 0.98
 
 
+class Cause(NamedTuple):
+    problem: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.problem[0].upper()}{self.problem[1:]}. {self.remedy}"
+
+
 class Diagnosis:
     """Watches one policy's steps. `causes` says, by kind, what would keep it from learning."""
 
     def __init__(self, spaces: Spaces, is_new: bool = True) -> None:
         """A policy that is not new may play perfectly, and so get the same return every time."""
         self._spaces = spaces
-        self.causes: dict[str, str] = {}
+        self.causes: dict[str, Cause] = {}
         self._steps = self._longest = 0
         self._rewards, self._returns = set[float](), set[float]()
         self._is_new = is_new
@@ -34,7 +43,7 @@ class Diagnosis:
             i: None for i, leaf in leaves if leaf.path[:1] not in fixed
         }
         self._has_choice = not spaces.action.discrete
-        self._in_window: dict[str, str | None] = {}
+        self._in_window: dict[str, Cause | None] = {}
         self._start_window()
 
     def observe(self, fragment: Fragment, episodes: Sequence[Episode], scaling: Scaling | None) -> None:
@@ -56,61 +65,59 @@ class Diagnosis:
             found |= {"choice": self.no_choice(), "endless": self._endless(), **self._in_window}
             self.causes = {kind: cause for kind, cause in found.items() if cause}
 
-    def constant_features(self) -> str | None:
+    def constant_features(self) -> Cause | None:
         if not self._constant:
             return None
         leaf = self._spaces.observation.leaves[min(self._constant)]
-        return (
-            f"The observation {leaf} never changes, so the policy learns nothing from it. "
-            "Check that the environment fills it in."
-        )
+        problem = f"the observation {leaf} never changes, so the policy learns nothing from it"
+        return Cause(problem, "Check that the environment fills it in.")
 
-    def no_choice(self) -> str | None:
+    def no_choice(self) -> Cause | None:
         if self._has_choice:
             return None
         has_switches = any(leaf.kind == "MultiBinary" for leaf in self._spaces.action.leaves)
         remedy = SWITCHES if has_switches else "Set the flag of every action that is allowed."
-        return f"The action mask never leaves a choice. {remedy}"
+        return Cause("the action mask never leaves a choice", remedy)
 
-    def _flat_rewards(self) -> str | None:
+    def _flat_rewards(self) -> Cause | None:
         if len(self._rewards) != 1:
             return None
         (reward,) = self._rewards
         # A constant reward teaches through the lengths of episodes. A cost may be waiting for a far goal.
         if reward and (len(self._returns) > 1 or not self._is_new or (reward < 0 and self._steps < SEARCH)):
             return None
-        return (
-            f"Every reward so far is {reward:g}, and no episode did better than another, so there is nothing "
-            "to learn from. Check the reward, pay for progress, or start from a controller with --data."
+        return Cause(
+            f"every reward so far is {reward:g}, and all episodes score alike, so there is nothing to learn",
+            "Check the reward, pay for progress, or start from a controller with --data.",
         )
 
-    def _endless(self) -> str | None:
+    def _endless(self) -> Cause | None:
         if self._returns or self._longest < WINDOW:
             return None
-        return (
-            f"No episode has ended within {WINDOW:,} steps, so there is no return and no fresh start. "
-            "If episodes have no end, add the wrapper TimeLimit with max_episode_steps."
+        return Cause(
+            f"no episode has ended within {WINDOW:,} steps, so there is no return and no fresh start",
+            "If episodes have no end, add the wrapper TimeLimit with max_episode_steps.",
         )
 
-    def _clipped_features(self) -> str | None:
+    def _clipped_features(self) -> Cause | None:
         if not self._scaled or (self._clipped < self._scaled / 2).all():
             return None
         index, space = int(self._clipped.argmax()), self._spaces.observation
         leaf, part = next(
             each for each in zip(space.leaves, space.parts, strict=True) if index < each[1].stop
         )
-        return (
-            f"Element {index - part.start} of the observation {leaf} is mostly beyond its usual range, where "
-            "it is clipped. Keep it from growing without bound, and give a missing value a flag of its own."
+        return Cause(
+            f"element {index - part.start} of the observation {leaf} is mostly too large, and is clipped",
+            "Keep it from growing without bound, and give a missing value a flag of its own.",
         )
 
-    def _stuck_actions(self) -> str | None:
+    def _stuck_actions(self) -> Cause | None:
         if not self._spaces.action.has_bounded_reals or self._at_bound.max() < NEARLY_ALWAYS * self._counted:
             return None
         is_upper, index = np.unravel_index(self._at_bound.argmax(), self._at_bound.shape)
-        return (
-            f"Real element {index} of the action is stuck at its {'upper' if is_upper else 'lower'} bound. "
-            "If that is not the best action, widen the bounds, check the reward, or lower --lr."
+        return Cause(
+            f"real element {index} of the action is stuck at its {'upper' if is_upper else 'lower'} bound",
+            "If that is not the best action, widen the bounds, check the reward, or lower --lr.",
         )
 
     def _watch_constants(self, fragment: Fragment) -> None:

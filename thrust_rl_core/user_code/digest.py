@@ -1,26 +1,26 @@
 """A digest of the user's environment and wrappers, by which an edit to their code is noticed.
 
-It covers each named file or module and what that imports from beside it, or else the classes and functions
-that a notebook or script defined. Comments, layout, paths, data files and installed packages do not count.
+It covers each named file or module and what that imports from beside it, or else a notebook's or
+script's functions. Paths, data files, installed packages, and a file's comments and layout do not count.
 """
 
 import ast
-import dis
 import hashlib
+import inspect
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 from importlib.machinery import PathFinder
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.user_code import importing
 
 _INSTALLED = {"site-packages", "dist-packages"}
+_INNER = ("__func__", "func", "fget", "env", "entry_point")
 
 
 def code_digest(spec: EnvironmentSpec) -> str:
@@ -28,14 +28,15 @@ def code_digest(spec: EnvironmentSpec) -> str:
     texts: list[str] = []
     for name in dict.fromkeys([spec.name, *spec.code]):
         if name in importing.provided:
-            texts += _describe_object(importing.provided[name])
+            texts += _definitions(importing.provided[name], {})
             name = str(getattr(importing.provided[name], "entry_point", "")).partition("<")[0]  # of an id
         if where := name.rpartition(":")[0]:
             try:
                 texts += sorted(_sources(where))
             except (OSError, SyntaxError, ValueError, RecursionError):
                 return ""  # importing it will say what is wrong
-    return hashlib.sha256(ascii(texts).encode()).hexdigest()[:16] if texts else ""
+    length = 20 if importing.provided.keys() & {spec.name, *spec.code} else 16
+    return hashlib.sha256(ascii(texts).encode()).hexdigest()[:length] if texts else ""
 
 
 def files_digest(spec: EnvironmentSpec) -> str:
@@ -44,8 +45,8 @@ def files_digest(spec: EnvironmentSpec) -> str:
 
 
 def was_edited(old_digest: str, new_digest: str) -> bool:
-    """Return whether two digests are both known, and differ."""
-    return bool(old_digest and new_digest) and old_digest != new_digest
+    """Return whether two digests differ. Those of other lengths are unknown, or made by other rules."""
+    return len(old_digest) == len(new_digest) and old_digest != new_digest
 
 
 def _sources(where: str) -> Iterator[str]:
@@ -89,68 +90,25 @@ def _files_of(folder: Path, module: str) -> Iterator[Path]:
         folder /= part
 
 
-def _describe_object(thing: Any) -> list[str]:
-    """Describe the code and the constants that an object reaches. Lists and variables are left out."""
-    first_pass = _Walk()
-    first_pass.describe(thing)
-    return _Walk([each for each in first_pass.seen.values() if isinstance(each, CodeType)]).describe(thing)
-
-
-class _Walk:
-    def __init__(self, codes: Sequence[CodeType] = ()) -> None:
-        """Treat each name that one of the `codes` assigns to as a variable, and no part of the definition."""
-        self.seen: dict[int, Any] = {}
-        self._variables = {name for code in codes for name in _names(code, "STORE_ATTR", "STORE_GLOBAL")}
-        methods = (code for code in codes if code.co_name != "__init__")
-        self._state = {name for code in methods for name in _names(code, "STORE_ATTR")}
-
-    def describe(self, thing: Any) -> list[str]:
-        if isinstance(thing, int | float | str | bytes | None):
-            return [repr(thing)]
-        if id(thing) in self.seen:
-            return []
-        self.seen[id(thing)] = thing  # which keeps its id from being used again
-        return [text for part in self._parts(thing) for text in self.describe(part)]
-
-    def _parts(self, thing: Any) -> list[Any]:
-        if isinstance(thing, tuple | dict):
-            return list(thing.items() if isinstance(thing, dict) else thing)
-        if isinstance(thing, partial):
-            return [thing.func, thing.args, thing.keywords]
-        if isinstance(thing, CodeType):
-            return [thing.co_code, thing.co_names, thing.co_consts]
+def _definitions(thing: Any, seen: dict[int, Any]) -> Iterator[str]:
+    """Yield the source of the notebook's functions that an object reaches, and their constants."""
+    if isinstance(thing, int | float | str):
+        yield repr(thing)
+    elif id(thing) not in seen:
+        seen[id(thing)] = thing  # which keeps its id from being used again
         kind = thing if isinstance(thing, type | FunctionType) else type(thing)
-        is_own = kind.__module__ == "__main__" or "<" in kind.__qualname__
+        is_own, parts = kind.__module__ == "__main__" or "<" in kind.__qualname__, []
         if kind is not thing:  # an instance, which may be a method, a property, a wrapper or an id's entry
-            names = ("__func__", "fget", "env", "entry_point")
-            inner = [getattr(thing, name) for name in names if name in dir(thing)]
-            attributes = getattr(thing, "__dict__", {}) if is_own else {}
-            return [kind, *inner, *_members(attributes, self._state, "_")]
-        if not is_own:
-            return [kind.__qualname__]
-        if isinstance(thing, type):
-            return [thing.__bases__, *_members(vars(thing), self._variables, "__")]
-        used = {name: thing.__globals__.get(name) for name in _names(thing.__code__, "LOAD_GLOBAL")}
-        parts = [thing.__code__, thing.__defaults__, thing.__kwdefaults__]
-        parts += _members(used, self._variables, "__")
-        for cell in thing.__closure__ or ():
-            with suppress(ValueError):  # it is empty
-                parts.append(cell.cell_contents)
-        return parts
-
-
-def _members(values: Mapping[str, Any], variables: set[str], private: str) -> list[tuple[str, Any]]:
-    """Return the named values that are neither variables nor, unless they are functions, private."""
-    return [
-        (name, value)
-        for name, value in sorted(values.items())
-        if name not in variables and (callable(value) or not name.startswith(private))
-    ]
-
-
-def _names(code: CodeType, *operations: str) -> Iterator[str]:
-    """Yield the names that these operations use, in some code and the functions within it."""
-    yield from (each.argval for each in dis.get_instructions(code) if each.opname in operations)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant, *operations)
+            parts = [kind, *(getattr(thing, name) for name in _INNER if name in dir(thing))]
+        elif is_own and isinstance(thing, type):
+            members = (
+                each for name, each in vars(thing).items() if callable(each) or not name.startswith("_")
+            )
+            parts = [*thing.__bases__, *members]
+        elif is_own:
+            with suppress(OSError, ValueError):  # its source is not kept, or a name has no value yet
+                yield inspect.getsource(thing)
+                used = inspect.getclosurevars(thing)
+                parts = [each for _, each in sorted({**used.globals, **used.nonlocals}.items())]
+        for part in parts:
+            yield from _definitions(part, seen)

@@ -1,6 +1,5 @@
 """The importing and calling of a user's class or function, by its name."""
 
-import dis
 import importlib
 import importlib.util
 import inspect
@@ -94,16 +93,11 @@ def refused_arguments(
 ) -> bool:
     """Return whether a call failed because its arguments do not fit, and not because of a bug inside it."""
     try:
-        bound = inspect.signature(function).bind(*given, **arguments)
+        inspect.signature(function).bind(*given, **arguments)
     except (TypeError, ValueError):
         return True
-    if arguments.keys() <= bound.arguments.keys():
-        return False
-    # Some went to a `**kwargs`, so the question is whether it failed in a call that passes them on.
-    last = error.__traceback__
-    while last and last.tb_next:
-        last = last.tb_next
-    return last is not None and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "CALL_FUNCTION_EX"
+    # One that went to a `**kwargs` may have been refused where it was passed on.
+    return any(f"unexpected keyword argument {name!r}" in str(error) for name in arguments)
 
 
 def find(name: str) -> Callable[..., Any]:

@@ -25,7 +25,7 @@ from thrust_rl_learner.server.grpc_server import PortBusy, Server
 from thrust_rl_learner.storage.run import Run
 from thrust_rl_learner.storage.run_directory import RunDirectory
 from thrust_rl_learner.training.local_source import LocalSource
-from thrust_rl_learner.training.loop import TrainingLoop
+from thrust_rl_learner.training.loop import Host, TrainingLoop
 
 logger = logging.getLogger(__name__)
 
@@ -45,8 +45,7 @@ class Learner:
         tokens = Tokens.for_address(config.listen, config.insecure)
         self.tokens = tokens = tokens if config.insecure else tokens.completed()
         self.group = _join_group(config)
-        self.run = self._open_run(config, with_simulators)
-        self.run.study_id = study_id
+        self.run = self._open_run(config, with_simulators, study_id)
         self.fleet_size = fleet_size = self.run.config.simulators if with_simulators else None
         self._inbox = Inbox()
         self._feed = ViewFeed()
@@ -78,8 +77,8 @@ class Learner:
     def ended(self) -> bool:
         return self._ended.done()
 
-    def start(self, source: LocalSource | None = None) -> None:
-        self._thread = threading.Thread(None, self._train, "thrust-rl-training", [source], daemon=True)
+    def start(self, host: Host, source: LocalSource | None = None) -> None:
+        self._thread = threading.Thread(None, self._train, "thrust-rl-training", [host, source], daemon=True)
         self._thread.start()
 
     def wait(self, seconds: float) -> bool:
@@ -108,7 +107,7 @@ class Learner:
 
     def abandon(self) -> None:
         """Give up the save in progress. The run stays as its last checkpoint has it."""
-        self.run.abandoned = True
+        self.run.abandon()
 
     def close(self, failed: bool = False) -> None:
         if self._thread and not self.run.abandoned:
@@ -118,19 +117,19 @@ class Learner:
         self.run.close(failed)
         self.group.close()
 
-    def _open_run(self, config: Config, reads_code: bool) -> Run:
+    def _open_run(self, config: Config, reads_code: bool, study_id: str) -> Run:
         if self.group.size == 1:
-            return RunDirectory(config, reads_code)
+            return RunDirectory(config, reads_code, study_id)
         if int(os.environ.get("TORCHELASTIC_MAX_RESTARTS", 0)) and not (config.run_dir or config.run_root):
             raise UsageError("after a restart, the learners must find their run again", "Give --run-dir.")
         opened: list[Run] = []
 
         def open_directory() -> bytes:
-            opened.append(RunDirectory(config, reads_code))
+            opened.append(RunDirectory(config, reads_code, study_id))
             return opened[0].describe()
 
         description = self.group.from_leader(open_directory)
-        return opened[0] if opened else Run.following(description, config, self.group.rank)
+        return opened[0] if opened else Run.following(description, config, self.group.rank, study_id)
 
     def _listen(self, address: str, any_port: bool) -> str:
         try:
@@ -153,10 +152,10 @@ class Learner:
     def _finished(self, reason: str) -> Finished | None:
         return None if reason == "interrupted" or self.run.study_id else Finished(reason=reason)
 
-    def _train(self, source: LocalSource | None) -> None:
+    def _train(self, host: Host, source: LocalSource | None) -> None:
         try:
             with tuned_process():
-                reason = self._loop.run(source)
+                reason = self._loop.run(host, source)
             view = self._feed.latest
             outcome = {"reason": reason, **dataclasses.asdict(view.totals), "policy_version": view.version}
             outcome["evaluation"] = view.evaluation and {

@@ -21,8 +21,8 @@ from thrust_rl_core.spaces.critic_view import CriticView
 from thrust_rl_core.spaces.from_gymnasium import spaces_from
 from thrust_rl_core.spaces.masks import flat_mask, mask_in
 from thrust_rl_core.v1.learner_pb2 import WINDOW_MODE_EPISODES, Welcome
+from thrust_rl_simulator.client.deliveries import Deliveries
 from thrust_rl_simulator.client.reconnect import Connector
-from thrust_rl_simulator.client.session import Session
 from thrust_rl_simulator.client.stream import LearnerStream, RunChanged
 from thrust_rl_simulator.envs.adapters import as_reward
 from thrust_rl_simulator.envs.game_state import with_states
@@ -33,7 +33,7 @@ _KEY = (0, "")
 
 
 class _Recording(FragmentOutput):
-    """The steps of the user's loop, as a `Session` takes them."""
+    """The steps of the user's loop, as `Deliveries` takes them."""
 
     def __init__(self, hook: Hook | None) -> None:
         super().__init__(hook)
@@ -84,9 +84,9 @@ class ExternalLoop:
         environment = EnvironmentSpec(settings.env or "", settings.env_args)
         join = make_join(secrets.token_hex(6), {"": self._spaces}, environment, copies=1)
         self._stream = LearnerStream(connector, channel, description.run_id, join)
-        self._session = Session(self._stream, self._steps, settings.delivery_interval)
+        self._deliveries = Deliveries(self._stream, self._steps, settings.delivery_interval)
         self._stream.holds_nothing = lambda: (
-            not (self._playing or self._steps.may_hold_steps or self._session.unsent_steps)
+            not (self._playing or self._steps.may_hold_steps or self._deliveries.unsent_steps)
         )
 
     def __enter__(self) -> Self:
@@ -110,16 +110,16 @@ class ExternalLoop:
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """Return an action. This waits while the learner is behind, paused or away."""
         self._check_playing("act")
-        session, space = self._session, self._spaces.action
+        deliveries, space = self._deliveries, self._spaces.action
         leaves = self._spaces.split(observation)
         mask = flat_mask(mask_in(observation) if action_mask is None else action_mask, space)
         # The step before leaves before the wait, since in lock-step the next credit depends on it.
         self._steps.recorder.observe(_KEY, leaves)
-        is_full = session.unsent_steps * self._spaces.byte_size >= FULL_FRAGMENT_BYTES
-        if session.unsent_steps and (is_full or session.delivery_is_due):
-            session.send()
+        is_full = deliveries.unsent_steps * self._spaces.byte_size >= FULL_FRAGMENT_BYTES
+        if deliveries.unsent_steps and (is_full or deliveries.delivery_is_due):
+            deliveries.send()
         try:
-            has_credit = session.wait_for_credit()
+            has_credit = deliveries.wait_for_credit()
         except RunChanged:
             raise ThrustError("the learner has begun another run", "Open a new Simulator.") from None
         snapshot = self._stream.cache.snapshots.get(DEFAULT_POLICY)
@@ -134,7 +134,7 @@ class ExternalLoop:
             memory = self._policy.recorded_memory(before)
             choice = Choice(leaves, mask, actions[0], log_probs[0], snapshot.version, memory)
             self._steps.recorder.act(_KEY, DEFAULT_POLICY, choice)
-            session.spend(1)
+            deliveries.spend(1)
         return space.member(space.for_environment(actions), 0)
 
     def record(self, reward: float, info: Mapping[str, Any] | None = None) -> None:
@@ -151,20 +151,20 @@ class ExternalLoop:
             raise UsageError("a truncated episode needs its last observation", "Pass it to end_episode.")
         leaves = None if observation is None else self._spaces.split(observation)
         self._steps.recorder.end(_KEY, leaves, not truncated, self._info)
-        self._session.send()  # now, since the next episode may be long in coming
+        self._deliveries.send()  # now, since the next episode may be long in coming
         self._playing = False
 
     def abandon_episode(self) -> None:
         """Force-stop the episode. Its unsent steps are discarded, and it reports no return."""
         self._check_playing("abandon_episode")
         self._steps.abandon(0)
-        self._session.send()
+        self._deliveries.send()
         self._playing = False
 
     def close(self) -> None:
         """Send the whole steps that are left, and hang up."""
         try:
-            self._session.hand_over()
+            self._deliveries.hand_over()
         finally:
             self._stream.close()
             self._steps.close()

@@ -13,8 +13,8 @@ from thrust_rl_core.errors import EnvironmentFailure, UsageError, printable
 from thrust_rl_core.spaces.critic_view import CriticView
 from thrust_rl_core.v1.learner_pb2 import RunDescription
 from thrust_rl_simulator.client.actions import ActionStream
+from thrust_rl_simulator.client.deliveries import Deliveries
 from thrust_rl_simulator.client.reconnect import Connector
-from thrust_rl_simulator.client.session import Session
 from thrust_rl_simulator.client.stream import LearnerStream, RunChanged
 from thrust_rl_simulator.evaluation.errands import Errands
 from thrust_rl_simulator.rollout.runner import RolloutRunner
@@ -129,10 +129,6 @@ def _offered_environment(settings: Settings, description: RunDescription) -> Env
 def _wants_actions(settings: Settings, description: RunDescription) -> bool:
     if (settings.inference or description.inference) != "learner":
         return False
-    if not description.inference:
-        raise UsageError(
-            "this learner cannot act for a simulator", "Upgrade it, or pass --inference simulator."
-        )
     if settings.hook:
         raise UsageError(
             "a hook needs fragments, and the learner makes those where it acts", "Pass --inference simulator."
@@ -185,27 +181,27 @@ def _step_against_credit(
     runner: RolloutRunner, stream: LearnerStream, settings: Settings, stop: StopRequest
 ) -> str:
     """Step until the run is finished or a rebuild is due, hand over what is held, and return the reason."""
-    session = Session(stream, runner, settings.delivery_interval)
+    deliveries = Deliveries(stream, runner, settings.delivery_interval)
     errands = Errands(stream, runner, stop, settings.delivery_interval)
     max_episodes = settings.rebuild_every or math.inf
     try:
         while runner.most_episodes < max_episodes:
-            if not session.wait_for_credit(errands.is_due):
+            if not deliveries.wait_for_credit(errands.is_due):
                 return stream.finished or "finished"
             if errands.is_due():
-                errands.run(session.give_back)
-            if not session.has_credit:
+                errands.run(deliveries.give_back)
+            if not deliveries.has_credit:
                 continue
             with stop.deferred():
                 due = False
                 while not (due or stop.is_pending or runner.most_episodes >= max_episodes):
                     runner.opponents = stream.cache.opponents
-                    session.spend(*runner.step(stream.cache.snapshots))
-                    due = session.delivery_is_due or runner.is_full or runner.slow_reset_is_next
+                    deliveries.spend(*runner.step(stream.cache.snapshots))
+                    due = deliveries.delivery_is_due or runner.is_full or runner.slow_reset_is_next
                     due |= errands.is_due()
-                session.send()
+                deliveries.send()
     except (EnvironmentFailure, KeyboardInterrupt):  # the steps before it are sound
-        session.hand_over()
+        deliveries.hand_over()
         raise
-    session.hand_over()
+    deliveries.hand_over()
     return stream.finished or REBUILD_DUE

@@ -30,7 +30,7 @@ from thrust_rl_learner.algorithms.registry import AlgorithmFactory
 from thrust_rl_learner.messages.inbox import Arrival
 from thrust_rl_learner.storage.checkpoints import Checkpoint
 from thrust_rl_learner.storage.run_directory import RunDirectory
-from thrust_rl_learner.training.state import TrainingState
+from thrust_rl_learner.training.training_state import TrainingState
 
 ODD_NUMBERS = st.sampled_from([0, -1, 1, 2**31, 2**63, 10**400, 1e308, 0.5, float("nan"), float("inf")])
 ODD_VALUES = ODD_NUMBERS | st.sampled_from([None, True, "", "tanh", "sac", [], [0], [[]], {}, {"a": None}])

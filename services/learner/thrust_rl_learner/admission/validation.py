@@ -7,6 +7,7 @@ from thrust_rl_core.arrays import FLOAT32_MAX
 from thrust_rl_core.errors import FormatError, printable
 from thrust_rl_core.fragment import Chunk, Episode, Fragment, InfoSums, check_steps
 from thrust_rl_core.limits import MAX_COPIES
+from thrust_rl_core.rollout.episode_notes import EpisodeNotes
 from thrust_rl_core.transport.codec import decode_episode, decode_fragment
 from thrust_rl_core.transport.rows import from_rows
 from thrust_rl_core.v1.learner_pb2 import Delivery
@@ -24,7 +25,7 @@ class DeliveryValidator:
 
     def __init__(self, policy_specs: PolicySpecs, info_keys: Collection[str] = ()) -> None:
         self._policy_specs, self._info_keys = policy_specs, info_keys
-        self._unfinished: dict[tuple[int, str], tuple[int, Episode]] = {}
+        self._unfinished = EpisodeNotes[Episode](MAX_COPIES)
 
     def read(self, delivery: Delivery, versions: Mapping[str, range]) -> Chunk:
         """Return the steps and the episodes that end in them. `versions` are this generation's, by policy."""
@@ -58,16 +59,13 @@ class DeliveryValidator:
         episodes = []
         for piece in fragment.split():
             segment, columns = piece.segments[0], piece.columns
-            key = (segment.copy, segment.agent_id)
-            number, so_far = self._unfinished.pop(key, (None, Episode(0.0, 0)))
-            if number != segment.episode:
-                so_far = Episode(0.0, 0)
+            so_far = self._unfinished.take("", segment, Episode(0.0, 0))
             total = so_far.total_reward + math.fsum(columns["reward"].tolist())
             episode = Episode(total, so_far.length + len(piece), segment.copy, segment.agent_id)
             if piece.ends_episode:
                 episodes.append(episode)
-            elif len(self._unfinished) < MAX_COPIES:
-                self._unfinished[key] = (segment.episode, episode)
+            else:
+                self._unfinished.put("", segment, episode)
         return episodes
 
 

@@ -23,7 +23,7 @@ from thrust_rl_learner.algorithms.specs import AlgorithmSpec
 from thrust_rl_learner.buffers.experience import Experience, PriorEpisode
 from thrust_rl_learner.buffers.hindsight import ComputeReward
 from thrust_rl_learner.runtime.group import Group
-from thrust_rl_learner.runtime.memory import MemoryNeeds
+from thrust_rl_learner.runtime.ram import RamNeeds
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Setup:
     policy_id: str
     run_dir: Path
     group: Group
-    memory: MemoryNeeds = field(default_factory=MemoryNeeds)  # shared by all policies of the run
+    ram: RamNeeds = field(default_factory=RamNeeds)  # shared by all policies of the run
     compute_reward: ComputeReward | None = None  # for hindsight
     sibling: "Algorithm | None" = None  # a member of the same population, whose steps this one shares
 
@@ -109,7 +109,7 @@ class Setup:
         """Refuse MLPs of these hidden widths, a batch and a queue of steps, if they do not fit."""
         width = self.history.width
         widths = [hidden if self.has_encoder else [width, *hidden] for hidden in networks]
-        self.memory.add_training(section, width, widths, batch, queue * self.spaces.byte_size)
+        self.ram.add_training(section, width, widths, batch, queue * self.spaces.byte_size)
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ from thrust_rl_learner.algorithms.specs import SPECS
 from thrust_rl_learner.buffers.hindsight import ComputeReward
 from thrust_rl_learner.runtime.devices import choose_device
 from thrust_rl_learner.runtime.group import Group
-from thrust_rl_learner.runtime.memory import MemoryNeeds
 from thrust_rl_learner.runtime.process import set_blas_threads, set_torch_threads
+from thrust_rl_learner.runtime.ram import RamNeeds
 
 # A built-in algorithm is the class NAME of the module `name`, which loads torch. These are the fast paths.
 _NUMPY_CLASSES: dict[str, Callable[[Setup], Algorithm]] = {"a2c": NumpyA2C, "ppo": NumpyPPO}
@@ -57,16 +57,16 @@ class AlgorithmFactory:
         spaces: Spaces,
         policy_id: str = DEFAULT_POLICY,
         index: int = 0,
-        memory: MemoryNeeds | None = None,
+        ram: RamNeeds | None = None,
         config: Config | None = None,
         sibling: Algorithm | None = None,
     ) -> Algorithm:
         """Build an algorithm, with the run's config unless another is given.
 
-        `index` counts the run's policies, which differ in seed and share `memory`.
+        `index` counts the run's policies, which differ in seed and share `ram`.
         """
         seed = np.random.SeedSequence(self._seed, spawn_key=(2, index) if index else (0,))
-        memory, config = memory or MemoryNeeds(), config or self._config
+        ram, config = ram or RamNeeds(), config or self._config
         setup = Setup(
             config,
             spaces,
@@ -75,7 +75,7 @@ class AlgorithmFactory:
             policy_id,
             self._run_dir,
             self.group,
-            memory,
+            ram,
             self._compute_reward,
             sibling,
         )

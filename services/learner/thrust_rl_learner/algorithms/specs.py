@@ -14,7 +14,6 @@ from thrust_rl_core.v1.learner_pb2 import Join
 
 TOTAL_COPIES_FOR_EPISODES = 4  # all of their episodes may end at once, and no lag limit applies
 SLOW_STEP_SECONDS = 0.005  # from here on, the steps that a replay saves outweigh the updates that it costs
-SLOW_STEPS = "Steps are slow"
 
 
 class Copies(NamedTuple):
@@ -107,17 +106,17 @@ def choose_algorithm(config: Config, spaces: Spaces, env: str) -> str:
     return config.algo or fitting_algorithms(config, spaces)[0]
 
 
-def advice_for_slow_steps(
-    config: Config, algo: str, spaces: Iterable[Spaces], step_seconds: float
-) -> str | None:
-    """Recommend a replay algorithm with its command, if steps are slow and `algo` uses each of them once."""
-    fitting = {SAC_SPEC.name, DQN_SPEC.name}.intersection(
-        *(fitting_algorithms(config, each) for each in spaces)
-    )
-    if step_seconds < SLOW_STEP_SECONDS or algo not in (A2C_SPEC.name, PPO_SPEC.name) or len(fitting) != 1:
+def replay_for_slow_steps(config: Config, algo: str, spaces: Iterable[Spaces], seconds: float) -> str | None:
+    """Return the replay algorithm that fits, if a step takes long and `algo` uses each of them once."""
+    fitting = {"sac", "dqn"}.intersection(*(fitting_algorithms(config, each) for each in spaces))
+    is_wasteful = seconds >= SLOW_STEP_SECONDS and algo in (A2C_SPEC.name, PPO_SPEC.name)
+    return fitting.pop() if is_wasteful and len(fitting) == 1 else None
+
+
+def advice_for_slow_steps(config: Config, algo: str, spaces: Iterable[Spaces], seconds: float) -> str | None:
+    if not (name := replay_for_slow_steps(config, algo, spaces, seconds)):
         return None
-    (name,) = fitting
-    return f"{SLOW_STEPS}, and {name.upper()} needs far fewer than {algo.upper()}: {_command(config, name)}"
+    return f"Steps are slow, and {name.upper()} needs far fewer than {algo.upper()}: {_command(config, name)}"
 
 
 def advice_for_goals(config: Config, spaces: Spaces) -> str | None:

@@ -17,7 +17,7 @@ from thrust_rl_learner.buffers.episodes import EpisodeJoiner
 from thrust_rl_learner.buffers.hindsight import LONGEST_EPISODE, ComputeReward, Hindsight
 from thrust_rl_learner.buffers.normalization import ObservationScaler, ReturnScaler, RewardScaler
 from thrust_rl_learner.buffers.samplers import Replay
-from thrust_rl_learner.runtime.memory import MemoryNeeds
+from thrust_rl_learner.runtime.ram import RamNeeds
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class Room(NamedTuple):
 
     steps: int
     section: str  # of the setting `replay_size`
-    memory: MemoryNeeds
+    ram: RamNeeds
 
 
 class Experience:
@@ -87,7 +87,7 @@ class Experience:
         replay = self.replay
         if "action_mask" in fragment.columns and "action_mask" not in replay.store:
             step_bytes = replay.store.step_bytes + self._spaces.action.mask_width
-            MemoryNeeds().add_replay(self._room.section, step_bytes, replay.most_steps)
+            RamNeeds().add_replay(self._room.section, step_bytes, replay.most_steps)
         self._store(replay, fragment, sender)
         for relabelled in self._relabelled(fragment, sender, random):
             self._store(replay, relabelled, "hindsight")
@@ -143,7 +143,7 @@ class Experience:
     def _add_source(self, capacity: int, most_steps: int) -> Replay:
         """Add an empty source, unless the most steps that it will hold do not fit in memory."""
         source = Replay(self._spaces, capacity, self._history, most_steps)
-        self._room.memory.add_replay(self._room.section, source.store.step_bytes, source.most_steps)
+        self._room.ram.add_replay(self._room.section, source.store.step_bytes, source.most_steps)
         self.sources.append(source)
         return source
 

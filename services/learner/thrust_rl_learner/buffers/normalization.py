@@ -12,6 +12,7 @@ from thrust_rl_core.errors import FormatError
 from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.policy.memory import History
 from thrust_rl_core.policy.normalization import Scaling
+from thrust_rl_core.rollout.episode_notes import EpisodeNotes
 from thrust_rl_core.spaces.specs import ObservationSpace
 from thrust_rl_learner.buffers.moments import Moments, RobustMoments
 
@@ -19,7 +20,6 @@ from thrust_rl_learner.buffers.moments import Moments, RobustMoments
 SMALLEST_DEVIATION = 0.1
 SMALLEST_VARIANCE = 1e-12
 LARGEST_REWARD_SIZE = 10.0
-MAX_UNFINISHED = 100_000
 LARGEST_RETURN = 5.0  # that a `ReturnScaler` leaves
 DIM = 8  # an image is dim while it has used less than 1 / this of its bounds
 
@@ -168,8 +168,7 @@ class ReturnScaler:
         self._gamma = gamma
         self._moments = Moments(1)
         self._largest = 0.0
-        # An episode, the discounted sum of its rewards so far, and that of its discounts.
-        self._unfinished: dict[tuple[str, int, str], tuple[int, float, float]] = {}
+        self._unfinished = EpisodeNotes[tuple[float, float]]()  # the discounted sums of rewards, and of 1
 
     @property
     def scale(self) -> float:
@@ -181,20 +180,15 @@ class ReturnScaler:
         """Count the discounted sum of its episode's rewards so far, at each step."""
         sums = []
         for part in fragment.split():
-            segment = part.segments[0]
-            key = (sender, segment.copy, segment.agent_id)
-            episode, total, weight = self._unfinished.pop(key, (None, 0.0, 0.0))
-            total, weight = (total, weight) if episode == segment.episode else (0.0, 0.0)
+            total, weight = self._unfinished.take(sender, part.segments[0], (0.0, 0.0))
             for reward in part.columns["reward"].tolist():
                 total, weight = self._gamma * total + reward, self._gamma * weight + 1
                 sums.append(total)
             if not part.ends_episode:
-                self._unfinished[key] = (segment.episode, total, weight)
+                self._unfinished.put(sender, part.segments[0], (total, weight))
             elif not part.columns["terminated"][-1] and self._gamma < 1:
                 # Values look past a time limit, so they are as large as if such rewards went on for ever.
                 self._largest = max(self._largest, abs(total) / weight / (1 - self._gamma))
-            if len(self._unfinished) > MAX_UNFINISHED:  # simulators that have gone leave their sums behind
-                del self._unfinished[next(iter(self._unfinished))]
         self._moments.add(np.clip(sums, -FLOAT32_MAX, FLOAT32_MAX)[:, None])
         self._largest = max(self._largest, *map(abs, sums))
 

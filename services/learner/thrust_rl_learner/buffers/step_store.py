@@ -10,6 +10,7 @@ import numpy as np
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.errors import FormatError
 from thrust_rl_core.fragment import Fragment, Segment
+from thrust_rl_core.rollout.episode_notes import EpisodeNotes
 from thrust_rl_core.spaces.columns import (
     COLUMNS,
     INFO,
@@ -23,9 +24,8 @@ from thrust_rl_learner.buffers.frame_stacks import FrameStacks, is_frame_stack
 
 NO_ROW = -1
 
-# These are plain tuples, since a named one takes longer to make than the rest of a segment's work.
+# It is a plain tuple, since a named one takes longer to make than the rest of a segment's work.
 StoredSegment = tuple[range, int, bool]  # its rows, the row that it continues or NO_ROW, and whether it ends
-_Latest = tuple[int, int, int]  # of an unfinished episode: its latest row, its number, and its next step's
 
 
 class StepStore:
@@ -55,7 +55,7 @@ class StepStore:
             self._columns["previous"] = np.zeros(1, np.int64)
         for name, leaf in zip(self._leaf_names, self._finals, strict=True):
             self._columns[name] = _zeros_like(leaf, 1)
-        self._latest: dict[tuple[str, int, str], _Latest] = {}
+        self._latest = EpisodeNotes[tuple[int, int]]()  # its row, and the number of the step after it
         self._frozen: WeakSet[FrozenSteps] = WeakSet()
 
     def __len__(self) -> int:
@@ -84,15 +84,15 @@ class StepStore:
         )
         ended = (fragment.columns["terminated"] | fragment.columns["truncated"])[fragment.last].tolist()
         spans, previous = [], []
-        for (copy, episode, step, length, _, agent), ends in zip(fragment.segments, ended, strict=True):
-            latest, its_episode, next_step = self._latest.pop((sender, copy, agent), (NO_ROW, 0, 0))
+        for segment, ends in zip(fragment.segments, ended, strict=True):
+            latest, next_step = self._latest.take(sender, segment, (NO_ROW, 0))
             # A client that sends rows need not number its steps.
-            follows = latest >= self.start and episode == its_episode and step in (next_step, 0)
+            follows = latest >= self.start and segment.first_step in (next_step, 0)
             previous.append(latest if follows else NO_ROW)
-            spans.append(range(row, row + length))
-            row += length
+            spans.append(range(row, row + segment.length))
+            row += segment.length
             if not ends:
-                self._latest[sender, copy, agent] = (row - 1, episode, step + length)
+                self._latest.put(sender, segment, (row - 1, segment.first_step + segment.length))
         linked = self._link(np.array(previous), np.array([span.start for span in spans]))
         return list(zip(spans, linked.tolist(), ended, strict=True))
 
@@ -129,7 +129,7 @@ class StepStore:
 
     def unfinished(self) -> list[int]:
         """Return the latest row of each episode that may yet be continued."""
-        return [row for row, _, _ in self._latest.values() if row >= self.start]
+        return [row for row, _ in self._latest.values() if row >= self.start]
 
     def release(self, first_needed: int) -> None:
         """Let the rows before this one be overwritten."""
@@ -140,10 +140,6 @@ class StepStore:
         links = _copy_rows(self._columns["next"], self.start, first_needed)
         self._free_slots += (~links[links < 0]).tolist()
         self.start = first_needed
-        if len(self._latest) > max(
-            self._most, self._capacity
-        ):  # simulators that have gone leave their entries behind
-            self._latest = {key: each for key, each in self._latest.items() if each[0] >= self.start}
 
     def trajectories(self, longest: int) -> Iterator[Fragment]:
         """Yield the stored steps as fragments of up to `longest` steps, one episode after another."""

@@ -9,7 +9,7 @@ from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.policy.inference import Policy
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_learner.data.dataset import Dataset
-from thrust_rl_learner.runtime.memory import memory_limit
+from thrust_rl_learner.runtime.ram import ram_limit
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ def split_episodes(
     """Return the episodes to train on and those held out. Data that is too large for memory is sampled."""
     steps = sum(dataset.steps for dataset in datasets)
     step_bytes = spaces.observation.byte_size + 8 * spaces.action.size + spaces.action.mask_width + 64
-    share = memory_limit() / 8 / (steps * step_bytes)
+    share = ram_limit() / 8 / (steps * step_bytes)
     episodes, kept, seen = [], 0, 0
     for episode in (episode for dataset in datasets for episode in dataset.episodes(spaces)):
         if kept <= share * seen:

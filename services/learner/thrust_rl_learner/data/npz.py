@@ -12,7 +12,7 @@ from thrust_rl_core.fragment import Fragment
 from thrust_rl_core.spaces.leaves import Leaf, nested
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_learner.data.dataset import Dataset, consecutive, make_episode, reading
-from thrust_rl_learner.runtime.memory import memory_limit
+from thrust_rl_learner.runtime.ram import ram_limit
 
 KEYS = {
     "observations": ("observations", "observation", "obs"),
@@ -31,7 +31,7 @@ _OUR_KEY = {theirs: ours for ours, names in KEYS.items() for theirs in names}
 def open_npz(name: str, path: Path) -> Dataset:
     with reading(), zipfile.ZipFile(path) as file:
         size = sum(member.file_size for member in file.infolist())
-    if size > memory_limit() // 4:
+    if size > ram_limit() // 4:
         raise UsageError(
             f"it unpacks to {size / 1e9:,.1f} GB, which is over a quarter of the memory",
             "Split it into several files, and give each.",

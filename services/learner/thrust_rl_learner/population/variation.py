@@ -5,21 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from thrust_rl_core.config.algorithms import OffPolicyConfig, OnPolicyConfig
 from thrust_rl_core.config.search import Range
+from thrust_rl_core.config.section import Scope
 from thrust_rl_core.errors import UsageError
 from thrust_rl_learner.algorithms.base import Algorithm
 
 LOG_FACTOR = 2.0
 LINEAR_SHARE = 0.2  # of a range's width
-# These shape the stream and the store of steps, of which there is one.
-_SHARED = {"replay_size", "warmup_steps", "slack_steps", "trace_length", "max_policy_lag", "total_envs"}
-_SHARED |= {"updates_per_step", "min_updates_per_step", "max_updates_per_step"}
 
 
 def check_can_vary(ranges: Sequence[Range], algorithm: Algorithm) -> None:
     if not algorithm.shares_steps:
         raise UsageError("this algorithm cannot form a population", "Use tune without --population.")
-    shared = _SHARED if algorithm.flow.reuses_steps else {*_SHARED, "batch_size"}
+    shared = (OffPolicyConfig if algorithm.flow.reuses_steps else OnPolicyConfig).keys(Scope.STREAM)
     for key in (each.key for each in ranges):
         section, _, name = key.partition(".")
         if section not in ("lr", algorithm.spec.section) or name in shared:

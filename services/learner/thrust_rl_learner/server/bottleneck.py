@@ -50,6 +50,13 @@ def verdict(name: str, spec: AlgorithmSpec, link_busy: float = 0.0) -> str:
     return f"network-bound: both sides wait for messages, so raise {spec.budget_setting}"
 
 
+def advice_on_speed(config: Config, view: View, recent: Collection[Work]) -> str | None:
+    if view.paused or not (view.generation and (seconds := step_seconds(recent))):
+        return None
+    spaces = view.generation.policy_specs.spaces.values()
+    return advice_for_slow_steps(config, view.generation.spec.name, spaces, seconds)
+
+
 def advice(config: Config, view: View, recent: Mapping[SimulatorSession, Work]) -> list[str]:
     if view.generation is None or view.paused:
         return []
@@ -67,9 +74,6 @@ def advice(config: Config, view: View, recent: Mapping[SimulatorSession, Work]) 
     algo, settings = view.generation.spec.name, view.generation.spec.settings(config)
     if not isinstance(settings, OnPolicyConfig):
         return lines
-    if seconds := step_seconds(recent.values()):
-        spaces = view.generation.policy_specs.spaces.values()
-        lines += filter(None, [advice_for_slow_steps(config, algo, spaces, seconds)])
     remedy = f"Raise {algo}.batch_size or {algo}.max_policy_lag"
     if not any(each.paused for each in view.policies.values()):
         slow = [session for session, work in recent.items() if work.dropped > work.steps / 2]

@@ -1,7 +1,7 @@
 """The answer to `status`: counters, recent rates, and what holds the run back."""
 
+import logging
 import statistics
-import time
 from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -12,11 +12,13 @@ from thrust_rl_core.v1.admin_pb2 import CurvePoint, PolicyStatus, SimulatorStatu
 from thrust_rl_learner.messages.inbox import Inbox
 from thrust_rl_learner.messages.view import PolicyView
 from thrust_rl_learner.runtime.group import Group
-from thrust_rl_learner.server.bottleneck import Work, advice, find_bottleneck, verdict
+from thrust_rl_learner.server.bottleneck import Work, advice, advice_on_speed, find_bottleneck, verdict
 from thrust_rl_learner.server.fleet.fleet import Fleet
 from thrust_rl_learner.server.fleet.session import SimulatorSession
 from thrust_rl_learner.storage.metrics_file import sample_rows
 from thrust_rl_learner.storage.run import Run
+
+logger = logging.getLogger(__name__)
 
 SAMPLE_SECONDS = 0.5
 SAMPLES = 8
@@ -59,7 +61,7 @@ class StatusReporter:
 
     def __init__(self, run: Run, fleet: Fleet, inbox: Inbox, group: Group) -> None:
         self._run, self._fleet, self._inbox, self._group = run, fleet, inbox, group
-        self._generation = fleet.view.generation
+        self._generation, self._has_advised = fleet.view.generation, False
         self._samples = deque([self._sample()], maxlen=SAMPLES)
         rows = sample_rows(run.path, MOST_POINTS)
         keys = {
@@ -142,6 +144,10 @@ class StatusReporter:
             bottleneck = "learner"
         else:
             bottleneck = find_bottleneck(learner_busy, simulators_busy) if recent else "simulators"
+        on_speed = advice_on_speed(self._run.config, view, recent.values())
+        if on_speed and not self._has_advised:
+            logger.info("%s", on_speed)
+            self._has_advised = True
         return Status(
             steps_per_second=(now.env_steps - then.env_steps) / seconds,
             bytes_per_second=(now.packed_bytes - then.packed_bytes) / seconds,
@@ -155,7 +161,7 @@ class StatusReporter:
             ],
             lost_simulators=[_row(session, 0, now.time, rank) for session in fleet.lost.values()],
             refused_steps=intake.refused_steps,
-            advice=advice(self._run.config, view, recent),
+            advice=filter(None, [*advice(self._run.config, view, recent), on_speed]),
         )
 
     def _busy_share(self, session: SimulatorSession, work: Work, now: float) -> float:
@@ -170,7 +176,7 @@ class StatusReporter:
         if view.generation is not self._generation:
             self._generation = view.generation
             self._samples.clear()
-        if not self._samples or time.monotonic() - self._samples[-1].time >= SAMPLE_SECONDS:
+        if not self._samples or self._run.clock() - self._samples[-1].time >= SAMPLE_SECONDS:
             self._samples.append(self._sample())
             self._curves["curve"].add(view.totals.env_steps, view.totals.mean_return)
             if view.totals.mean_return is None:
@@ -179,7 +185,7 @@ class StatusReporter:
                 self._curves["evaluation_curve"].add(latest.env_steps, latest.mean_return)
 
     def _sample(self) -> _Sample:
-        fleet, now = self._fleet, time.monotonic()
+        fleet, now = self._fleet, self._run.clock()
         work = {each: Work(each.env_steps, each.dropped_steps, each.busy_seconds) for each in fleet.present}
         idle = self._inbox.idle_seconds(now)
         return _Sample(now, fleet.view.totals.env_steps, idle, fleet.intake.packed_bytes, work)

@@ -5,7 +5,7 @@ import math
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -24,8 +24,8 @@ SHORTEST_INTERVAL, LONGEST_INTERVAL, SHARE_OF_AGE = 0.1, 1.0, 0.05
 class MetricsLog:
     """Appends rows to `metrics.jsonl` and to TensorBoard. A full disk costs rows, and stops no run."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, run: Run, on_metrics: Callable[[dict[str, Any]], None] | None = None) -> None:
+        self._run, self._on_metrics = run, on_metrics
         self._written_at = -math.inf
         self._last = Totals()
         self._evaluation: EvaluationResult | None = None
@@ -34,7 +34,7 @@ class MetricsLog:
 
     def write_if_due(self, view: View) -> None:
         interval = min(max(SHARE_OF_AGE * view.totals.seconds, SHORTEST_INTERVAL), LONGEST_INTERVAL)
-        if time.monotonic() - self._written_at >= interval or view.evaluation is not self._evaluation:
+        if self._run.clock() - self._written_at >= interval or view.evaluation is not self._evaluation:
             self.write(view)
 
     def write(self, view: View) -> None:
@@ -48,12 +48,13 @@ class MetricsLog:
         last, evaluation = self._last, None if view.evaluation is self._evaluation else view.evaluation
         if (totals.env_steps, totals.updates) == (last.env_steps, last.updates) and not evaluation:
             return
-        self._written_at, self._last, self._evaluation = time.monotonic(), totals, view.evaluation
+        self._written_at, self._last, self._evaluation = self._run.clock(), totals, view.evaluation
         seconds = totals.seconds - last.seconds
         rate = (totals.env_steps - last.env_steps) / seconds if seconds >= SHORTEST_INTERVAL / 2 else None
         row = _row(view, evaluation)
         row.update(steps_per_second=rate, time=time.time(), generation=generation.number)
-        self._run.on_metrics(row)
+        if self._on_metrics:
+            self._on_metrics(row)
         with suppress(OSError):
             with _appending(self._run.path / run_files.METRICS) as file:
                 file.write(json.dumps(row).encode() + b"\n")

@@ -9,7 +9,7 @@ from typing import Any
 from thrust_rl_core import run_files, secret_arguments
 from thrust_rl_core.config import Config
 from thrust_rl_core.config.loading import merged, validated
-from thrust_rl_core.config.schema import COMMAND_SETTINGS, LIMITS, TRAINING_SETTINGS
+from thrust_rl_core.config.section import Scope
 from thrust_rl_core.config.values import ALGORITHMS
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import UsageError, printable
@@ -30,7 +30,7 @@ def resumed_config(given: Config, path: Path) -> tuple[Config, bool]:
     written = run_files.read_json(path / run_files.CONFIG)
     unused = given.model_dump(mode="json", include={*ALGORITHMS} - {*written})
     stored = upgraded_settings(written) | unused
-    kept, training = Config.model_fields.keys() - {*LIMITS, *COMMAND_SETTINGS}, set(TRAINING_SETTINGS)
+    kept = Config.model_fields.keys() - Config.keys(Scope.LIMIT, Scope.COMMAND)
     hook = stored.get("hook") or ""
     if hook.startswith("__main__:") and "hook" not in given.model_fields_set:
         logger.warning("the run's hook, %s, was defined in a script, and is left out.", hook)
@@ -41,7 +41,9 @@ def resumed_config(given: Config, path: Path) -> tuple[Config, bool]:
     overrides = given.model_dump(mode="json", exclude_unset=True)
     config = validated(merged(before.model_dump(mode="json", include=kept), overrides))
     _check_code(config, given, path, written)
-    old, new = (each.model_dump(mode="json", include=training) for each in (before, config))
+    old, new = (
+        each.model_dump(mode="json", include=Config.keys(Scope.TRAINING)) for each in (before, config)
+    )
     changes = "; ".join(differences(old, new))
     if changes and not given.allow_changes:
         raise UsageError(

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import threading
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,9 @@ import numpy as np
 
 from thrust_rl_core import DEFAULT_POLICY
 from thrust_rl_core.config import Config
-from thrust_rl_core.config.schema import COMMAND_SETTINGS, LIMITS, SHARED_SETTINGS
+from thrust_rl_core.config.section import Scope
 from thrust_rl_core.errors import ThrustError
 from thrust_rl_core.run_files import RunRecord
-from thrust_rl_learner.buffers.hindsight import ComputeReward
 
 # Numbers are reserved in blocks, so that only one in a block waits for the disk.
 VERSION_BLOCK = 100_000
@@ -27,12 +27,20 @@ MAX_RANKS = 4096
 class Run:
     """A run's settings and record, held in memory alone. Its methods may be called from any thread."""
 
-    def __init__(self, path: Path, config: Config, record: RunRecord, rank: int = 0) -> None:
+    def __init__(
+        self,
+        path: Path,
+        config: Config,
+        record: RunRecord,
+        rank: int = 0,
+        code_digest: str = "",
+        study_id: str = "",
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
         self._path, self.config, self.record = path, config, record
-        self.code_digest = ""  # of the environment, where `train` has read its code on this host
-        self.compute_reward: ComputeReward | None = None  # likewise, where this host has built one
-        self.study_id = ""  # if the run is a trial of `tune`
-        self.on_metrics: Callable[[dict[str, Any]], None] = lambda row: None
+        self.code_digest = code_digest  # of the environment, where `train` has read its code on this host
+        self.study_id = study_id  # if the run is a trial of `tune`
+        self.clock = clock  # by which all its rules of time go
         self.abandoned = False
         self.first_version = record.next_version
         self._mutex = threading.RLock()
@@ -42,14 +50,13 @@ class Run:
         self._seed_offset = record.generation * MAX_RANKS + rank if rank else 0
 
     @classmethod
-    def following(cls, description: bytes, given: Config, rank: int) -> "Run":
+    def following(cls, description: bytes, given: Config, rank: int, study_id: str = "") -> "Run":
         """Take what the leader's `describe` gave. Settings such as the address stay this learner's own."""
         values = json.loads(description)
-        own = {*given.model_fields_set, *COMMAND_SETTINGS} - set(SHARED_SETTINGS)
+        own = (given.model_fields_set | Config.keys(Scope.COMMAND)) - Config.keys(Scope.GROUP)
         config = Config.model_validate(values["config"] | given.model_dump(mode="json", include=own))
-        run = cls(Path(values["path"]), config, RunRecord(**values["record"]), rank)
-        run.code_digest = values["code_digest"]
-        return run
+        record = RunRecord(**values["record"])
+        return cls(Path(values["path"]), config, record, rank, values["code_digest"], study_id)
 
     @property
     def path(self) -> Path:
@@ -93,6 +100,10 @@ class Run:
         limits = limits_of(self.config)
         self.change(finished={"result": dict(result), "limits": limits, "code_digest": self.code_digest})
 
+    def abandon(self) -> None:
+        """Give up the save in progress, and all later ones."""
+        self.abandoned = True
+
     def check_not_abandoned(self) -> None:
         if self.abandoned:
             raise ThrustError("the save was abandoned.")
@@ -113,4 +124,4 @@ class Run:
 
 def limits_of(config: Config) -> dict[str, Any]:
     greedy = {"greedy_target": True} if config.evaluation.decides_target else {}  # older records lack the key
-    return {name: getattr(config, name) for name in LIMITS} | greedy
+    return {name: getattr(config, name) for name in sorted(Config.keys(Scope.LIMIT))} | greedy

@@ -17,11 +17,10 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import psutil
 
 from thrust_rl_core import run_files
 from thrust_rl_core.config import Config
-from thrust_rl_core.config.schema import TRAINING_SETTINGS
+from thrust_rl_core.config.section import Scope
 from thrust_rl_core.errors import ThrustError, UsageError
 from thrust_rl_core.files import overwrite, remove_partial_files, replacing
 from thrust_rl_core.run_files import RunRecord
@@ -37,7 +36,7 @@ logger = logging.getLogger(__name__)
 class RunDirectory(Run):
     """A `Run` that is kept in a locked directory. Opening one begins a new generation."""
 
-    def __init__(self, config: Config, reads_code: bool = False) -> None:
+    def __init__(self, config: Config, reads_code: bool = False, study_id: str = "") -> None:
         """Open or create the run. With `reads_code`, the environment's code on this host is digested."""
         self._path = choose_path(config).expanduser().resolve()
         self._lock_stat: os.stat_result | None = None  # while the run is open
@@ -54,7 +53,7 @@ class RunDirectory(Run):
                 f"cannot write to {self.path}: {error.strerror}", "Use another --run-dir."
             ) from error
         try:
-            self._open(config, reads_code)
+            self._open(config, reads_code, study_id)
         except BaseException:
             self._lock.release()
             raise
@@ -63,11 +62,11 @@ class RunDirectory(Run):
 
     @property
     def path(self) -> Path:
-        """Where the directory is now, since it may be moved while the run goes on."""
+        """The directory, which is begun anew if it is moved or removed while the run goes on."""
         if self._has_moved():
             with self._mutex:
                 if self._has_moved():
-                    self._follow_move()
+                    self._begin_anew()
         return self._path
 
     def _take_lock(self) -> None:
@@ -77,21 +76,18 @@ class RunDirectory(Run):
         self._lock = lock
 
     def _has_moved(self) -> bool:
-        return self._lock_stat is not None and not _is_file(self._path / run_files.LOCK, self._lock_stat)
+        try:
+            lock = self._path / run_files.LOCK
+            return self._lock_stat is not None and not os.path.samestat(lock.stat(), self._lock_stat)
+        except OSError as error:  # a disk that fails for a moment has moved nothing
+            return isinstance(error, FileNotFoundError | NotADirectoryError)
 
-    def _follow_move(self) -> None:
-        """Find the directory by its lock, which is open. If it has left this file system, begin it anew."""
-        lock_stat, old, self._lock_stat = self._lock_stat, self._path, None
-        assert lock_stat
-        for file in psutil.Process().open_files():
-            if _is_file(Path(file.path), lock_stat):
-                self._path, self._lock_stat = Path(file.path).parent, lock_stat
-                logger.warning("the run has moved from %s to %s, and goes on there.", old, self._path)
-                return
+    def _begin_anew(self) -> None:
+        old, self._lock_stat = self._path, None
         with suppress(ThrustError):
             if run_files.read_record(old).run_id != self.record.run_id:
                 self._path = old.with_name(f"{old.name}-{self.record.run_id}")
-        logger.warning("%s was removed, or moved to another disk. The run goes on in %s.", old, self._path)
+        logger.warning("%s was moved or removed. The run goes on in %s.", old, self._path)
         with suppress(OSError, ThrustError):  # each later write will say what is wrong
             self._take_lock()
             self._lock_stat = (self._path / run_files.LOCK).stat()
@@ -99,7 +95,7 @@ class RunDirectory(Run):
             self.change(resume_from=present)
             self.save_config()
 
-    def _open(self, given: Config, reads_code: bool) -> None:
+    def _open(self, given: Config, reads_code: bool, study_id: str) -> None:
         exists = (self.path / run_files.RECORD).exists()
         stored = run_files.read_record(self.path) if exists else RunRecord(secrets.token_hex(6), 0)
         record = refreshed_record(self.path, stored) if exists else stored
@@ -116,9 +112,10 @@ class RunDirectory(Run):
             record = dataclasses.replace(record, seed=secrets.randbits(31))
         if config.seed is not None:
             record = dataclasses.replace(record, seed=config.seed)
-        super().__init__(self.path, config.model_copy(update={"seed": record.seed}), record)
-        if reads_code and config.environment:
-            self.code_digest = code_digest(config.environment)
+        digest = code_digest(config.environment) if reads_code and config.environment else ""
+        super().__init__(
+            self.path, config.model_copy(update={"seed": record.seed}), record, 0, digest, study_id
+        )
 
         finished = record.finished
         if finished:
@@ -194,20 +191,10 @@ def choose_path(config: Config) -> Path:
     name = re.sub(r"[^\w.-]+", "-", (config.env or "run").rpartition(":")[2])
     if config.run_root:
         # Only the settings that were given count, so that a new default leaves the name alone.
-        given = config.model_dump(mode="json", include=set(TRAINING_SETTINGS), exclude_unset=True)
+        given = config.model_dump(mode="json", include=Config.keys(Scope.TRAINING), exclude_unset=True)
         digest = hashlib.sha256(json.dumps(as_first_named(given), sort_keys=True).encode()).hexdigest()
         return Path(config.run_root, f"{name}-{digest[:8]}")
     return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
-
-
-def _is_file(path: Path, stat: os.stat_result) -> bool:
-    """Return whether `path` leads to the file that `stat` describes."""
-    try:
-        return os.path.samestat(path.stat(), stat)
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    except OSError:  # a disk that fails for a moment has moved nothing
-        return path.name == run_files.LOCK
 
 
 def versions() -> dict[str, Any]:

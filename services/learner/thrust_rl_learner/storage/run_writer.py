@@ -2,7 +2,6 @@
 
 import logging
 import os
-import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
@@ -33,16 +32,18 @@ class RunWriter:
     Checkpoints are written on a background thread, so training pauses only to copy the weights.
     """
 
-    def __init__(self, run: Run, group: Group) -> None:
+    def __init__(
+        self, run: Run, group: Group, on_metrics: Callable[[dict[str, Any]], None] | None = None
+    ) -> None:
         self._run = run
         self._group = group
-        self.store = CheckpointStore(run)
+        self._store = CheckpointStore(run)
         self._best = BestPolicy(run)
-        self._metrics = MetricsLog(run)
+        self._metrics = MetricsLog(run, on_metrics)
         self.steps = StepKeeper(run) if group.leads else None
         self._thread = ThreadPoolExecutor(1, "thrust-rl-checkpoints")
         self._writing: Future[Path] | None = None
-        self._due_at = time.monotonic() + run.config.checkpoint.interval
+        self._due_at = self._run.clock() + run.config.checkpoint.interval
         self._saved_progress: object = None
 
     def save_soon(self) -> None:
@@ -58,12 +59,12 @@ class RunWriter:
         if self.steps:
             self.steps.write_due()
         if (
-            (time.monotonic() < self._due_at and not save_early)
+            (self._run.clock() < self._due_at and not save_early)
             or not view.totals.env_steps
             or (self._writing and not self._writing.done())
         ):
             return
-        self._due_at = time.monotonic() + self._run.config.checkpoint.interval
+        self._due_at = self._run.clock() + self._run.config.checkpoint.interval
         rates = [policy.learning_rate for policy in view.policies.values()]
         progress = (view.generation.number, view.totals.updates, view.totals.env_steps, rates, view.version)
         if progress != self._saved_progress:
@@ -110,12 +111,12 @@ class RunWriter:
         return save() if self._group.leads else None
 
     def to_resume(self) -> tuple[Path, Checkpoint]:
-        return self._with_steps(*self._checkpoint_from_leader(self.store.to_resume), goes_on=True)
+        return self._with_steps(*self._checkpoint_from_leader(self._store.to_resume), goes_on=True)
 
     def to_load(self, name: str) -> tuple[Path, Checkpoint]:
         def read() -> tuple[Path, Checkpoint]:
             self._wait()
-            path = self.store.find(name)
+            path = self._store.find(name)
             try:
                 return path, Checkpoint.read(path)
             except (FormatError, OSError, MemoryError) as error:
@@ -125,7 +126,7 @@ class RunWriter:
 
     def note_loaded(self, path: Path, generation: int) -> None:
         def remember() -> Path:
-            self.store.remember(path.relative_to(self._run.path).as_posix(), generation=generation)
+            self._store.remember(path.relative_to(self._run.path).as_posix(), generation=generation)
             return path
 
         self._path_from_leader(remember)
@@ -162,7 +163,7 @@ class RunWriter:
     def _write(self, checkpoint: Checkpoint, name: str | None) -> Path:
         if self.steps:
             self.steps.sync()
-        path = self.store.save(checkpoint, name)
+        path = self._store.save(checkpoint, name)
         _warn_of_failure(self._best.write)
         return path
 

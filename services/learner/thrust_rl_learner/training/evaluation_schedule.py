@@ -27,6 +27,7 @@ class Standing(NamedTuple):
     totals: Totals
     lengths: Collection[int]  # of the latest episodes of training
     trains_on_evaluations: bool = False
+    changes: str = ""  # the arguments that `set-env` has changed, as JSON
 
 
 class EvaluationSchedule:
@@ -34,8 +35,6 @@ class EvaluationSchedule:
 
     def __init__(self, config: Config, now: float, must_score: bool = False) -> None:
         """With `must_score`, as a trial of a study has, the last evaluation plays an episode at any cost."""
-        self.changes = ""  # the arguments that `set-env` has changed, as JSON
-        self.trial = ""  # those that it is about to, which one step of an evaluation tries out first
         self.step_cost = 1  # the steps that one step of an episode counts for
         self.steps_locally = False
         self.lacks_steps = False  # whether the latest that was due had to wait for its budget
@@ -46,9 +45,6 @@ class EvaluationSchedule:
         self._versions: dict[str, int] = {}  # that were evaluated last
         self._played_steps: list[int] = []  # of each episode of the latest
         self._steps: int | None = None  # the run's, when the latest began
-
-    def cancel(self) -> None:
-        self.job = None
 
     def forget_scores(self) -> None:
         """Discard the evaluation in progress and the latest result."""
@@ -73,22 +69,10 @@ class EvaluationSchedule:
         return self.is_behind(run) and fits and waits
 
     def consider(self, run: Standing, now: float, is_paused: bool = False) -> None:
-        """Make a job if a trial or an evaluation is due."""
+        """Make a job if an evaluation is due."""
         if self.job and self.job.generation != run.generation:
             self.job = None
-        if self.trial:
-            if not (self.job and self.job.is_trial):
-                fields: dict[str, Any] = {
-                    "max_steps": 1,
-                    "steps": self.step_cost,
-                    "changes_json": self.trial,
-                    "at_once": True,
-                }
-                request = EvaluationRequest(indices=[0], **fields)
-                self.job = EvaluationJob(
-                    request, run.snapshots, run.generation, run.totals.env_steps, self.trial
-                )
-        elif (
+        if (
             self._has_waited(run.totals.env_steps, now)
             and not (self.job or is_paused)
             and self.is_behind(run)
@@ -141,7 +125,7 @@ class EvaluationSchedule:
             **terms,
         )
         room = max(known) * (1 if len(known) == 1 else HEADROOM)
-        facts = (run.snapshots, run.generation, run.totals.env_steps, self.changes)
+        facts = (run.snapshots, run.generation, run.totals.env_steps, run.changes)
         self.job = EvaluationJob(request, *facts, deadline, max(1, steps // room), is_last)
 
     def _known_steps(self, run: Standing) -> set[int]:

@@ -1,6 +1,5 @@
 """Steps made inside the training thread, so that a seed repeats a run bit for bit."""
 
-import time
 from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
@@ -101,7 +100,7 @@ class LocalSource:
         """Play some of the view's job, and return its steps. Return None if there is nothing to play now."""
         if (job := view.job) is not self._job:
             self._stop_playing()
-            self._job, self._played, now = job, {}, time.monotonic()
+            self._job, self._played, now = job, {}, self._run.clock()
             if job:
                 request = job.part(1, job.request.indices, job.request.steps, now)
                 self._episodes = self._deal(request, job.snapshots.values(), now)

@@ -15,7 +15,7 @@ from thrust_rl_core.archive import number
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, ThrustError, Unsound
 from thrust_rl_core.fragment import Fragment
-from thrust_rl_core.policy.diagnosis import Diagnosis
+from thrust_rl_core.policy.diagnosis import Cause, Diagnosis
 from thrust_rl_core.policy.inference import Policy
 from thrust_rl_core.policy.snapshot import Actor, Snapshot
 from thrust_rl_core.spaces.specs import Spaces
@@ -227,8 +227,8 @@ class PolicyLearner:
             logger.warning("%s", self._named(self._diagnosis.causes[kind]))
             self._reported.add(kind)
 
-    def _named(self, text: str) -> str:
-        return text if self._name == DEFAULT_POLICY else f"{self._name}: {text}"
+    def _named(self, cause: Cause) -> str:
+        return str(cause) if self._name == DEFAULT_POLICY else f"{self._name}: {cause}"
 
     @contextmanager
     def _decayed(self, run_steps: int) -> Iterator[None]:

@@ -133,12 +133,8 @@ def _step_once(bench: Workbench) -> None:
 class _Checker:
     def __init__(self, bench: Workbench, result: CheckResult, steps: int, seconds: float) -> None:
         env = bench.env()
-        self._bench, self._adapter, self._result, self._recorder = (
-            bench,
-            make_adapter(env),
-            result,
-            AgentRecorder(),
-        )
+        self._bench, self._result = bench, result
+        self._adapter, self._recorder = make_adapter(env), AgentRecorder()
         self._random = np.random.default_rng(_SEED)
         self._sample_bytes = 0
         self._most_steps, self._seconds = steps, seconds
@@ -235,9 +231,8 @@ class _Checker:
         diagnosis.observe(sample, (), None)
         if len(sample) >= FEWEST_JUDGED_STEPS:
             for cause in filter(None, (diagnosis.constant_features(), diagnosis.no_choice())):
-                problem, _, remedy = cause.partition(". ")
-                if not self._result.advises(remedy):
-                    self._result.warn(problem[0].lower() + problem[1:], remedy)
+                if not self._result.advises(cause.remedy):
+                    self._result.warn(*cause)
         for leaf, values in zip(spaces.observation.leaves, sample.observations, strict=True):
             if leaf.kind == "Box" and leaf.dtype.itemsize >= 4:
                 spread = np.ptp(values.astype(np.float64), axis=0)

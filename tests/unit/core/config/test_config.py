@@ -62,7 +62,7 @@ def test_flags_beat_variables_which_beat_the_file_which_beats_the_preset(tmp_pat
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize(("name", "text"), [("é.toml", TOML), ("run.YML", YAML), (".env", VARIABLES)])
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name, text, encoding, newline):
     (tmp_path / name).write_bytes(text.replace("\n", newline).encode(encoding))
@@ -83,17 +83,18 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name, text, encodi
         ("a.toml", b"seed = 1\nlr = = 2", "line 2"),
         ("a.yaml", b"seed: 1\n\tlr: 2", "line 2"),
         ("a.yaml", b"lr: 0.1\nseed: 1\nlr: 0.2", "line 3 sets lr again"),
-        ("a.toml", b'seed = 1\nrun_dir = "caf\xe9"', "line 2 is not UTF-8"),
+        ("a.toml", b'seed = 1\nrun_dir = "caf\xe9"', "not UTF-8"),
+        ("a.yaml", "seed: 1".encode("utf-16"), "not UTF-8"),
         ("a.yaml", b"- lr", "keys and values"),
         (".env", b"THRUST_RL_SEED=1\n\nTHRUST_RL_LR 3\n", "line 3 should be NAME=VALUE"),
-        (".env", b"THRUST_RL_SEED=1\r\nTHRUST_RL_A2C__LR=0,5", "line 2: a2c.lr cannot be"),
-        ("a.yaml", b"sac:\n  lr: 0.1\nlr: fast", "line 3: lr cannot be"),
+        (".env", b"THRUST_RL_SEED=1\r\nTHRUST_RL_A2C__LR=0,5", ".env: a2c.lr cannot be"),
+        ("a.yaml", b"sac:\n  lr: 0.1\nlr: fast", "a.yaml: lr cannot be"),
         (
             "a.toml",
             b"lr = 1\n[sac]\ngamma = 0.1\n[a2c]\n# gamma = 1\ngamma = 2",
-            "line 6: a2c.gamma cannot be",
+            "a.toml: a2c.gamma cannot be",
         ),
-        ("a.toml", b"seed = 1\nstpes = 5", "line 2: unknown setting stpes"),
+        ("a.toml", b"seed = 1\nstpes = 5", "a.toml: unknown setting stpes"),
         ("a.ini", b"", "Name it .toml, .yaml or .env"),
     ],
 )
@@ -206,7 +207,7 @@ ALIASES = "a0: &a0 [1]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for 
         ("aliases.yaml", ALIASES, "over 100,000 values"),
         ("circle.yaml", "env_args: &it {x: *it}", "holds itself"),
         ("deep.toml", f"x = {'[' * 5000}{']' * 5000}", "nested too deeply"),
-        ("many.toml", "".join(f"key{n} = 1\n" for n in range(30_000)), "line 1: unknown setting key0"),
+        ("many.toml", "".join(f"key{n} = 1\n" for n in range(30_000)), "many.toml: unknown setting key0"),
     ],
     ids=lambda value: value[:12],
 )

@@ -25,7 +25,7 @@ def feed(diagnosis, steps, reward=None, features=(1, 1), action=None, returns=(1
         observations = np.float32(random.normal(size=(BLOCK + 1, 2)) * features)
         fragment = Fragment([Segment(0, 0, start, BLOCK)], [observations], columns)
         diagnosis.observe(fragment, [Episode(each, 1) for each in returns], SCALING)
-    return list(diagnosis.causes.values())
+    return list(map(str, diagnosis.causes.values()))
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,9 @@
 import pytest
 
+from support.small import run_cell
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.user_code import importing
-from thrust_rl_core.user_code.digest import code_digest
+from thrust_rl_core.user_code.digest import code_digest, was_edited
 
 FILES = {
     "maze/__init__.py": "",
@@ -45,18 +46,17 @@ def test_code_that_is_installed_or_absent_has_no_digest(name):
 
 
 CELL = """
-GAIN, calls, PRIZES = 1, [], {"goal": 10}
-def pay(x, bonus=3): return GAIN * x + bonus + PRIZES["goal"]
+GAIN, calls = 1, []
+def pay(x, bonus=3): return GAIN * x + bonus
 class Base:
-    size, made = 5, 0
+    size = 5
     def __init__(self, width=0):
-        Base.made += 1
         self.width = width
 class Maze(Base):
     def step(self, action):
         calls.append(action)
         self.last = 1
-        return [pay(each) for each in action]
+        return pay(action)
     @property
     def done(self): return 7
 maze = Maze(2)
@@ -69,11 +69,8 @@ maze = Maze(2)
         ("= 1,", "= 2,", True),
         ("* x", "/ x", True),
         ("bonus=3", "bonus=4", True),
-        ("= 5, 0", "= 6, 0", True),
-        ("= 5, 0", "= 5, 3", False),
-        ("10}", "11}", True),
-        ("Maze(2)", "Maze(3)", True),
-        ("Maze(2)", "Maze(2); maze.step([])", False),
+        ("= 5", "= 6", True),
+        ("Maze(2)", "Maze(2); maze.step(1)", False),
         ("return 7", "return 8", True),
         ("class Base", "\n# A comment.\nOTHER = 1\nclass Base", False),
         ("[]", "[0]", False),
@@ -81,8 +78,12 @@ maze = Maze(2)
 )
 def test_the_digest_follows_what_was_defined_in_a_notebook(old, new, changed):
     def digest(cell):
-        exec(cell, namespace := {"__name__": "__main__"})
-        with importing.providing({"__main__:Maze": namespace["maze"]}):
+        with importing.providing({"__main__:Maze": run_cell(cell)["maze"]}):
             return code_digest(EnvironmentSpec("__main__:Maze"))
 
     assert (digest(CELL) != digest(CELL.replace(old, new))) == changed
+
+
+def test_digests_that_are_unknown_or_of_other_rules_show_no_edit():
+    assert was_edited("a" * 16, "b" * 16)
+    assert not any(was_edited("a" * 16, other) for other in ("", "a" * 16, "b" * 20))

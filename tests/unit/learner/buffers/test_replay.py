@@ -24,10 +24,10 @@ from thrust_rl_learner.admission.policy_specs import PolicySpecs
 from thrust_rl_learner.algorithms.common import device_replay
 from thrust_rl_learner.algorithms.registry import AlgorithmFactory
 from thrust_rl_learner.buffers.samplers import Replay, Sampler
-from thrust_rl_learner.runtime import memory
+from thrust_rl_learner.runtime import ram
 from thrust_rl_learner.storage.checkpoints import Checkpoint
 from thrust_rl_learner.storage.run import Run
-from thrust_rl_learner.training.state import TrainingState
+from thrust_rl_learner.training.training_state import TrainingState
 
 SPACES = make_spaces("box")
 
@@ -164,7 +164,7 @@ def test_the_replays_of_all_policies_must_fit_in_memory_together(tmp_path, monke
         run = Run(tmp_path, config, RunRecord("run", 0))
         return TrainingState(run, AlgorithmFactory(config, 0), 1, cast, EnvironmentSpec(""))
 
-    monkeypatch.setattr(memory, "memory_limit", lambda: 1 << 26)
+    monkeypatch.setattr(ram, "ram_limit", lambda: 1 << 26)
     with pytest.raises(UsageError, match="for each of 20 policies") as refusal:
         build(100_000)
     assert len(build(int(re.search(r"replay_size=(\d+)", str(refusal.value))[1])).policies) == 20

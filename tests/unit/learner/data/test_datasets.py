@@ -113,7 +113,7 @@ def test_an_npz_that_is_cut_off_or_too_large_is_refused(tmp_path, monkeypatch):
     (tmp_path / "cut.npz").write_bytes((tmp_path / "log.npz").read_bytes()[:-40])
     with pytest.raises(UsageError, match="cut off"):
         open_dataset(str(tmp_path / "cut.npz"))
-    monkeypatch.setattr(npz, "memory_limit", lambda: 1000)
+    monkeypatch.setattr(npz, "ram_limit", lambda: 1000)
     with pytest.raises(UsageError, match="Split it"):
         read(tmp_path)
 

@@ -13,7 +13,7 @@ from thrust_rl_learner.storage.metrics_file import sample_rows
 
 
 def log_in(directory):
-    return MetricsLog(SimpleNamespace(path=directory, on_metrics=lambda row: None))
+    return MetricsLog(SimpleNamespace(path=directory, clock=lambda: 0.0))
 
 
 def test_going_back_undoes_later_updates_even_at_the_same_step(tmp_path):

@@ -66,7 +66,7 @@ class OffPolicy(Algorithm):
         if setup.sibling:
             self.experience: Experience = cast(OffPolicy, setup.sibling).experience
         else:
-            room = Room(config.replay_size, self.spec.section, setup.memory)
+            room = Room(config.replay_size, self.spec.section, setup.ram)
             scaler = observation_scaler(setup, self.unit_scaling)
             self.experience = Experience(setup.spaces, setup.config, room, scaler, setup.compute_reward)
         self.schedule = Schedule(config, pace or Pace(), self.experience)

@@ -1,6 +1,5 @@
 """Distributions of actions, and their gradients by a network's outputs [outputs, B]."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -52,19 +51,3 @@ class Gaussian:
         self._grad_log_std[:] = self._free * ((self._noise * self._noise - 1) @ grad_log_prob + grad_entropy)
         grad: Array = grad_log_prob * self._noise * self._precision
         return grad
-
-
-class SquashedGaussian:
-    def __init__(self, outputs: Array, noise: Array) -> None:
-        mean, log_std = outputs[: len(noise)], outputs[len(noise) :]
-        clipped = log_std.clip(*LOG_STD_RANGE)
-        self._free, self._spread = clipped == log_std, np.exp(clipped) * noise
-        unsquashed = mean + self._spread
-        self.actions: Array = np.tanh(unsquashed)
-        log_jacobian = 2 * (math.log(2) - np.logaddexp(unsquashed, -unsquashed))
-        self.log_prob: Array = (-0.5 * noise * noise - clipped - HALF_LOG_TAU - log_jacobian).sum(axis=0)
-
-    def backward(self, grad_log_prob: float, grad_actions: Array) -> Array:
-        """Return the gradient by the outputs, given that by each log-probability and each action."""
-        grad_mean = 2 * grad_log_prob * self.actions + grad_actions * (1 - self.actions * self.actions)
-        return np.concatenate([grad_mean, self._free * (grad_mean * self._spread - grad_log_prob)])

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable
 
 import numpy as np
@@ -23,8 +22,8 @@ class Batcher:
     only when the learner is busy.
     """
 
-    def __init__(self, latest: Callable[[], View]) -> None:
-        self._latest = latest
+    def __init__(self, latest: Callable[[], View], clock: Callable[[], float]) -> None:
+        self._latest, self._clock = latest, clock
         self._chooser: ActionChooser | None = None
         self._ready: dict[SimulatorSession, Acting] = {}
 
@@ -49,4 +48,4 @@ class Batcher:
             logger.error("cannot act for the simulators: %s", error)
             return
         for session, acting in batch.items():
-            session.outbox.answer(acting.answer(actions[acting.agents], time.monotonic()))
+            session.outbox.answer(acting.answer(actions[acting.agents], self._clock()))

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import math
-import time
 from collections import Counter
 
 from thrust_rl_core.environment import EnvironmentSpec
@@ -40,7 +39,7 @@ class Fleet:
     def __init__(self, run: Run, inbox: Inbox, view: View, size: int | None) -> None:
         """Start with no simulator. `size` is their number, where `train` knows it. With 0, none may join."""
         self._config, self._run_id, self._inbox = run.config, run.record.run_id, inbox
-        self.size = size
+        self.size, self._clock = size, run.clock
         self.view = view
         self.histories: dict[str, SnapshotHistory] = {}
         self.connected: dict[str, SimulatorSession] = {}
@@ -52,7 +51,7 @@ class Fleet:
         self._departed: dict[str, SimulatorSession] = {}
         self._ledger = Ledger(Flow(1, 1))
         self._evaluations = EvaluationDispatcher(inbox)
-        self._batcher = Batcher(lambda: self.view)
+        self._batcher = Batcher(lambda: self.view, run.clock)
         self._share = 1.0  # of the group's simulators, and so of its budget
 
     def advance(self, view: View, dropped: Counter[str]) -> None:
@@ -93,7 +92,7 @@ class Fleet:
             raise Stopping
         generation = self.view.generation
         assert generation
-        outbox = Outbox(lambda: self.view, join)
+        outbox = Outbox(lambda: self.view, join, self._clock)
         session = self._departed.pop(join.simulator_id, self.connected.get(join.simulator_id))
         if session:
             session.outbox.close()
@@ -117,7 +116,7 @@ class Fleet:
             session.acting = Acting(
                 agents, generation.welcome(self._config, self._run_id, session.seed, session.copies)
             )
-        session.last_seen = time.monotonic()
+        session.last_seen = self._clock()
         self.connected[session.id] = session
         self._log(f"{session} joined, with {session.copies} × {session.env}")
         expected, changes = self.environment or environment, self.view.env_changes
@@ -150,7 +149,7 @@ class Fleet:
             self._grant()
 
     def handle(self, session: SimulatorSession, message: pb.SimulatorMessage) -> None:
-        session.last_seen = time.monotonic()
+        session.last_seen = self._clock()
         match message.WhichOneof("kind"):
             case "delivery":
                 self._deliver(session, message.delivery)
@@ -173,12 +172,12 @@ class Fleet:
 
     def keep_alive(self, request: pb.KeepAliveRequest) -> None:
         if session := self.connected.get(request.simulator_id):
-            session.last_keep_alive, session.sends_heartbeats = time.monotonic(), True
+            session.last_keep_alive, session.sends_heartbeats = self._clock(), True
             session.is_uploading = request.sending_seconds > SLOW_UPLOAD_SECONDS
 
     def tick(self) -> None:
         """Do what depends on time alone."""
-        now = time.monotonic()
+        now = self._clock()
         self._ledger.revoke_overdue(now)
         for session in self.connected.values():
             self._check_silence(session, now)
@@ -289,7 +288,7 @@ class Fleet:
         """Take the steps that were recorded here for a simulator, as if it had delivered them."""
         if not ((acting := session.acting) and self.view.generation):
             return
-        acting.cut_at = time.monotonic()
+        acting.cut_at = self._clock()
         self.intake.take_recorded(session, self.view, release)
         if session.id in self.connected:
             self._ledger.report(session.id, acting.take_spent(), 0.0, acting.cut_at)
@@ -322,7 +321,7 @@ class Fleet:
             in_inbox = self.intake.accepted_steps - view.received
             remaining = math.ceil((limit - view.totals.env_steps) * self._share) - in_inbox
         speed, held = view.speed * self._share, int(view.held * self._share)
-        for name, steps in self._ledger.grant(time.monotonic(), self.queued, speed, remaining, held):
+        for name, steps in self._ledger.grant(self._clock(), self.queued, speed, remaining, held):
             session = self.connected[name]
             usable_lag = self._ledger.flow.usable_lag(self._ledger.outstanding + self.queued)
             if session.acting and not session.handed_over:
@@ -333,7 +332,7 @@ class Fleet:
 
     def _assign_evaluation(self) -> None:
         if self.size != 0:
-            self._evaluations.assign(self.view.job, self.present, time.monotonic())
+            self._evaluations.assign(self.view.job, self.present, self._clock())
 
     def _begin_handover(self) -> None:
         """Ask the simulators that may hold steps: those with credit, or under windows all of them."""
@@ -345,11 +344,11 @@ class Fleet:
         asked = (
             each for each in able if windows or each.acting or each.is_evaluating or self.holds_credit(each)
         )
-        self._handover = Handover(asked, self._config.step_timeout, time.monotonic())
+        self._handover = Handover(asked, self._config.step_timeout, self._clock())
         self._check_handover()
 
     def _check_handover(self) -> None:
-        if self._handover and self._handover.is_complete(time.monotonic()):
+        if self._handover and self._handover.is_complete(self._clock()):
             self._handover = None
             self._inbox.note_handed_over()
 
@@ -366,7 +365,7 @@ class Fleet:
             self._log(f"{session} is back")
 
     def _note_lost(self, session: SimulatorSession) -> None:
-        silence = time.monotonic() - session.last_alive
+        silence = self._clock() - session.last_alive
         self._log(f"lost {session}, last heard from {silence:.0f} s ago", logging.WARNING)
         self.lost[session.id] = session
         if len(self.lost) > MAX_LISTED_AS_LOST:

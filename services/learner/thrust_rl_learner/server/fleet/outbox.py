@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
 
 from thrust_rl_core.environment import changes_json
@@ -30,8 +29,8 @@ MAX_REFUSALS = 64
 class Outbox:
     """The messages for one simulator. They are merged, so one that does not read costs no memory."""
 
-    def __init__(self, latest: Callable[[], View], join: Join) -> None:
-        self._latest, self._wants_snapshots = latest, join.wants_snapshots
+    def __init__(self, latest: Callable[[], View], join: Join, clock: Callable[[], float]) -> None:
+        self._latest, self._wants_snapshots, self._clock = latest, join.wants_snapshots, clock
         self.accepts_changes, self._sent_changes = join.accepts_changes, ""
         self.pacing = Pacing(join.sends_receipts)
         self._wake = asyncio.Event()
@@ -59,7 +58,7 @@ class Outbox:
         """
         if self.pacing.in_transfer:
             return False
-        now, lag = time.monotonic(), self._lag()
+        now, lag = self._clock(), self._lag()
         self._wake.set()
         if self.pacing.lacks_round_trip:
             self._time_transfer(now)
@@ -83,11 +82,11 @@ class Outbox:
             and (self.pacing.is_slow or self.pacing.lacks_round_trip)
             and not self.pacing.in_transfer
         ):
-            self._time_transfer(time.monotonic())
+            self._time_transfer(self._clock())
         self._wake.set()
 
     def note_receipt(self) -> None:
-        self.pacing.note_receipt(time.monotonic())
+        self.pacing.note_receipt(self._clock())
         self._wake.set()  # an evaluation may have waited for the first
 
     def ask_for_steps(self) -> None:
@@ -169,7 +168,7 @@ class Outbox:
     def _new_pieces(self, view: View) -> list[PolicySnapshot]:
         new = [each for name, each in view.snapshots.items() if each.version != self._sent_versions.get(name)]
         self._sent_versions |= {each.policy_id: each.version for each in new}
-        self.pacing.note_sent(sum(len(each.data) for each in new), time.monotonic())
+        self.pacing.note_sent(sum(len(each.data) for each in new), self._clock())
         return [piece for each in new for piece in each.pieces()]
 
     def _new_opponents(self, view: View) -> Iterator[LearnerMessage]:

@@ -4,7 +4,6 @@ import io
 import itertools
 import logging
 import os
-import time
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from contextlib import suppress
@@ -87,7 +86,7 @@ class StepKeeper:
         self._waiting_bytes += arrival.fragment.byte_size
 
     def write_due(self) -> None:
-        if self._waiting and time.monotonic() >= self._due_at:
+        if self._waiting and self._run.clock() >= self._due_at:
             self.write()
 
     def write(self) -> None:
@@ -103,7 +102,7 @@ class StepKeeper:
                 record.sequence = arrivals[-1].sequence
                 self._append(policy, record)
         self._waiting.clear()
-        self._waiting_bytes, self._due_at = 0, time.monotonic() + WRITE_SECONDS
+        self._waiting_bytes, self._due_at = 0, self._run.clock() + WRITE_SECONDS
 
     def sync(self) -> None:
         """Make what is written outlast a loss of power. Any thread may call this."""

@@ -11,7 +11,7 @@ from thrust_rl_learner.storage.resuming import differences
 from thrust_rl_learner.storage.run import Run
 from thrust_rl_learner.storage.run_writer import MOST_CHANGES, RunWriter
 from thrust_rl_learner.training.evaluation_schedule import EvaluationSchedule
-from thrust_rl_learner.training.state import TrainingState
+from thrust_rl_learner.training.training_state import TrainingState
 
 logger = logging.getLogger(__name__)
 

@@ -4,10 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from thrust_rl_core.fragment import concatenate
-from thrust_rl_core.limits import MAX_COPIES
+from thrust_rl_core.rollout.episode_notes import EpisodeNotes
 from thrust_rl_learner.messages.inbox import Arrival
-
-MOST_EPISODES = 64 * MAX_COPIES  # that are remembered
 
 
 class OldTasks:
@@ -15,10 +13,10 @@ class OldTasks:
 
     def __init__(self) -> None:
         self._first_versions: Mapping[str, int] = {}  # of the present task, by policy
-        self._present: dict[tuple[str, int, str], int] = {}  # each copy's latest episode that is of it
+        self._is_present = EpisodeNotes[bool]()
 
     def note_change(self, versions: Mapping[str, int]) -> None:
-        self._first_versions, self._present = versions, {}
+        self._first_versions, self._is_present = versions, EpisodeNotes()
 
     def sort(self, arrival: Arrival) -> Iterator[tuple[Arrival, bool]]:
         """Yield the parts of an arrival, each with whether it is of an earlier task."""
@@ -26,17 +24,14 @@ class OldTasks:
         if first_version is None:
             yield arrival, False
             return
-        are_old, ends = [], fragment.lengths.cumsum()
+        are_old, firsts = [], fragment.lengths.cumsum() - fragment.lengths
         for segment, version in zip(
-            fragment.segments, fragment.columns["policy_version"][ends - fragment.lengths], strict=True
+            fragment.segments, fragment.columns["policy_version"][firsts], strict=True
         ):
-            key = (arrival.sender, segment.copy, segment.agent_id)
-            if segment.first_step == 0 and version >= first_version:
-                self._present.pop(key, None)
-                self._present[key] = segment.episode
-            are_old.append(self._present.get(key) != segment.episode)
-        while len(self._present) > MOST_EPISODES:
-            del self._present[next(iter(self._present))]
+            is_present = self._is_present.take(arrival.sender, segment, False)
+            is_present |= segment.first_step == 0 and version >= first_version
+            self._is_present.put(arrival.sender, segment, is_present)
+            are_old.append(not is_present)
         if not any(are_old):
             yield arrival, False
             return

@@ -7,24 +7,26 @@ from thrust_rl_core.environment import EnvironmentSpec, changes_json, parse_chan
 from thrust_rl_core.errors import ThrustError, UsageError, printable
 from thrust_rl_core.secret_arguments import PLACEHOLDER
 from thrust_rl_core.v1.group_pb2 import Evaluated
-from thrust_rl_core.v1.learner_pb2 import Join
+from thrust_rl_core.v1.learner_pb2 import EvaluationRequest, Join
+from thrust_rl_learner.messages.evaluation_job import EvaluationJob
 from thrust_rl_learner.storage.run import Run
 from thrust_rl_learner.training.changes.environment_changes import EnvironmentChanges
-from thrust_rl_learner.training.evaluation_schedule import EvaluationSchedule
-from thrust_rl_learner.training.state import TrainingState
+from thrust_rl_learner.training.evaluation_schedule import Standing
+from thrust_rl_learner.training.training_state import TrainingState
 
 
 class ArgumentSetter:
     """Has a simulator try new arguments on one of its copies, and puts them in force only if that works."""
 
-    def __init__(self, run: Run, evaluations: EvaluationSchedule, changes: EnvironmentChanges) -> None:
-        self._run, self._evaluations, self._changes = run, evaluations, changes
+    def __init__(self, run: Run, changes: EnvironmentChanges) -> None:
+        self._run, self._changes = run, changes
+        self.trial = ""  # all the changes, as JSON, while some of them are being tried
+        self.job: EvaluationJob | None = None  # a simulator takes it as an episode of one step
         self._answer = Future[None]()
-        evaluations.changes = changes_json(run.record.env_changes)
 
     def check_can_follow(self, join: Join, environment: EnvironmentSpec) -> None:
         """Refuse a simulator that would step the environment as it was before a change."""
-        changes = parse_changes(self._evaluations.trial) or self._run.record.env_changes
+        changes = parse_changes(self.trial) or self._run.record.env_changes
         if not join.accepts_changes and environment.changed(changes) != environment:
             problem = f"set-env has changed this run's arguments to {printable(str(changes))}"
             raise UsageError(problem, "Start the simulator with --accept-env-args.")
@@ -35,19 +37,30 @@ class ArgumentSetter:
             raise UsageError(
                 "the trials of a study must share one environment", "Use set-env on a plain run."
             )
-        if self._evaluations.trial:
+        if self.trial:
             raise ThrustError("another change is being tried", "Wait for its answer.")
         if not (arguments := parse_changes(arguments_json)):
             raise UsageError("no argument is given", "Give one as KEY=VALUE.")
         if PLACEHOLDER in changes_json(arguments):
             raise UsageError("set-env would store and send a secret", "Restart the simulators with it.")
-        if (wanted := changes_json(self._run.record.env_changes | arguments)) == self._evaluations.changes:
+        in_force = self._run.record.env_changes
+        if (wanted := changes_json(in_force | arguments)) == changes_json(in_force):
             return None
-        self._evaluations.trial, self._answer = wanted, Future()
+        self.trial, self._answer = wanted, Future()
         return self._answer
 
+    def consider(self, run: Standing, step_cost: int) -> None:
+        """Make the trial's job, unless this generation has it."""
+        if self.trial and not (self.job and self.job.generation == run.generation):
+            request = EvaluationRequest(
+                indices=[0], max_steps=1, steps=step_cost, changes_json=self.trial, at_once=True
+            )
+            self.job = EvaluationJob(request, run.snapshots, run.generation, run.totals.env_steps, self.trial)
+
     def conclude(self, state: TrainingState, outcome: Evaluated) -> None:
-        """Take the outcome of the trial."""
+        """Take an outcome, if it is that of the trial."""
+        if not self.trial or outcome.changes_json != self.trial:
+            return
         try:
             if not outcome.HasField("result"):
                 problem = f"the environment refuses this: {outcome.error.rstrip('.')}"
@@ -56,20 +69,16 @@ class ArgumentSetter:
         except ThrustError as error:
             self.give_up(error)
             return
-        self._evaluations.changes, self._evaluations.trial = outcome.changes_json, ""
+        self.trial, self.job = "", None
         self._changes.note_set(state, printable(outcome.changes_json))
         self._answer.set_result(None)
 
     def call_off(self, arguments_json: str) -> None:
         with suppress(ThrustError):
-            if (
-                changes_json(self._run.record.env_changes | parse_changes(arguments_json))
-                == self._evaluations.trial
-            ):
+            if changes_json(self._run.record.env_changes | parse_changes(arguments_json)) == self.trial:
                 self.give_up(ThrustError("the change was called off."))
 
     def give_up(self, error: ThrustError) -> None:
-        if self._evaluations.trial:
-            self._evaluations.trial = ""
-            self._evaluations.cancel()
+        if self.trial:
+            self.trial, self.job = "", None
             self._answer.set_exception(error)

@@ -1,14 +1,13 @@
 """The phase of a run, and the commands that change it. All learners of a group apply each in step."""
 
 import logging
-import time
 from collections.abc import Mapping
 from dataclasses import replace
 from enum import Enum, auto
 from typing import Any
 
 from thrust_rl_core import run_files
-from thrust_rl_core.environment import EnvironmentSpec
+from thrust_rl_core.environment import EnvironmentSpec, changes_json
 from thrust_rl_core.errors import FormatError, ThrustError, UsageError, printable
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.v1.admin_pb2 import ControlMessage, Status
@@ -28,7 +27,7 @@ from thrust_rl_learner.training.changes.set_env import ArgumentSetter
 from thrust_rl_learner.training.evaluation_schedule import EvaluationSchedule
 from thrust_rl_learner.training.initial_policy import InitialPolicy
 from thrust_rl_learner.training.policy_learner import PolicyLearner
-from thrust_rl_learner.training.state import TrainingState
+from thrust_rl_learner.training.training_state import TrainingState
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +42,7 @@ class Phase(Enum):
     STOPPED = auto()
 
 
-class Controller:
+class RunControl:
     """Owns the run's phase and its `TrainingState`, and applies commands and limits to them."""
 
     def __init__(
@@ -53,14 +52,14 @@ class Controller:
         self.phase = Phase.RUNNING
         self.reason = ""  # why the run ends
         self.state: TrainingState | None = None  # None until the first simulator's spaces are known
-        self.evaluations = EvaluationSchedule(run.config, time.monotonic(), must_score=bool(run.study_id))
+        self.evaluations = EvaluationSchedule(run.config, run.clock(), must_score=bool(run.study_id))
         self._run, self._config, self._writer, self._inbox = run, run.config, writer, inbox
         self._factory, self._group = factory, factory.group
         self._first_view = replace(view, device=factory.device)
         self._first_rate: float | None = None  # one that was set before there was an algorithm
         self._changes = EnvironmentChanges(run, writer, self.evaluations)
-        self._setter = ArgumentSetter(run, self.evaluations, self._changes)
-        self._phase_began_at = self._waiting_since = time.monotonic()
+        self._setter = ArgumentSetter(run, self._changes)
+        self._phase_began_at = self._waiting_since = self._run.clock()
         self._awaited_ranks = set(range(self._group.size))  # whose simulators have yet to hand over
         self._evaluates_last = self._has_saved_early = False
         self._tells_of_budget = bool(
@@ -140,31 +139,30 @@ class Controller:
                 self._changes.confirm(self.state)
             self.state.receive(arrival)
 
-    def steps_wanted(self) -> int | None:
-        """Enter any phase that is due. Return the steps that an update lacks, or None if none may run."""
+    def advance(self) -> None:
+        """Enter any phase that is due. The steps that a limit on steps allowed are trained on first."""
         state = self.confirmed_state
         if self.state:
-            self.state.counters.run_clock(not (self._is_paused or self.reason), time.monotonic())
+            self.state.counters.run_clock(not (self._is_paused or self.reason), self._run.clock())
         if self.phase == Phase.HANDING_OVER and not self._awaited_ranks:
-            if state and self.reason == "steps":  # the steps that were taken are still trained on
-                state.release_held_steps()
-                if state.steps_wanted() == 0:
-                    return 0
-            self._conclude()
-        if self.reason or self.state is None:
-            return None
-        wanted: int | None = 1  # the step that confirms a resume
-        if state:
-            if (limit := state.counters.limit_reached()) == "steps":
-                state.release_held_steps()
-            wanted = state.steps_wanted()
-            if limit and (limit != "steps" or wanted != 0):
+            if not (state and self.reason == "steps" and state.has_last_update()):
+                self._conclude()
+        elif state and not self.reason:
+            limit = state.counters.limit_reached()
+            if limit and not (limit == "steps" and state.has_last_update()):
                 self._end(limit, evaluate_last=True)
-        return wanted if self.phase == Phase.RUNNING else None
+
+    def steps_wanted(self) -> int | None:
+        """Return the steps that an update lacks, or None if none may run."""
+        if self.phase == Phase.HANDING_OVER and not self._awaited_ranks:
+            return 0
+        if self.phase != Phase.RUNNING or self.state is None:
+            return None
+        return 1 if self._changes.unconfirmed else self.state.steps_wanted()  # a step confirms a resume
 
     def check_timers(self, peers: Mapping[int, Status]) -> None:
         """Apply the limits on time, and ask for an evaluation if one is due."""
-        now, state = time.monotonic(), self.confirmed_state
+        now, state = self._run.clock(), self.confirmed_state
         if self._is_paused or (self.state and self.state.counters.has_stepped):
             self._waiting_since = now
         if self._group.leads:
@@ -173,11 +171,12 @@ class Controller:
         fleets = {**peers, self._group.rank: self._inbox.fleet_status}
         able = (rank for rank, fleet in fleets.items() if any(each.can_evaluate for each in fleet.simulators))
         if state is None or min(able, default=0) != self._group.rank:
-            self.evaluations.cancel()
+            self.evaluations.job = self._setter.job = None
         elif self.phase == Phase.LAST_EVALUATION:
             self.evaluations.consider_last(state.standing(), now)
-        elif self.reason:
-            self.evaluations.cancel()
+        elif self.reason or self._setter.trial:
+            self.evaluations.job = None
+            self._setter.consider(state.standing(), self.evaluations.step_cost)
         else:
             self.evaluations.consider(state.standing(), now, self._is_paused)
             if self.evaluations.lacks_steps and self._tells_of_budget:
@@ -191,7 +190,7 @@ class Controller:
         if (state := self.confirmed_state) and self.phase != Phase.STOPPED:
             evaluates = self.phase == Phase.LAST_EVALUATION
             waits = evaluates or (self.phase == Phase.HANDING_OVER and bool(self._awaited_ranks))
-            is_long = time.monotonic() - self._phase_began_at >= EARLY_SAVE_SECONDS
+            is_long = self._run.clock() - self._phase_began_at >= EARLY_SAVE_SECONDS
             if early := waits and is_long and not self._has_saved_early:
                 self._has_saved_early = True
                 logger.info(
@@ -207,7 +206,7 @@ class Controller:
         view = self.state.view(
             device=self.state.device or self._factory.device,
             finishing=self.phase == Phase.LAST_EVALUATION,
-            job=self.evaluations.job,
+            job=self._setter.job or self.evaluations.job,
             evaluation=self.evaluations.latest,
             **more,
         )
@@ -220,7 +219,7 @@ class Controller:
         return self.phase == Phase.PAUSED or (bool(policies) and all(each.paused for each in policies))
 
     def _enter(self, phase: Phase) -> None:
-        self.phase, self._phase_began_at = phase, time.monotonic()
+        self.phase, self._phase_began_at = phase, self._run.clock()
         self._has_saved_early = False
 
     def _end(self, reason: str, evaluate_last: bool) -> None:
@@ -289,15 +288,12 @@ class Controller:
             case "load_checkpoint":
                 return self._load(control.load_checkpoint.path)
             case "set_environment":
-                if self.reason or not self.confirmed_state:
-                    raise (
-                        Stopping
-                        if self.reason
-                        else ThrustError("no simulator has stepped", "Start one first.")
-                    )
-                return ControlResult(
-                    self.view(), trial=self._setter.begin(control.set_environment.arguments_json)
-                )
+                if self.reason:
+                    raise Stopping
+                if not self.confirmed_state:
+                    raise ThrustError("no simulator has stepped", "Start one first.")
+                trial = self._setter.begin(control.set_environment.arguments_json)
+                return ControlResult(self.view(), trial=trial)
             case "shutdown":
                 self._end("shutdown", evaluate_last=False)
         return ControlResult(self.view())
@@ -349,17 +345,16 @@ class Controller:
         self._changes.note_resumed(self.state, checkpoint)
         if self.state.has_kept_replays and not self._changes.unconfirmed:
             self.state.generation = replace(self.state.generation, takes_earlier_steps=True)
-        self._waiting_since = time.monotonic()
+        self._waiting_since = self._run.clock()
 
     def _note_evaluated(self, outcome: Evaluated) -> None:
         if not self.state or outcome.generation != self.state.generation.number:
             return
-        if outcome.changes_json != self.evaluations.changes:  # it is a trial, or from before a change
-            if outcome.changes_json and outcome.changes_json == self.evaluations.trial:
-                self._setter.conclude(self.state, outcome)
+        if outcome.changes_json != changes_json(self._run.record.env_changes):  # a trial, or from before one
+            self._setter.conclude(self.state, outcome)
             return
         snapshots = {each.policy_id: each for each in map(Snapshot.parse, outcome.snapshots)}
-        self.evaluations.record(outcome, snapshots, time.monotonic())
+        self.evaluations.record(outcome, snapshots, self._run.clock())
         if snapshots:
             self._writer.note_evaluation(list(snapshots.values()), outcome)
             self._check_target(outcome.result)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from support.data import make_fragment, make_spaces
 from thrust_rl_core.fragment import Chunk
 from thrust_rl_core.v1.learner_pb2 import Welcome
-from thrust_rl_simulator.client.session import Session
+from thrust_rl_simulator.client.deliveries import Deliveries
 from thrust_rl_simulator.client.stream import Grant
 
 
@@ -38,9 +38,9 @@ def run(stream, cost, held=()):
     source = SimpleNamespace(
         begin=lambda welcome: begun.append(welcome.generation), cut=list, release=lambda: held
     )
-    session = Session(stream, source, delivery_interval=1000)
-    while session.wait_for_credit():
-        session.spend(cost)
+    deliveries = Deliveries(stream, source, delivery_interval=1000)
+    while deliveries.wait_for_credit():
+        deliveries.spend(cost)
         steps += 1
     return steps, begun
 

@@ -17,7 +17,7 @@ _GIB = 1 << 30
 _COPIES_OF_A_WEIGHT = 8
 
 
-def memory_limit() -> int:
+def ram_limit() -> int:
     """Return the bytes that this process may use: the host's, or its container's if that is less."""
     limits = [psutil.virtual_memory().total]
     for path in _CONTAINER_LIMITS:
@@ -27,7 +27,7 @@ def memory_limit() -> int:
 
 
 @dataclass
-class MemoryNeeds:
+class RamNeeds:
     """The memory that a run's algorithms will need together. `section` names the settings to lower."""
 
     training_bytes: int = 0
@@ -41,10 +41,10 @@ class MemoryNeeds:
         steps_bytes = 16 * batch * width + queue_bytes
         self.training_bytes += _COPIES_OF_A_WEIGHT * sum(sizes) + steps_bytes
         needed, snapshot = self.training_bytes, max(sizes, default=0)
-        if snapshot > MAX_SNAPSHOT_BYTES * 0.9 or needed > memory_limit():
+        if snapshot > MAX_SNAPSHOT_BYTES * 0.9 or needed > ram_limit():
             raise UsageError(
                 f"with {width:,} features in an observation, training needs about {needed / _GIB:,.1f} "
-                f"GiB of {memory_limit() / _GIB:,.1f}, and a snapshot {snapshot / _GIB:,.1f} GiB of "
+                f"GiB of {ram_limit() / _GIB:,.1f}, and a snapshot {snapshot / _GIB:,.1f} GiB of "
                 f"{MAX_SNAPSHOT_BYTES // _GIB}",
                 f"Lower {section}.hidden and {section}.batch_size, or observe less.",
             )
@@ -52,12 +52,12 @@ class MemoryNeeds:
     def add_replay(self, section: str, step_bytes: int, capacity: int) -> None:
         """Count a replay, and refuse one that is too large even alone."""
         self.replays.append((section, step_bytes, capacity))
-        MemoryNeeds(replays=self.replays[-1:]).check_replays()
+        RamNeeds(replays=self.replays[-1:]).check_replays()
 
     def check_replays(self) -> None:
         """Refuse replays that are too large together."""
         needed = sum(step_bytes * capacity for _, step_bytes, capacity in self.replays)
-        room = memory_limit() // 4  # a load holds three: the old replay, the checkpoint and the new replay
+        room = ram_limit() // 4  # a load holds three: the old replay, the checkpoint and the new replay
         if needed > room:
             section, _, capacity = self.replays[0]
             each = f"for each of {len(self.replays)} policies " if len(self.replays) > 1 else ""

@@ -12,7 +12,7 @@ SPEED_DECAY = 0.8
 
 
 class StepSource(Protocol):
-    """Whatever records the steps that a session sends."""
+    """Whatever records the steps that are delivered."""
 
     def begin(self, welcome: Welcome) -> None:
         """Enter a new generation, and discard the unsent steps of the one before."""
@@ -26,7 +26,7 @@ class StepSource(Protocol):
     def take_info(self) -> InfoSums: ...
 
 
-class Session:
+class Deliveries:
     """Keeps a simulator's credit, and sends its steps.
 
     Call `wait_for_credit` before a step, `spend` after it, and `send` when a delivery is due.

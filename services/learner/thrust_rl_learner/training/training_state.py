@@ -1,7 +1,7 @@
 """Everything that a checkpoint holds, live and in one object."""
 
+import logging
 import math
-import time
 from collections import Counter
 from dataclasses import replace
 from functools import partial
@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from thrust_rl_core import run_files
 from thrust_rl_core.archive import malformed_as_error
 from thrust_rl_core.config import Config
-from thrust_rl_core.environment import EnvironmentSpec
+from thrust_rl_core.config.loading import ignored_settings
+from thrust_rl_core.environment import EnvironmentSpec, changes_json
 from thrust_rl_core.errors import FormatError, UsageError, printable
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.spaces.specs import Spaces
@@ -23,7 +24,7 @@ from thrust_rl_learner.algorithms.specs import AlgorithmSpec, choose_algorithm
 from thrust_rl_learner.data.prior import PriorData
 from thrust_rl_learner.messages.inbox import Arrival
 from thrust_rl_learner.messages.view import Generation, View
-from thrust_rl_learner.runtime.memory import MemoryNeeds
+from thrust_rl_learner.runtime.ram import RamNeeds
 from thrust_rl_learner.storage.checkpoints import Checkpoint
 from thrust_rl_learner.storage.run import Run
 from thrust_rl_learner.storage.steps.kept_steps import Position
@@ -37,6 +38,9 @@ from thrust_rl_learner.training.policy_learner import PolicyLearner
 
 if TYPE_CHECKING:
     from thrust_rl_learner.population.population import Population
+
+
+logger = logging.getLogger(__name__)
 
 
 class TrainingState:
@@ -66,13 +70,13 @@ class TrainingState:
             raise UsageError("a population needs a single policy, and no --data", "Use tune without it.")
         if checkpoint and checkpoint.config.get("population") != config.population:
             raise FormatError("it was trained with another value of population")
-        memory, present = MemoryNeeds(), environment.changed(run.record.env_changes)
+        ram, present = RamNeeds(), environment.changed(run.record.env_changes)
         for index, (name, spaces) in enumerate(policy_specs.spaces.items()):
             algo = choose_algorithm(run.config, spaces, printable(environment.name) or "the environment")
             if config.population:
                 state = checkpoint.policies[name].state if checkpoint else None
-                self._population = _population(run, factory, memory, algo, spaces, name, state)
-            algorithm, saved = self._population or factory.build(algo, spaces, name, index, memory), None
+                self._population = _population(run, factory, ram, algo, spaces, name, state)
+            algorithm, saved = self._population or factory.build(algo, spaces, name, index, ram), None
             experience, keys = algorithm.kept_experience(), algorithm.spec.info_keys
             kept_replay = (
                 KeptReplay(experience, name, spaces, config.clip_rewards, keys) if experience else None
@@ -93,7 +97,11 @@ class TrainingState:
             facts: dict[str, Any] = {"environment": vars(present), "roles": policy_specs.roles}
             describe = partial(Snapshot, spaces=spaces.to_json(), policy_id=name, **facts)
             self.policies[name] = PolicyLearner(run, name, algo, algorithm, describe, saved, kept_replay)
-        memory.check_replays()
+        ram.check_replays()
+        if not checkpoint and (
+            ignored := ignored_settings(config, {each.algorithm.spec.name for each in self.policies.values()})
+        ):
+            logger.warning("this run's algorithm ignores %s.", ", ".join(ignored))
         specs = {policy.algorithm.spec for policy in self.policies.values()}
         self.generation = Generation(
             number,
@@ -103,7 +111,7 @@ class TrainingState:
             Flow.together([policy.algorithm.flow for policy in self.policies.values()]),
             policy_specs,
             environment,
-            self.counters.totals(time.monotonic()),
+            self.counters.totals(self._run.clock()),
         )
         self.device = next(iter(self.policies.values())).algorithm.device
         self._dropped: Counter[str] = Counter()
@@ -164,8 +172,10 @@ class TrainingState:
 
     def standing(self) -> Standing:
         takes_steps = all(each.algorithm.trains_on_evaluations for each in self.policies.values())
-        totals = self.counters.totals(time.monotonic())
-        return Standing(self.snapshots, self.generation.number, totals, self.counters.lengths, takes_steps)
+        totals, changes = self.counters.totals(self._run.clock()), changes_json(self._run.record.env_changes)
+        return Standing(
+            self.snapshots, self.generation.number, totals, self.counters.lengths, takes_steps, changes
+        )
 
     def steps_wanted(self) -> int | None:
         """Return the fewest steps that could let a policy update, or None if all are paused."""
@@ -237,12 +247,14 @@ class TrainingState:
     def drop_old_steps(self) -> None:
         self.counters.dropped_steps += sum(policy.drop_old_steps() for policy in self.policies.values())
 
-    def release_held_steps(self) -> None:
+    def has_last_update(self) -> bool:
+        """Release the steps that are held for more to come, and return whether an update is then due."""
         for policy in self.policies.values():
             policy.release_held_steps()
+        return self.steps_wanted() == 0
 
     def checkpoint(self) -> Checkpoint:
-        counters, config = self.counters.state(time.monotonic()), self._run.config.model_dump(mode="json")
+        counters, config = self.counters.state(self._run.clock()), self._run.config.model_dump(mode="json")
         policies = {name: policy.saved() for name, policy in self.policies.items()}
         counters["sequences"] = dict(self._sequences)
         return Checkpoint(policies, counters, config, self.code_digests, self._run.record.run_id)
@@ -252,7 +264,7 @@ class TrainingState:
         views = {name: policy.view(self.counters.env_steps) for name, policy in self.policies.items()}
         seconds = sum(policy.update_seconds for policy in policies)
         return View(
-            self.counters.totals(time.monotonic()),
+            self.counters.totals(self._run.clock()),
             max(policy.snapshot.version for policy in policies),
             self.generation,
             views,
@@ -278,7 +290,7 @@ class TrainingState:
         if arrival.is_greedy:
             self.policies[fragment.policy_id].receive_greedy(arrival)
             return
-        self.counters.count(steps, arrival.episodes, time.monotonic())
+        self.counters.count(steps, arrival.episodes, self._run.clock())
         if not is_old:
             self.counters.rewards.add(
                 float(fragment.without_overlap().columns["reward"].sum(dtype=float)), steps
@@ -303,7 +315,7 @@ class TrainingState:
 def _population(
     run: Run,
     factory: AlgorithmFactory,
-    memory: MemoryNeeds,
+    ram: RamNeeds,
     algo: str,
     spaces: Spaces,
     name: str,
@@ -312,7 +324,7 @@ def _population(
     from thrust_rl_learner.population.population import Population
 
     def build(index: int, config: Config, sibling: Algorithm | None) -> Algorithm:
-        return factory.build(algo, spaces, name, index, None if sibling else memory, config, sibling)
+        return factory.build(algo, spaces, name, index, None if sibling else ram, config, sibling)
 
     lineage = (lambda: run.path / run_files.LINEAGE) if factory.group.leads else None
     return Population(build, run.config, algo, lineage, saved)
