@@ -30,7 +30,7 @@ test-gpu:
 	@$(SET_UP) gpu
 	$(PY) -m thrust_rl doctor --device cuda
 	$(PY) -m pytest -m gpu
-	$(PY) benchmarks/gpu.py cuda
+	$(PY) benchmarks/speed.py gpu
 
 # Needs cargo, grpcurl, and the packages that examples/cpp_client/Makefile names.
 test-languages:
@@ -64,22 +64,13 @@ docs:
 
 bench:
 	@$(SET_UP) bench
-	$(PY) benchmarks/races.py
-	$(PY) benchmarks/throughput.py
-	$(PY) benchmarks/image_replay.py
-	$(PY) benchmarks/scaling.py
+	$(PY) benchmarks/speed.py
 	$(PY) benchmarks/capacity.py
-	$(PY) benchmarks/inference.py
-	$(PY) benchmarks/footprint.py
+	$(PY) benchmarks/fleets.py
 
 scores:
 	@$(SET_UP) ecosystem
 	$(PY) benchmarks/few_steps.py
 	$(PY) benchmarks/real_simulators.py
 	$(PY) benchmarks/prior_data.py
-	$(PY) benchmarks/hidden_state.py
-	$(PY) benchmarks/tuning.py
-	$(PY) benchmarks/learning.py
-	$(PY) benchmarks/slow.py
-	$(PY) benchmarks/agents.py
 	$(PY) benchmarks/scores.py

@@ -1,7 +1,4 @@
-"""Greedy scores by steps, under the defaults of DQN and SAC, beside SB3 with the RL Zoo's settings.
-
-Each result is kept in `build/few-steps`, and is measured again only once that file is removed.
-"""
+"""Greedy scores by steps, under the defaults of DQN and SAC, beside SB3 with the RL Zoo's settings."""
 
 import json
 import statistics
@@ -17,6 +14,7 @@ from matplotlib.figure import Figure
 
 import harness
 import tasks
+from harness import kept
 from thrust_rl import Admin, ThrustError, load_policy
 
 
@@ -45,8 +43,6 @@ RACES = {"cartpole": "PPO", "acrobot": "DQN", "pendulum": "SAC"}
 PEER_SEEDS = 3
 POINTS = 10
 CHANGED = f"{harness.HERE / 'tasks.py'}:Changed"
-RESULTS = harness.HERE.parent / "build" / "few-steps"
-kept = partial(harness.kept, RESULTS)
 
 
 def policies_of(task: Task, seed: int, every: int, *arguments: object) -> list[tuple[int, float, Any]]:
@@ -81,23 +77,22 @@ def theirs(task: Task, seed: int, algo: str, *arguments: object) -> dict[str, An
     return harness.peer("stable_baselines3", algo, task.env, "--seed", seed, *arguments)
 
 
-def report(label: str, task: Task, results: list[dict[str, Any]]) -> None:
+def report(label: str, task: Task, results: list[dict[str, Any]]) -> float:
+    """Print the last scores, and return their median."""
     scores = [round(each["curve"][-1][1]) for each in results]
-    verdict = "reaches" if statistics.median(scores) >= task.target else "MISSES"
     seconds = statistics.median(each["seconds"] for each in results)
-    print(
-        f"{label}: {scores} at {task.steps:,} steps in {seconds:.0f} s, which {verdict} {task.target}",
-        flush=True,
-    )
+    print(f"{label}: {scores} at {task.steps:,} steps in {seconds:.0f} s", flush=True)
+    return statistics.median(scores)
 
 
 def scores(name: str) -> list[dict[str, Any]]:
-    task = TASKS[name]
+    task = TASKS[name]._replace(steps=harness.size(TASKS[name].steps, least=520))
     every = task.steps // (POINTS if name in PLOTTED else 1)
     results = [
-        kept(f"{name}-{seed}", partial(ours, task, seed, every, task.env)) for seed in range(task.seeds)
+        kept(f"{name}-{seed}", partial(ours, task, seed, every, task.env))
+        for seed in range(harness.size(task.seeds))
     ]
-    report(name, task, results)
+    harness.judge(f"{name}, the median", report(name, task, results), task.target)
     return results
 
 
@@ -108,7 +103,7 @@ def variation(label: str, *arguments: object, seeds: int = 3) -> None:
         results = [
             kept(f"{name}-{label}-{seed}", partial(ours, task, seed, *changed)) for seed in range(seeds)
         ]
-        report(f"{name}, {label}", task, results)
+        harness.judge(f"{name}, {label}", report(f"{name}, {label}", task, results), task.target)
 
 
 def more_updates() -> None:
@@ -142,7 +137,7 @@ def plot() -> None:
         axes.locator_params("x", nbins=4)
     figure.axes[0].set_ylabel("greedy return")
     figure.axes[0].legend(loc="center right")
-    figure.savefig(RESULTS.parent / "few-steps.png", dpi=90)
+    figure.savefig(harness.BUILD / "few-steps.png", dpi=90)
 
 
 def first_to_reach(task: Task, seed: int, *arguments: object) -> dict[str, Any]:
@@ -174,12 +169,10 @@ CASES: dict[str, Callable[[], object]] = {
     "fleet": partial(variation, "16-simulators", "--simulators", 16),
     "small-rewards": partial(variation, "times-1e-4", "--env-arg", "factor=1e-4"),
     "large-rewards": partial(variation, "times-1e4", "--env-arg", "factor=1e4"),
-    "fewer-updates": partial(variation, "0.25-updates", "--set", "dqn.updates_per_step=0.25"),
     "more-updates": more_updates,
     "plot": plot,
     **{f"race-{name}": partial(race, name, algo) for name, algo in RACES.items()},
 }
 
 if __name__ == "__main__":
-    for case in harness.choose(__doc__, CASES):
-        CASES[case]()
+    harness.main(__doc__, CASES)

@@ -1,6 +1,7 @@
-"""Running the real commands, as a user would."""
+"""Running the real commands as a user would, and judging and keeping the results."""
 
 import argparse
+import hashlib
 import json
 import os
 import platform
@@ -10,8 +11,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -27,8 +29,11 @@ from thrust_rl_core.run_files import read_metrics
 
 COMMAND = [sys.executable, "-m", "thrust_rl"]
 GROUP_PORT = 19_751  # and the one after it
-CLASSIC_SAC = ("--set", "sac.variant=classic")
 HERE = Path(__file__).parent
+ROOT = HERE.parent
+SUPPORT, BUILD = ROOT / "tests" / "support", ROOT / "build"
+sys.path += [str(ROOT / "tests"), str(ROOT / "examples")]
+_options, _misses = argparse.Namespace(smoke=False), []
 # Users have bytecode. Without it, every start would compile its libraries, which costs the larger ones more.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
@@ -59,12 +64,30 @@ def _timed(command: list[str]) -> dict[str, Any]:
     }
 
 
-def kept(folder: Path, name: str, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    """Return a result from its file, which is measured and written only if it is not there."""
-    path = folder / f"{name}.json"
+def size(count: int, least: int = 1) -> int:
+    """Return a number of steps, seeds or rounds, or under `--smoke` the least that runs."""
+    return least if _options.smoke else count
+
+
+def settings(*assignments: str) -> list[str]:
+    return [word for each in assignments for word in ("--set", each)]
+
+
+@cache
+def _code_digest() -> str:
+    """Return a digest of all that a result depends on: the product, the benchmarks and their tasks."""
+    folders = ("thrust_rl", "thrust_rl_core", "services", "benchmarks", "examples", "envs", "tests/support")
+    files = sorted(file for folder in folders for file in (ROOT / folder).rglob("*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files)) + machine().encode()).hexdigest()[:12]
+
+
+def kept(name: str, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """Return a long measurement, from `build/results` if the same code has made it before."""
+    if _options.smoke:
+        return measure()
+    path = BUILD / "results" / _code_digest() / Path(sys.argv[0]).stem / f"{name}.json"
     if not path.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(measure()))
+        write_for_user(path, json.dumps(measure()).encode())
     return json.loads(path.read_text())
 
 
@@ -74,21 +97,40 @@ def spread(values: Sequence[float], digits: int = 0) -> str:
     return f"{middle} ({low} to {high})"
 
 
-def judge(what: str, value: float, bar: float) -> None:
-    print(
-        f"{what}: {value:.2f}, which {'meets' if value >= bar else 'MISSES'} the bar of {bar:g}", flush=True
+def report_runs(name: str, results: Sequence[dict[str, Any]]) -> int:
+    """Print how runs to a target went, and return how many reached it."""
+    solved, steps = (
+        sum(each["reason"] == "target" for each in results),
+        [each["env_steps"] for each in results],
     )
+    dropped = sum(each.get("dropped_steps", 0) for each in results) / sum(steps)
+    seconds = spread([each["wall_seconds"] for each in results], 1)
+    print(
+        f"{name}: {solved} of {len(results)} solved in {steps} steps and {seconds} s, {dropped:.2%} dropped"
+    )
+    return solved
 
 
-def choose(description: str | None, cases: Collection[str]) -> list[str]:
-    """Return the cases that the command line names, and say what machine this is."""
+def judge(what: str, value: float, bar: float, at_most: bool = False) -> None:
+    """Compare a figure with its bar. After a miss, the script goes on and then exits with status 1."""
+    meets = value <= bar if at_most else value >= bar
+    print(f"{what}: {value:.2f}, which {'meets' if meets else 'MISSES'} the bar of {bar:g}", flush=True)
+    _misses.extend([] if meets else [what])
+
+
+def main(description: str | None, cases: Mapping[str, Callable[[], object]]) -> None:
+    """Run the cases that the command line names."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(cases)}; by default all")
-    names = parser.parse_args().cases or list(cases)
+    parser.add_argument("--smoke", action="store_true", help="shorten the cases that can be, to try them")
+    names = parser.parse_args(namespace=_options).cases or list(cases)
     if unknown := set(names) - set(cases):
         parser.error(f"there is no case {min(unknown)}")
     print(machine(), flush=True)
-    return names
+    for name in names:
+        cases[name]()
+    if _misses:
+        raise SystemExit(f"missed: {'; '.join(_misses)}")
 
 
 def draw(name: str, curves: Mapping[str, Sequence[dict[str, Any]]]) -> None:
@@ -101,7 +143,7 @@ def draw(name: str, curves: Mapping[str, Sequence[dict[str, Any]]]) -> None:
 
     sets = [(label, [series(each) for each in results]) for label, results in curves.items()]
     picture = plots.draw(sets, "mean return", "png", "seconds from the start of the command")
-    print(f"drew {write_for_user(HERE.parent / 'build' / f'{name}.png', picture)}")
+    print(f"drew {write_for_user(BUILD / f'{name}.png', picture)}")
 
 
 @contextmanager
@@ -112,6 +154,24 @@ def started(*arguments: object) -> Iterator[subprocess.Popen[str]]:
             yield process
         finally:
             process.terminate()
+
+
+@contextmanager
+def served(*arguments: object) -> Iterator[Admin]:
+    """Start `train` or `learner` in a run directory of its own."""
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        Admin(address := free_address()) as admin,
+        started(*arguments, "--listen", address, "--run-dir", directory),
+    ):
+        yield admin
+
+
+def pace(admin: Admin, seconds: int) -> float:
+    """Return a run's steps a second. They arrive in lumps, which a fitted line evens out."""
+    samples = [time.sleep(0.25) or admin.status() for _ in range(4 * seconds)]
+    times, steps = ([each[key] for each in samples] for key in ("seconds", "env_steps"))
+    return statistics.linear_regression(times, steps).slope
 
 
 def free_address() -> str:

@@ -1,7 +1,4 @@
-"""What controllers, recorded episodes, kept steps and hindsight save, under the defaults, on three seeds.
-
-Each result is kept in `build/prior-data`, and is measured again only once that file is removed.
-"""
+"""What controllers, recorded episodes, kept steps and hindsight save, under the defaults, on three seeds."""
 
 import statistics
 import tempfile
@@ -15,9 +12,7 @@ import harness
 import tasks
 import thrust_rl
 
-SEEDS = range(3)
-RESULTS = harness.HERE.parent / "build" / "prior-data"
-EXAMPLES = harness.HERE.parent / "examples"
+EXAMPLES = harness.ROOT / "examples"
 RULES, TASKS, BITS = EXAMPLES / "controllers.py", harness.HERE / "tasks.py", f"{EXAMPLES}/bit_flip.py:BitFlip"
 LANDERS = {
     "lander": ("LunarLander-v3", "dqn", f"{TASKS}:land", 20_000),
@@ -33,20 +28,20 @@ def case(name: str, measure: Callable[[int, str], Result]) -> None:
         with tempfile.TemporaryDirectory() as folder:
             return measure(seed, folder)
 
-    results = [harness.kept(RESULTS, f"{name}-{seed}", partial(in_folder, seed)) for seed in SEEDS]
+    results = [harness.kept(f"{name}-{seed}", partial(in_folder, seed)) for seed in range(harness.size(3))]
     for key in results[0]:
         values = [round(each[key], 3) for each in results]
         print(f"{name}, {key}: {statistics.median(values):g} of {values}", flush=True)
 
 
 def score(source: str, env: str, key: str = "mean_return") -> float:
-    return thrust_rl.evaluate(source, env, episodes=50, seed=tasks.FIRST_SEED)[key]
+    return thrust_rl.evaluate(source, env, episodes=harness.size(50), seed=tasks.FIRST_SEED)[key]
 
 
 def record(controller: str, env: str, seed: int, folder: str) -> str:
-    return thrust_rl.record(controller, env, out=f"{folder}/data", episodes=20, seed=seed, progress=False)[
-        "path"
-    ]
+    return thrust_rl.record(
+        controller, env, out=f"{folder}/data", episodes=harness.size(20, least=2), seed=seed, progress=False
+    )["path"]
 
 
 def clone(controller: str, env: str, seed: int, folder: str) -> Result:
@@ -169,5 +164,4 @@ CASES = {
 }
 
 if __name__ == "__main__":
-    for name in harness.choose(__doc__, CASES):
-        case(name, CASES[name])
+    harness.main(__doc__, {name: partial(case, name, each) for name, each in CASES.items()})

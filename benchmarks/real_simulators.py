@@ -1,9 +1,5 @@
-"""Greedy scores by wall time on SUMO and highway-env, beside a controller and Stable-Baselines3's DQN.
+"""Greedy scores by wall time on SUMO and highway-env, beside a controller and Stable-Baselines3's DQN."""
 
-Each result is kept in `build/real-simulators`, and is measured again only once that file is removed.
-"""
-
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -22,13 +18,11 @@ from stable_baselines3.common.vec_env import SubprocVecEnv
 import harness
 import thrust_rl
 
-EXAMPLES = harness.HERE.parent / "examples"
-sys.path.append(str(EXAMPLES))
-import controllers  # noqa: E402
-import traffic_light  # noqa: E402
+import controllers
+import traffic_light
 
+EXAMPLES = harness.ROOT / "examples"
 SECONDS, POINTS, SEEDS, SIMULATORS = 120, 4, 3, 2
-kept = partial(harness.kept, harness.HERE.parent / "build" / "real-simulators")
 
 
 class Task(NamedTuple):
@@ -126,7 +120,9 @@ def compare(name: str) -> None:
     task, figure = TASKS[name], Figure((6, 3.2), layout="constrained")
     axes = figure.subplots()
     for label, train in {"thrust-rl": ours, "Stable-Baselines3": theirs}.items():
-        results = [kept(f"{name}-{label}-{seed}", partial(curve, train, task, seed)) for seed in range(SEEDS)]
+        results = [
+            harness.kept(f"{name}-{label}-{seed}", partial(curve, train, task, seed)) for seed in range(SEEDS)
+        ]
         print(f"{name}, {label}: {[(round(each['scores'][-1], 1), each['env_steps']) for each in results]}")
         points = min(len(each["scores"]) for each in results)
         seconds, scores = results[0]["seconds"][-points:], [each["scores"][-points:] for each in results]
@@ -137,9 +133,8 @@ def compare(name: str) -> None:
     axes.axhline(baseline, color="grey", linestyle="--", label="the controller")
     axes.set(xlabel="seconds from the first command", ylabel="greedy return")
     axes.legend()
-    figure.savefig(harness.HERE.parent / "build" / f"{name}.png", dpi=90)
+    figure.savefig(harness.BUILD / f"{name}.png", dpi=90)
 
 
 if __name__ == "__main__":
-    for case in harness.choose(__doc__, TASKS):
-        compare(case)
+    harness.main(__doc__, {name: partial(compare, name) for name in TASKS})

@@ -1,10 +1,12 @@
 import os
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import thrust_rl
 from support.commands import Shell
+from thrust_rl_learner.runtime.process import tuned_process
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -43,6 +45,19 @@ def shell(tmp_path):
 def module_shell(tmp_path_factory):
     with Shell(tmp_path_factory.mktemp("module")) as shell:
         yield shell
+
+
+@pytest.fixture
+def wired(tmp_path):
+    from support.wired import Wired
+
+    def make(**settings):
+        learner = Wired(tmp_path, **settings)
+        stack.callback(learner.writer.close)
+        return learner
+
+    with ExitStack() as stack, tuned_process():
+        yield make
 
 
 @pytest.fixture

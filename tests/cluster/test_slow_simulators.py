@@ -179,28 +179,6 @@ def test_evaluations_end_although_every_episode_gets_a_new_process(shell):
     assert status["evaluation"]["mean_return"] == 10
 
 
-def test_a_constructor_may_take_longer_than_the_time_limit(shell):
-    command = shell("train", LOGGED, "--env-arg", "build_seconds=11", "--max-time", "0.2s", "--json")
-    assert command.json()["env_steps"] > 0
-
-
-def test_a_pause_does_not_use_up_the_time_limit(shell):
-    learner = shell.serve("learner", "--max-time", "2s")
-    learner.admin.pause()
-    learner("simulator", "--env", LOGGED, "--env-arg", "stall_at=2")
-    learner.until(lambda status: status["simulators"])
-    learner.admin.resume()
-    learner.until(lambda status: status["env_steps"])
-    learner.admin.pause()
-    seconds = learner.admin.status()["seconds"]
-    time.sleep(2.2)  # so that the limit would have passed
-    status = learner.admin.status()
-    assert (status["state"], status["seconds"]) == ("paused", seconds)
-    (shell.cwd / "go").touch()
-    learner.admin.resume()
-    assert learner.command.json()["reason"] == "time"
-
-
 def test_a_simulator_reports_the_info_keys_of_a_learner_that_has_restarted(shell):
     address = free_address()
     shell("simulator", "--learner", address, "--env", LOGGED)

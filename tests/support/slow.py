@@ -35,10 +35,9 @@ class Logged(gym.Env):
 
     action_space = spaces.Discrete(2)
 
-    def __init__(self, length=10, seconds=0.0, build_seconds=0.0, width=1, stall_at=None):
+    def __init__(self, length=10, seconds=0.0, width=1, stall_at=None):
         self.length, self.seconds, self.stall_at = length, seconds, stall_at
         self.observation_space, self.total = spaces.Box(0, 1, (width,)), 0
-        time.sleep(build_seconds)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 from thrust_rl_core.config import load_config
-from thrust_rl_core.config.loading import parse_assignment
+from thrust_rl_core.config.algorithms import DQNConfig, OffPolicyConfig, OnPolicyConfig, PPOConfig, SACConfig
+from thrust_rl_core.config.loading import ignored_settings, parse_assignment
+from thrust_rl_core.config.section import Scope
 from thrust_rl_core.errors import UsageError
 
 TOML = """\
@@ -229,3 +231,13 @@ def test_a_file_that_would_take_for_ever_is_refused(tmp_path, name, text, proble
 )
 def test_the_items_of_a_list_keep_their_own_brackets(text, keys):
     assert list(load(f"info_keys={text}").info_keys) == keys
+
+
+def test_settings_that_classic_sac_ignores_are_named():
+    config = load("sac.variant=classic", "sac.value_bins=9", "sac.tau=0.5")
+    assert ignored_settings(config, ["sac"]) == ["sac.value_bins"]
+
+
+def test_a_setting_that_an_algorithm_declares_again_keeps_its_scope():
+    assert PPOConfig.keys(Scope.STREAM) == OnPolicyConfig.keys(Scope.STREAM)
+    assert SACConfig.keys(Scope.STREAM) == DQNConfig.keys(Scope.STREAM) == OffPolicyConfig.keys(Scope.STREAM)

@@ -3,6 +3,7 @@
 import logging
 import subprocess
 import sys
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -10,10 +11,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from support.data import assert_same_arrays, make_fragment, weights_of
-from support.small import ON_POLICY, REPLAY, SETTINGS, SPACES, build, spaces_for, train
-from thrust_rl_core.config import load_config
+from support.small import ON_POLICY, REPLAY, SETTINGS, build, spaces_for, train
+from thrust_rl_core.config.algorithms import A2CConfig, PPOConfig
 from thrust_rl_learner.algorithms.common import device_replay
-from thrust_rl_learner.algorithms.registry import AlgorithmFactory
 from thrust_rl_learner.runtime import recording
 from thrust_rl_learner.runtime.cuda import Captured
 
@@ -150,17 +150,23 @@ def test_a2c_trains_on_a_cpu_without_loading_torch(tmp_path):
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
 
 
-@each_algorithm
-def test_a_setting_that_numpy_does_not_declare_goes_to_torch(name):
-    def trains_in_numpy(section):
-        config = load_config({"device": "cpu"}, environ={}).model_copy(update={name: section})
-        algorithm = AlgorithmFactory(config, 0).build(name, SPACES)
-        return isinstance(algorithm.model_state.weights["actor.layers.0.bias"], np.ndarray)
+def another_value(field):
+    if isinstance(field.default, bool):
+        return not field.default
+    if isinstance(field.default, str):
+        return next(each for each in get_args(field.annotation) if each != field.default)
+    return [8] if isinstance(field.default, list) else field.default / 2 or 0.5
 
-    section = getattr(load_config(environ={}), name)
 
-    class Extended(type(section)):
-        layer_norm: bool = True
-
-    assert trains_in_numpy(section)
-    assert not trains_in_numpy(Extended(**dict(section)))
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        (name, key)
+        for name, section in (("a2c", A2CConfig), ("ppo", PPOConfig))
+        for key, field in section.model_fields.items()
+        if isinstance(field.default, bool | str | float | list)
+    ],
+)
+def test_numpy_follows_each_setting_as_torch_does(name, key):
+    value = {key: another_value(PPOConfig.model_fields[key])}
+    assert_close(*(train(build(name, fast=fast, **value), range(2)) for fast in (True, False)))
