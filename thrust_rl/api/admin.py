@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import grpc
 
-from thrust_rl.api.messages import Json, as_json
+from thrust_rl.api.messages import Json, Source, as_json
 from thrust_rl_core import DEFAULT_ADDRESS, run_files
 from thrust_rl_core.errors import NotFoundError, ThrustError, Unreachable, UsageError, printable
 from thrust_rl_core.files import write_for_user
@@ -57,6 +57,7 @@ class Admin:
         self._endpoint = Endpoint(address, token, tls or ClientTls.from_variables(), "admin")
         self.address = address
         self._timeout, self._pull_timeout = CONTROL_SECONDS if timeout is None else timeout, timeout
+        self._status_timeout = min(self._timeout, STATUS_SECONDS)
         self._channel = self._endpoint.open_channel()
 
     def __enter__(self) -> Self:
@@ -71,9 +72,8 @@ class Admin:
     def status(self, with_curve: bool = False) -> Json:
         """Return what `thrust-rl status --json` prints, and on request the return over the whole run."""
         with self._explained():
-            seconds = min(self._timeout, STATUS_SECONDS)
             request = pb.StatusRequest(with_curve=with_curve)
-            return as_json(self._endpoint.call(self._channel.admin.GetStatus, request, seconds))
+            return as_json(self._endpoint.call(self._channel.admin.GetStatus, request, self._status_timeout))
 
     def watch_stats(self, interval: float = 1.0, policy: str | None = None) -> Iterator[Json]:
         """Yield the stats of recent updates, at most one in each interval, until the learner stops."""
@@ -104,17 +104,15 @@ class Admin:
         """Change arguments of the environment, from each copy's next episode on."""
         return self._control(set_environment=set_environment(arguments))
 
-    def save(self, path: str | os.PathLike[str]) -> Json:
+    def save(self, path: Source) -> Json:
         """Save a checkpoint at a path inside the learner's run directory."""
         return self._control(save_checkpoint=pb.SaveCheckpoint(path=os.fspath(path)))
 
-    def load(self, path: str | os.PathLike[str]) -> Json:
+    def load(self, path: Source) -> Json:
         """Go back to a checkpoint inside the learner's run directory."""
         return self._control(load_checkpoint=pb.LoadCheckpoint(path=os.fspath(path)))
 
-    def pull(
-        self, file: str | os.PathLike[str], version: int | None = None, policy: str | None = None
-    ) -> Json:
+    def pull(self, file: Source, version: int | None = None, policy: str | None = None) -> Json:
         """Write the latest snapshot, or the given version, to a file on this machine.
 
         Of several policies, it takes the one that is named, or else the latest of each.
@@ -149,8 +147,7 @@ class Admin:
 
     def _greet(self) -> Metadata:
         """Return the metadata for a stream, once a plain call has shown that the learner takes it."""
-        seconds = min(self._timeout, STATUS_SECONDS)
-        self._endpoint.call(self._channel.learner.Describe, DescribeRequest(), seconds)
+        self._endpoint.call(self._channel.learner.Describe, DescribeRequest(), self._status_timeout)
         return self._endpoint.metadata
 
     @contextmanager
@@ -159,11 +156,10 @@ class Admin:
             yield
         except grpc.RpcError as error:
             code, details = error.code(), printable(error.details() or "", 1000)
+            is_from_learner = any(each.key == FROM_LEARNER for each in error.trailing_metadata() or ())
             if code == grpc.StatusCode.DEADLINE_EXCEEDED:
                 details = f"the learner at {self.address} did not answer in time. Check it, and --learner."
-            elif code in _UNREACHED and not any(
-                each.key == FROM_LEARNER for each in error.trailing_metadata() or ()
-            ):
+            elif code in _UNREACHED and not is_from_learner:
                 details = self._endpoint.explain(error)
                 self._channel.close()
                 self._channel = self._endpoint.open_channel()

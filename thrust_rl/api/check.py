@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from thrust_rl.api.policies import Source
+from thrust_rl.api.messages import Json, Source
 from thrust_rl.api.settings import configured
 from thrust_rl_core.config import Config
 from thrust_rl_core.config.command import train_command
@@ -38,13 +38,13 @@ MOST_REMEDIES = 3
 TIMEOUT_MARGIN = 4  # times the longest call that was seen
 
 
-def check(env: Any, *, config: Source | None = None, **settings: Any) -> dict[str, Any]:
+def check(env: Any, *, config: Source | None = None, **settings: Any) -> Json:
     """Return what `thrust-rl check --json` prints. `settings` are keys of the config."""
     with configured({"env": env, **settings}, config) as loaded:
         return run_check(loaded)
 
 
-def run_check(config: Config) -> dict[str, Any]:
+def run_check(config: Config) -> Json:
     """Check an environment. Its `command` has whichever remedies are settings, and is itself checked."""
     report, result = _check(config)
     mended, latest = config, report
@@ -62,17 +62,14 @@ def run_check(config: Config) -> dict[str, Any]:
     return report | {"command": command, "advice": latest["advice"]}
 
 
-def _suited(config: Config, report: dict[str, Any], result: CheckResult) -> Config:
+def _suited(config: Config, report: Json, result: CheckResult) -> Config:
     """Add timeouts that fit the environment's pace, and the algorithm that is advised for slow steps."""
     longest = {"step_timeout": result.step_seconds, "reset_timeout": result.reset_seconds}
     longest["build_timeout"] = [result.build_seconds]
     needed = {key: TIMEOUT_MARGIN * max(each, default=0) for key, each in longest.items()}
-    settings: dict[str, Any] = {
-        key: math.ceil(each) for key, each in needed.items() if each > getattr(config, key)
-    }
-    replay = replay_for_slow_steps(
-        config, report["algo"], result.agents.values(), report["step_seconds"] or 0
-    )
+    settings: Json = {key: math.ceil(each) for key, each in needed.items() if each > getattr(config, key)}
+    step_seconds = report["step_seconds"] or 0
+    replay = replay_for_slow_steps(config, report["algo"], result.agents.values(), step_seconds)
     if replay and not config.algo:
         settings["algo"] = replay
     return changed(config, settings)
@@ -86,12 +83,12 @@ def _remedied(config: Config, result: CheckResult) -> Config:
     elif result.advises(MOVE_MASK) and wrappers:
         wrappers.insert(0, MASK_IN_INFO)
     wrappers = [each for each in wrappers if each["name"] not in NORMALIZERS]
-    if result.advises(NO_SECOND_COPY):
-        settings |= {"simulators": 1} if config.simulators > 1 else {}
+    if result.advises(NO_SECOND_COPY) and config.simulators > 1:
+        settings["simulators"] = 1
     return validated(settings | {"wrappers": wrappers})
 
 
-def _check(config: Config) -> tuple[dict[str, Any], CheckResult]:
+def _check(config: Config) -> tuple[Json, CheckResult]:
     if (spec := config.environment) is None:
         raise UsageError("no environment is named", "Give one, as in: thrust-rl check CartPole-v1")
     limits: dict[str, Any] = {"steps": config.steps or STEPS, "seconds": config.max_time or SECONDS}
@@ -100,12 +97,9 @@ def _check(config: Config) -> tuple[dict[str, Any], CheckResult]:
         result = pool.call(task)
     with findings.sent_to(result.warn):
         learner = _learner_figures(config, result)
-    fitting = [fitting_algorithms(config, spaces) for spaces in result.agents.values()]
-    goals = (
-        advice_for_goals(config, result.agents[""])
-        if result.has_compute_reward and "" in result.agents
-        else None
-    )
+    first, *others = [fitting_algorithms(config, spaces) for spaces in result.agents.values()] or [[]]
+    has_goals = result.has_compute_reward and "" in result.agents
+    goals = advice_for_goals(config, result.agents[""]) if has_goals else None
     step_seconds = statistics.fmean(result.step_seconds) if result.step_seconds else None
     report = {
         "env": spec.name,
@@ -113,9 +107,7 @@ def _check(config: Config) -> tuple[dict[str, Any], CheckResult]:
         "agents": [_describe(agent, spaces) for agent, spaces in result.agents.items()],
         "action_masks": result.masked,
         "info_keys": sorted(result.info_keys),
-        "algorithms": [
-            name for name in (fitting[0] if fitting else ()) if all(name in each for each in fitting)
-        ],
+        "algorithms": [name for name in first if all(name in each for each in others)],
         "steps": result.steps,
         "episodes": result.episodes,
         "step_seconds": step_seconds,
@@ -135,7 +127,7 @@ def _has_learner() -> bool:
     return all(map(importlib.util.find_spec, ("psutil", "threadpoolctl", "torch")))
 
 
-def _describe(agent: str, spaces: Spaces) -> dict[str, Any]:
+def _describe(agent: str, spaces: Spaces) -> Json:
     return {
         "agent": agent,
         "observation": [str(leaf) for leaf in spaces.observation.leaves],
@@ -144,7 +136,7 @@ def _describe(agent: str, spaces: Spaces) -> dict[str, Any]:
     }
 
 
-def _learner_figures(config: Config, result: CheckResult) -> dict[str, Any]:
+def _learner_figures(config: Config, result: CheckResult) -> Json:
     """Time real updates on the sample steps, and say how many simulators would keep that learner busy."""
     figures = dict.fromkeys(("algo", "device", "learner_steps_per_second", "simulators_that_pay"))
     if result.has_errors or not result.samples or not _has_learner():
@@ -168,7 +160,7 @@ def _padded(sample: Fragment, spaces: Spaces, config: Config) -> Fragment:
     return replace(sample, observations=leaves, columns=sample.columns | memory)
 
 
-def _timed_updates(config: Config, result: CheckResult) -> dict[str, Any]:
+def _timed_updates(config: Config, result: CheckResult) -> Json:
     from thrust_rl_learner.algorithms.registry import AlgorithmFactory
 
     agent, sample = next(iter(result.samples.items()))

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from thrust_rl.api.messages import Json
-from thrust_rl.api.policies import Source
+from thrust_rl.api.messages import Json, Source
 from thrust_rl.api.settings import configured
 from thrust_rl.api.sources import PolicySource, environment_for, info_keys_for, named_sources, pool_for
 from thrust_rl.display.video import MAX_FRAMES, Video
@@ -42,9 +41,7 @@ class EvaluationOptions:
     video: Source | None = None
 
 
-def evaluate(
-    source: Any, env: Any = None, *, config: Source | None = None, **settings: Any
-) -> dict[str, Any]:
+def evaluate(source: Any, env: Any = None, *, config: Source | None = None, **settings: Any) -> Json:
     """Return what `thrust-rl eval --json` prints. `settings` are its options, and keys of the config.
 
     `source` is a path, a controller's name, function or class, or a list of these.
@@ -57,7 +54,7 @@ def evaluate(
         return run_evaluation(EvaluationOptions(sources, opponent=opponent, **given), loaded)
 
 
-def run_evaluation(options: EvaluationOptions, config: Config) -> dict[str, Any]:
+def run_evaluation(options: EvaluationOptions, config: Config) -> Json:
     """Return the first source's report. Its key `sources` has the report of each, on the same episodes."""
     sources = [PolicySource.read(each) for each in _listed(options.source)]
     _check(options, sources)
@@ -139,7 +136,7 @@ def _for_controller(pool: Pool, first: Episode, are_named: bool) -> tuple[Episod
     return bare, as_bare
 
 
-def _advice_to_sample(source: PolicySource, spec: EnvironmentSpec, report: dict[str, Any]) -> str | None:
+def _advice_to_sample(source: PolicySource, spec: EnvironmentSpec, report: Json) -> str | None:
     """Point to sampled actions, if greedy ones score far less than those did in the same run's training."""
     if not (source.run_directory and source.trained_in) or spec.difference(source.trained_in):
         return None
@@ -166,10 +163,8 @@ def _check(options: EvaluationOptions, sources: list[PolicySource]) -> None:
     if options.policy:
         for source in sources:
             if not source.snapshots:
-                raise UsageError(
-                    "a controller or random play has no policies",
-                    "Leave --policy out, or use --baseline on a run.",
-                )
+                remedy = "Leave --policy out, or use --baseline on a run."
+                raise UsageError("a controller or random play has no policies", remedy)
             run_files.pick(source.snapshots, options.policy)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from thrust_rl.api.policies import Source
+from thrust_rl.api.messages import Json, Source
 from thrust_rl.api.settings import configured
 from thrust_rl.api.sources import pool_for
 from thrust_rl.display.progress import counting
@@ -37,13 +37,13 @@ def imitate(
     progress: bool = True,
     config: Source | None = None,
     **settings: Any,
-) -> dict[str, Any]:
+) -> Json:
     """Return what `thrust-rl imitate --json` prints for a path, or a list. `settings` are config keys."""
     with configured({"data": data, **settings}, config) as loaded:
         return run_imitation(loaded, out, updates, progress)
 
 
-def run_imitation(config: Config, out: Source, updates: int, progress: bool) -> dict[str, Any]:
+def run_imitation(config: Config, out: Source, updates: int, progress: bool) -> Json:
     if updates < 1 or not config.data:
         raise UsageError("updates must be at least 1, and there must be data.")
     if config.memory.reach:
@@ -64,9 +64,8 @@ def run_imitation(config: Config, out: Source, updates: int, progress: bool) -> 
         for done in range(updates):
             cloning.update(done / updates)
             advance()
-    environment = config.environment or max(
-        (each.environment for each in datasets), key=lambda each: bool(each.name)
-    )
+    recorded_in = (each.environment for each in datasets if each.environment.name)
+    environment = config.environment or next(recorded_in, datasets[0].environment)
     masked = "action_mask" in steps.columns
     policy = Policy(Snapshot(0, cloning.actor(), spaces.to_json(), vars(environment), masked=masked))
     return {

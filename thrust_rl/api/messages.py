@@ -1,11 +1,13 @@
-"""Messages as plain dictionaries."""
+"""The API's plain types, and messages as plain dictionaries."""
 
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # the CLI starts sooner without protobuf
     from google.protobuf.message import Message
 
 Json = dict[str, Any]
+Source = str | os.PathLike[str]
 
 
 def as_json(message: "Message") -> Json:
@@ -18,8 +20,8 @@ def as_json(message: "Message") -> Json:
             return value
         return dict(sorted(value.items())) if hasattr(value, "items") else [convert(item) for item in value]
 
-    fields = message.DESCRIPTOR.fields
-    absent = {each.name for each in fields if each.has_presence and not message.HasField(each.name)}
-    return {
-        each.name: None if each.name in absent else convert(getattr(message, each.name)) for each in fields
-    }
+    values: Json = {}
+    for field in message.DESCRIPTOR.fields:
+        is_absent = field.has_presence and not message.HasField(field.name)
+        values[field.name] = None if is_absent else convert(getattr(message, field.name))
+    return values

@@ -1,15 +1,13 @@
 """Trained policies, read without torch."""
 
-import os
 from pathlib import Path
 
+from thrust_rl.api.messages import Source
 from thrust_rl_core import run_files
 from thrust_rl_core.errors import UsageError
 from thrust_rl_core.files import write_for_user
 from thrust_rl_core.policy.inference import Policy
 from thrust_rl_core.user_code.findings import warn_about_normalizers
-
-Source = str | os.PathLike[str]
 
 
 def load_policy(source: Source, *, policy: str | None = None, seed: int | None = None) -> Policy:
@@ -25,9 +23,8 @@ def export(source: Source, file: Source, *, policy: str | None = None) -> Path:
     if Path(file).suffix.lower() != ".onnx":
         raise UsageError(f"{file} would be taken for something else", "End its name with .onnx.")
     loaded = load_policy(source, policy=policy)
-    warn_about_normalizers(
-        each["name"].rpartition(":")[2] for each in loaded.snapshot.environment_spec.wrappers
-    )
+    wrappers = loaded.snapshot.environment_spec.wrappers
+    warn_about_normalizers(each["name"].rpartition(":")[2] for each in wrappers)
     try:
         from thrust_rl_core.policy.onnx_export import to_onnx
     except ModuleNotFoundError as error:

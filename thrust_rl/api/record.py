@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from thrust_rl.api.policies import Source
+from thrust_rl.api.messages import Json, Source
 from thrust_rl.api.settings import configured
 from thrust_rl.api.sources import PolicySource, environment_for, info_keys_for, named_sources, pool_for
 from thrust_rl.display.progress import counting
@@ -34,14 +34,14 @@ class RecordingOptions:
     progress: bool = True
 
 
-def record(source: Any, env: Any = None, *, config: Source | None = None, **settings: Any) -> dict[str, Any]:
+def record(source: Any, env: Any = None, *, config: Source | None = None, **settings: Any) -> Json:
     """Return what `thrust-rl record --json` prints. `settings` are its options, and keys of the config."""
     given = {key: settings.pop(key) for key in RecordingOptions.__dataclass_fields__ if key in settings}
     with configured({"env": env, **settings}, config) as loaded, named_sources([source]) as (name,):
         return run_recording(RecordingOptions(name, **given), loaded)
 
 
-def run_recording(options: RecordingOptions, config: Config) -> dict[str, Any]:
+def run_recording(options: RecordingOptions, config: Config) -> Json:
     """Record until the dataset has an episode for each seed. Ctrl-C keeps those that are whole."""
     try:
         from thrust_rl_learner.data.minari_files import MinariWriter
@@ -52,19 +52,14 @@ def run_recording(options: RecordingOptions, config: Config) -> dict[str, Any]:
     out, reason, seed = Path(options.out).expanduser().resolve(), "episodes", config.seed or 0
     source, played = PolicySource.read(options.source), []
     spec = environment_for([source], config)
-    first = Episode(
-        source.contestant(options.stochastic), seed, 0, options.max_steps, info_keys_for([source], config)
-    )
+    info_keys = info_keys_for([source], config)
+    first = Episode(source.contestant(options.stochastic), seed, 0, options.max_steps, info_keys)
     with pool_for(config, spec, [source]) as pool:
         writer = MinariWriter(out, pool.call(interface), spec, source.name, _fingerprint(source, spec))
-        recorded, series = (
-            {each.get("seed") for each in writer.recorded()},
-            Series(pool, seed, config.max_failures),
-        )
-        lacking = (
-            index for index, each in enumerate(copy_seeds(seed, options.episodes)) if each not in recorded
-        )
-        tasks = {index: replace(first, index=index).record for index in lacking}
+        series = Series(pool, seed, config.max_failures)
+        recorded = {each.get("seed") for each in writer.recorded()}
+        seeds = enumerate(copy_seeds(seed, options.episodes))
+        tasks = {index: replace(first, index=index).record for index, each in seeds if each not in recorded}
         try:
             # Ctrl-C does not reach another thread, so it never cuts a write short.
             with (

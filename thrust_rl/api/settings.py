@@ -11,6 +11,11 @@ from typing import Any
 from thrust_rl_core.config import Config, load_config
 from thrust_rl_core.user_code import importing
 
+# The settings that name code, the sections that hold such a setting, and its key there or in a wrapper.
+_CODE = ("env", "wrappers", "algo", "hook", "reward", "observations.encoder", "hindsight.reward")
+_SECTIONS = ("observations", "hindsight")
+_INNER_CODE = ("name", "encoder", "reward")
+
 
 @contextmanager
 def configured(settings: Mapping[str, Any], file: str | os.PathLike[str] | None) -> Iterator[Config]:
@@ -22,26 +27,12 @@ def configured(settings: Mapping[str, Any], file: str | os.PathLike[str] | None)
         if thing is None or isinstance(thing, str | os.PathLike):
             return thing
         if isinstance(thing, Mapping):
-            return {
-                key: name(each) if key in ("name", "encoder", "reward") else each
-                for key, each in thing.items()
-            }
+            return {key: name(each) if key in _INNER_CODE else each for key, each in thing.items()}
         if isinstance(thing, list | tuple):
             return [name(each) for each in thing]
         return name_of(thing, objects)
 
-    keys = (
-        "env",
-        "wrappers",
-        "algo",
-        "hook",
-        "observations",
-        "observations.encoder",
-        "reward",
-        "hindsight",
-        "hindsight.reward",
-    )
-    named = {key: name(each) if key in keys else each for key, each in settings.items()}
+    named = {key: name(each) if key in _CODE + _SECTIONS else each for key, each in settings.items()}
     config = load_config(named, file=file)
     with importing.providing(objects | _registered_here(config.env)):
         yield config

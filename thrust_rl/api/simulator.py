@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from thrust_rl.api.policies import Source
+from thrust_rl.api.messages import Source
 from thrust_rl_core.config import load_config
 from thrust_rl_core.rollout.hooks import Hook, load_hook
 from thrust_rl_simulator.external_loop import ExternalLoop

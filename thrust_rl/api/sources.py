@@ -56,9 +56,8 @@ class PolicySource:
         return max((each.version for each in self.snapshots.values()), default=None)
 
     def contestant(self, stochastic: bool) -> Contestant:
-        return Contestant(
-            self.name, [each.data for each in self.snapshots.values()], self.is_controller, stochastic
-        )
+        snapshots = [each.data for each in self.snapshots.values()]
+        return Contestant(self.name, snapshots, self.is_controller, stochastic)
 
 
 @contextmanager
@@ -88,9 +87,8 @@ def info_keys_for(sources: Sequence[PolicySource], config: Config) -> list[str]:
     run = next(filter(None, (each.run_directory for each in sources)), None)
     if run is None or "info_keys" in config.model_fields_set:
         return config.info_keys
-    return validated(
-        {"info_keys": run_files.read_json(run / run_files.CONFIG).get("info_keys", [])}
-    ).info_keys
+    stored = run_files.read_json(run / run_files.CONFIG)
+    return validated({"info_keys": stored.get("info_keys", [])}).info_keys
 
 
 def environment_for(sources: Sequence[PolicySource], config: Config) -> EnvironmentSpec:

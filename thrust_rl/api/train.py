@@ -1,7 +1,6 @@
 """Running a learner to its end, alone or with simulators on this machine."""
 
 import logging
-import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import wait
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from thrust_rl.api.admin import set_environment
-from thrust_rl.api.messages import Json, as_json
+from thrust_rl.api.messages import Json, Source, as_json
 from thrust_rl.api.settings import configured
 from thrust_rl.display.progress import Progress
 from thrust_rl_core import run_files
@@ -111,7 +110,7 @@ class LocalFleet:
 def train(
     env: Any = None,
     *,
-    config: str | os.PathLike[str] | None = None,
+    config: Source | None = None,
     progress: bool = True,
     callback: Callback | None = None,
     **settings: Any,
@@ -207,7 +206,8 @@ def _wait_for_result(
     check: Callable[[], object] = lambda: None,
 ) -> Result:
     """Wait for the end. A Ctrl-C saves and stops, and a second one abandons the save."""
-    with Progress(learner.run.config, enabled=progress and learner.group.leads) as display:
+    run = learner.run
+    with Progress(run.config, enabled=progress and learner.group.leads) as display:
         try:
             announced = False
             while not learner.wait(POLL_SECONDS):
@@ -215,9 +215,7 @@ def _wait_for_result(
                 status = learner.status()
                 # Under `train`, bad input should give its error and nothing else.
                 if not announced and (status.env_steps or learner.fleet_size is None):
-                    logger.info(
-                        "listening on %s, and keeping the run in %s", learner.address, learner.run.path
-                    )
+                    logger.info("listening on %s, and keeping the run in %s", learner.address, run.path)
                     announced = True
                 display.show(status)
                 if callback and status.env_steps:

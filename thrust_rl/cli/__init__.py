@@ -43,8 +43,9 @@ def cli() -> None:
 
 
 for _module in (run, admin, watch, check, doctor, evaluate, data):
-    for _command in _module.COMMANDS:
-        cli.add_command(_command)
+    for _member in vars(_module).values():  # the help lists them in this order
+        if isinstance(_member, click.Command):
+            cli.add_command(_member)
 
 
 @cli.command()

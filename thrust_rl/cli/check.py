@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from thrust_rl.cli import options
+from thrust_rl.cli.options import valued
 from thrust_rl.cli.output import Output, facts_text
 from thrust_rl_core.errors import UsageError, printable, printable_lines
 
@@ -14,9 +15,9 @@ MOST_AGENTS_SHOWN = 8
 
 @click.command()
 @click.argument("env", required=False)
-@click.option("--algo", metavar="NAME", help="The algorithm to time. Default: as `train` would choose.")
-@click.option("--steps", metavar="N", help="How many random steps to take at most. Default: 1000.")
-@click.option("--max-time", metavar="TIME", help="How long to take them for at most. Default: 5s.")
+@valued("--algo", "NAME", "The algorithm to time. Default: as `train` would choose.")
+@valued("--steps", "N", "How many random steps to take at most. Default: 1000.")
+@valued("--max-time", "TIME", "How long to take them for at most. Default: 5s.")
 @options.configuration
 @options.reporting
 def check(as_json: bool, **flags: Any) -> int:
@@ -64,9 +65,8 @@ def _text(report: dict[str, Any]) -> str:
         lines.append(textwrap.fill(text, 80, subsequent_indent="  ", break_on_hyphens=False))
     lines += [printable(report["advice"], 2000)] if report["advice"] else []
     if not report["ok"]:
-        lines.append(
-            "It will not train until the errors are mended." + " This does so:" * bool(report["command"])
-        )
+        offer = " This does so:" if report["command"] else ""
+        lines.append(f"It will not train until the errors are mended.{offer}")
     elif report["findings"]:
         lines.append("It will train. Heed the warnings, or it may learn little.")
     else:
@@ -77,6 +77,3 @@ def _text(report: dict[str, Any]) -> str:
 def _time(seconds: float) -> str:
     unit, size = ("s", 1.0) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-3 else ("us", 1e-6)
     return f"{seconds / size:.3g} {unit}"
-
-
-COMMANDS = (check,)

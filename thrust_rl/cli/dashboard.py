@@ -22,18 +22,18 @@ _STATE_STYLES = {"training": "green", "paused": "yellow", "waiting": "yellow"}
 
 def dashboard(status: Json, console: Console, absence: str = "") -> RenderableType:
     """Lay a status out to fit the screen. `absence` says why the status is an old one."""
-    top: list[RenderableType] = [_heading(status, absence)]
+    heading = _heading(status, absence)
     busy = _line(f"busy: {busy_text(status)}", "dim")
     middle: list[RenderableType] = [_facts(status), _line(status["verdict"], "bold"), busy]
     notes = [_line(note, "yellow") for note in [*status["advice"][:MOST_ADVICE], *losses_of(status)[-1:]]]
-    spare = console.height - len(console.render_lines(Group(*top, *middle, *notes))) - 3
+    spare = console.height - len(console.render_lines(Group(heading, *middle, *notes))) - 3
     height = max(3, min(12, spare - len(status["simulators"]) - 1, spare - 1), min(6, spare - 3))
     blocks = PLAIN_BLOCKS if console.options.ascii_only else BLOCKS
     curves = {"greedy": "evaluation_curve", "training": "curve", "step rew.": "reward_curve"}
     drawn = (name for name, key in curves.items() if len(status[key]) > (name == "greedy"))
     name = next(drawn, "training")
     curve = _curve(name, status[curves[name]], max(1, console.width - AXIS_WIDTH - 1), height, blocks)
-    return Group(*top, *curve, *middle, _simulators(status["simulators"], max(1, spare - height)), *notes)
+    return Group(heading, *curve, *middle, _simulators(status["simulators"], max(1, spare - height)), *notes)
 
 
 def _line(text: str, style: str = "") -> Text:

@@ -5,14 +5,14 @@ from typing import Any
 import click
 
 from thrust_rl.cli import options
+from thrust_rl.cli.options import valued
 from thrust_rl.cli.output import Output, RunOutput, number
 
 
 @click.command()
 @click.argument("source", type=click.Path())
-@click.option("--out", required=True, metavar="DIR", type=click.Path(), help="The dataset's folder.")
+@valued("--out", "DIR", "The dataset's folder.", required=True, type=click.Path())
 @options.playing
-@click.option("--processes", metavar="N", help="How many episodes to play at once. Default: 1.")
 @options.configuration
 @options.quiet
 @options.reporting
@@ -34,13 +34,11 @@ def record(as_json: bool, quiet: bool, **flags: Any) -> int:
 
 @click.command()
 @click.argument("data", type=click.Path(), nargs=-1, required=True)
-@click.option("--out", required=True, metavar="FILE.policy", type=click.Path(), help="The snapshot to write.")
-@click.option("--env", metavar="ENV", help="The data's environment. Only an .npz needs it, for its spaces.")
-@click.option(
-    "--updates", type=click.IntRange(1), metavar="N", help="How many gradient steps to take. Default: 4000."
-)
-@click.option("--seed", metavar="S", help="The seed of all randomness. Default: 0.")
-@click.option("--device", metavar="cpu|cuda|auto", help="Where to train. Default: auto.")
+@valued("--out", "FILE.policy", "The snapshot to write.", required=True, type=click.Path())
+@valued("--env", "ENV", "The data's environment. Only an .npz needs it, for its spaces.")
+@valued("--updates", "N", "How many gradient steps to take. Default: 4000.", type=click.IntRange(1))
+@valued("--seed", "S", "The seed of all randomness. Default: 0.")
+@options.device
 @options.configuration
 @options.quiet
 @options.reporting
@@ -63,6 +61,3 @@ def imitate(out: str, updates: int | None, as_json: bool, quiet: bool, **flags: 
     if count := report["held_out_episodes"]:
         lines.append(f"On {count:,} that were held out, {error('held_out_error')}.")
     output.result(report, "\n".join([*lines, f"Wrote {report['path']}"]))
-
-
-COMMANDS = (record, imitate)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from thrust_rl.cli import options
+from thrust_rl.cli.options import valued
 from thrust_rl.cli.output import Output, facts_text
 from thrust_rl_core import __version__
 from thrust_rl_core.errors import ThrustError
@@ -25,23 +26,21 @@ WAIT_SECONDS = 5.0
 
 
 @click.command()
-@click.option("--device", metavar="cpu|cuda|auto", help="With cuda, the lack of a GPU is a problem.")
-@click.option("--listen", metavar="HOST:PORT", help="Where a learner would listen. Default: 127.0.0.1:50051.")
+@valued("--device", "cpu|cuda|auto", "With cuda, the lack of a GPU is a problem.")
+@valued("--listen", "HOST:PORT", "Where a learner would listen. Default: 127.0.0.1:50051.")
 @options.switch("--insecure", "Check as if that learner needed no tokens.")
-@click.option("--tls-cert", metavar="FILE", help="That learner's certificate.")
-@click.option("--tls-key", metavar="FILE", help="The private key of that certificate.")
-@click.option("--learner", metavar="HOST:PORT", help="A learner to reach. Default: 127.0.0.1:50051.")
+@valued("--tls-cert", "FILE", "That learner's certificate.")
+@valued("--tls-key", "FILE", "The private key of that certificate.")
+@valued("--learner", "HOST:PORT", "A learner to reach. Default: 127.0.0.1:50051.")
 @options.client_tls
-@click.option(
-    "--config", metavar="FILE", type=click.Path(), help="Read settings from this TOML or YAML file."
-)
+@options.config_file
 @options.reporting
 def doctor(as_json: bool, **flags: Any) -> int:
     """Say what this host can do, and what stands in the way.
 
     Only what you ask for, by an option or a setting, counts as a problem and makes the exit status 1.
     """
-    output, config = Output(as_json), options.config_from(env_arg=(), assignments=(), **flags)
+    output, config = Output(as_json), options.config_from(**flags)
     checks = []
     for name, examine, is_needed in _examinations(config):
         try:
@@ -170,6 +169,3 @@ def _shake_hands(connection: socket.socket, config: "Config", host: str) -> str:
         raise ThrustError(
             "the learner does not speak TLS", "Give it --tls-cert, or drop --tls-ca."
         ) from error
-
-
-COMMANDS = (doctor,)

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from thrust_rl.cli import options
+from thrust_rl.cli.options import valued
 from thrust_rl.cli.output import Output, number
 from thrust_rl.display.tables import aligned, brief
 from thrust_rl_core.errors import printable
@@ -17,12 +18,9 @@ _OWN_OPTIONS = ("episodes", "stochastic", "max_steps", "policy", "opponent", "ba
 @click.argument("source", type=click.Path())
 @click.argument("others", type=click.Path(), nargs=-1)
 @options.playing
-@click.option("--processes", metavar="N", help="How many episodes to play at once. Default: 1.")
 @click.option("--baseline", is_flag=True, help="Measure random play on the same episodes too.")
 @click.option("--video", type=click.Path(dir_okay=False), help="Record the episodes, as .mp4, .webm or .gif.")
-@click.option(
-    "--opponent", metavar="SOURCE|random", help="Play against this opponent, taking each side in turn."
-)
+@valued("--opponent", "SOURCE|random", "Play against this opponent, taking each side in turn.")
 @options.policy
 @options.configuration
 @options.reporting
@@ -48,14 +46,12 @@ def _lines(report: dict[str, Any]) -> list[str]:
     def outcomes(counts: dict[str, int]) -> str:
         return f"{counts['wins']} wins, {counts['draws']} draws and {counts['losses']} losses"
 
-    of_version = "" if report["policy_version"] is None else f" of version {report['policy_version']}"
-    lines = [f"Mean return {spread('')} over {report['episodes']} episodes{of_version}."]
     if len(report["sources"]) > 1:
-        lines = [
-            *_table(report["sources"]),
-            f"Each played the same {report['episodes']} episodes. The intervals are for 95% confidence.",
-        ]
+        note = f"Each played the same {report['episodes']} episodes. The intervals are for 95% confidence."
+        lines = [*_table(report["sources"]), note]
     else:
+        of_version = "" if report["policy_version"] is None else f" of version {report['policy_version']}"
+        lines = [f"Mean return {spread('')} over {report['episodes']} episodes{of_version}."]
         if report["success_rate"] is not None:
             lines.append(f"{report['success_rate']:.0%} of them succeeded.")
         lines += [f"{printable(key)}: {number(value)}" for key, value in _info(report).items()]
@@ -87,15 +83,14 @@ def _better(best: dict[str, Any]) -> str:
 
 
 def _table(reports: list[dict[str, Any]]) -> list[str]:
+    """Return a line for each source, without the columns that are empty for all."""
     columns = {
         "source": [each["source"] for each in reports],
         "version": [brief(each["policy_version"]) for each in reports],
         "mean return": [number(each["mean_return"]) for each in reports],
         "interval": [_span(each["interval"]) for each in reports],
         "gain on the first": [_span(each.get("difference_interval")) for each in reports],
-        "success": [
-            "" if each["success_rate"] is None else f"{each['success_rate']:.0%}" for each in reports
-        ],
+        "success": ["" if (rate := each["success_rate"]) is None else f"{rate:.0%}" for each in reports],
         "wins": [str(each.get("wins", "")) for each in reports],
     }
     for key in dict.fromkeys(key for each in reports for key in _info(each)):
@@ -119,6 +114,3 @@ def export(source: str, file: str, policy: str | None, as_json: bool) -> None:
     better = run_files.better_than(Path(source), max(each.version for each in snapshots.values()))
     lines = [f"Wrote version {version} to {path}", *([_better(better)] if better else [])]
     Output(as_json).result({"path": str(path), "policy_version": version, "better": better}, "\n".join(lines))
-
-
-COMMANDS = (evaluate, export)

@@ -1,7 +1,7 @@
 """Options that several commands share, and the config that they add up to."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -26,9 +26,18 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     return apply
 
 
+def valued(name: str, metavar: str, text: str, **settings: Any) -> Callable[[F], F]:
+    """Make an option that takes a value, which the help shows as `metavar`."""
+    return click.option(name, metavar=metavar, help=text, **settings)
+
+
 def switch(name: str, text: str) -> Callable[[F], F]:
     """Make a flag that, when it is not given, leaves the config's value alone."""
     return click.option(name, is_flag=True, callback=lambda context, option, given: given or None, help=text)
+
+
+def _tls(name: str, metavar: str, text: str) -> Callable[[F], F]:
+    return valued(f"--tls-{name}", metavar, text, envvar=f"THRUST_RL_TLS_{name.upper().replace('-', '_')}")
 
 
 def is_verbose() -> bool:
@@ -47,70 +56,53 @@ reporting = together(
     click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object."), verbose
 )
 client_tls = together(
-    *(
-        click.option(
-            f"--tls-{name}",
-            metavar=metavar,
-            envvar=f"THRUST_RL_TLS_{name.upper().replace('-', '_')}",
-            help=text,
-        )
-        for name, metavar, text in (
-            ("ca", "FILE", "Use TLS, and trust this certificate."),
-            ("client-cert", "FILE", "This client's own certificate, for mutual TLS."),
-            ("client-key", "FILE", "The private key of that certificate."),
-            ("server-name", "NAME", "The name in the learner's certificate."),
-        )
-    )
+    _tls("ca", "FILE", "Use TLS, and trust this certificate."),
+    _tls("client-cert", "FILE", "This client's own certificate, for mutual TLS."),
+    _tls("client-key", "FILE", "The private key of that certificate."),
+    _tls("server-name", "NAME", "The name in the learner's certificate."),
 )
 connection = together(
-    click.option(
+    valued(
         "--learner",
+        "HOST:PORT",
+        f"The learner's address. Default: THRUST_RL_LEARNER, or {DEFAULT_ADDRESS}.",
         default=DEFAULT_ADDRESS,
         envvar="THRUST_RL_LEARNER",
-        metavar="HOST:PORT",
-        help=f"The learner's address. Default: THRUST_RL_LEARNER, or {DEFAULT_ADDRESS}.",
     ),
     client_tls,
 )
 quiet = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
-policy = click.option("--policy", metavar="NAME", help="Which policy is meant, if the run has several.")
+policy = valued("--policy", "NAME", "Which policy is meant, if the run has several.")
+config_file = valued("--config", "FILE", "Read settings from this TOML or YAML file.", type=click.Path())
+device = valued("--device", "cpu|cuda|auto", "Where to train. Default: auto.")
+reconnect_timeout = valued(
+    "--reconnect-timeout", "TIME", "How long to wait for a lost learner. Default: 10m."
+)
 playing = together(
-    click.option(
-        "--env", metavar="ENV", help="The environment to play. Default: the one that it was trained in."
-    ),
-    click.option(
-        "--episodes",
-        type=click.IntRange(1),
-        default=10,
-        metavar="N",
-        help="How many episodes to play. Default: 10.",
-    ),
-    click.option("--seed", metavar="S", help="The seed of the episodes. Default: 0."),
+    valued("--env", "ENV", "The environment to play. Default: the one that it was trained in."),
+    valued("--episodes", "N", "How many episodes to play. Default: 10.", type=click.IntRange(1), default=10),
+    valued("--seed", "S", "The seed of the episodes. Default: 0 for record, and an unused one for eval."),
     click.option("--stochastic", is_flag=True, help="Sample actions instead of taking the likeliest."),
-    click.option(
+    valued(
         "--max-steps",
+        "N",
+        "Cut an episode off after this many steps. Default: 100000.",
         type=click.IntRange(1),
         default=100_000,
-        metavar="N",
-        help="Cut an episode off after this many steps. Default: 100000.",
     ),
+    valued("--processes", "N", "How many episodes to play at once. Default: 1."),
 )
 configuration = together(
-    click.option("--preset", metavar="NAME", help="A named set of settings, such as classic or atari."),
+    valued("--preset", "NAME", "A named set of settings, such as classic or atari."),
     click.option(
         "--wrapper",
         "wrappers",
         multiple=True,
         metavar="NAME",
-        callback=lambda context, option, given: list(given) or None,
         help="A wrapper of Gymnasium's, or your own as file.py:Name. The first one is the innermost.",
     ),
-    click.option(
-        "--env-arg", "env_arg", multiple=True, metavar="KEY=VALUE", help="An argument for the environment."
-    ),
-    click.option(
-        "--config", metavar="FILE", type=click.Path(), help="Read settings from this TOML or YAML file."
-    ),
+    valued("--env-arg", "KEY=VALUE", "An argument for the environment.", multiple=True),
+    config_file,
     click.option(
         "--set",
         "assignments",
@@ -122,15 +114,17 @@ configuration = together(
 
 
 def config_from(
-    config: str | None, env_arg: tuple[str, ...], assignments: tuple[str, ...], **flags: Any
+    config: str | None, env_arg: Sequence[str] = (), assignments: Sequence[str] = (), **flags: Any
 ) -> "Config":
     """Lay a command's options over the environment variables and the file."""
     from thrust_rl_core.config.loading import load_config, parse_assignment
 
     settings = dict(map(parse_assignment, assignments))
     settings |= dict(parse_assignment(text, within="env_args.") for text in env_arg)
-    given = {_SETTING_OF_FLAG.get(key, key): value for key, value in flags.items() if value is not None}
-    return load_config(settings | given, file=config)
+    for flag, value in flags.items():
+        if value not in (None, ()):  # what an option holds when it is not given
+            settings[_SETTING_OF_FLAG.get(flag, flag)] = list(value) if isinstance(value, tuple) else value
+    return load_config(settings, file=config)
 
 
 def admin_from(arguments: dict[str, Any]) -> "Admin":
@@ -150,6 +144,5 @@ def duration(flag: str, text: str) -> float:
     try:
         return float(TypeAdapter(Duration).validate_python(text))
     except ValidationError:
-        raise click.BadParameter(
-            f"{text} is no time. Give one such as 0.5s or 10m.", param_hint=flag
-        ) from None
+        problem = f"{text} is no time. Give one such as 0.5s or 10m."
+        raise click.BadParameter(problem, param_hint=flag) from None

@@ -1,6 +1,5 @@
 """The commands `train`, `tune`, `learner` and `simulator`."""
 
-import dataclasses
 import logging
 import shlex
 import time
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from thrust_rl.cli import options
+from thrust_rl.cli.options import valued
 from thrust_rl.cli.output import Output, RunOutput, evaluation_text, number, scores_text
 from thrust_rl.display.tables import brief
 
@@ -26,16 +26,14 @@ _ENDINGS = {
     "interrupted": "Interrupted",
 }
 
-_envs = click.option("--envs", metavar="N", help="How many copies of the environment each simulator steps.")
-_simulators = click.option(
+_envs = valued("--envs", "N", "How many copies of the environment each simulator steps.")
+_simulators = valued(
     "--simulators",
-    metavar="N",
-    help="How many simulator processes to start. With 0, the learner steps by itself. Default: 1.",
+    "N",
+    "How many simulator processes to start. With 0, the learner steps by itself. Default: 1.",
 )
-_inference = click.option(
-    "--inference",
-    metavar="simulator|learner",
-    help="Who runs the policy. Default: as the run says, or simulator.",
+_inference = valued(
+    "--inference", "simulator|learner", "Who runs the policy. Default: as the run says, or simulator."
 )
 _fail_if_interrupted = click.option(
     "--fail-if-interrupted",
@@ -44,60 +42,48 @@ _fail_if_interrupted = click.option(
 )
 _training = options.together(
     click.argument("env", required=False),
-    click.option(
+    valued(
         "--algo",
-        metavar="a2c|sac|ppo|dqn",
-        help="The algorithm, or your own as file.py:Name. Default: SAC for continuous actions, else A2C.",
+        "a2c|sac|ppo|dqn",
+        "The algorithm, or your own as file.py:Name. Default: SAC for continuous actions, else A2C.",
     ),
-    click.option(
-        "--init-from", metavar="SOURCE", type=click.Path(), help="Start a new run from this policy."
-    ),
-    click.option(
+    valued("--init-from", "SOURCE", "Start a new run from this policy.", type=click.Path()),
+    valued(
         "--data",
+        "DATA",
+        "Learn from these steps too: a dataset, an .npz or a run. It may be repeated.",
         multiple=True,
-        metavar="DATA",
         type=click.Path(),
-        callback=lambda context, option, given: list(given) or None,
-        help="Learn from these steps too: a dataset, an .npz or a run. It may be repeated.",
     ),
-    click.option(
-        "--reward", metavar="FILE.py:NAME", help="Recompute the rewards of --data with this function."
-    ),
+    valued("--reward", "FILE.py:NAME", "Recompute the rewards of --data with this function."),
     options.switch("--keep-steps", "Store every step in the run directory, for a later --data."),
-    click.option(
+    valued(
         "--search",
+        "KEY=VALUES",
+        "A setting for tune or a population to vary, over a,b,c or low..high or low..high:log.",
         multiple=True,
-        metavar="KEY=VALUES",
-        callback=lambda context, option, given: list(given) or None,
-        help="A setting for tune or a population to vary, over a,b,c or low..high or low..high:log.",
     ),
-    click.option("--population", metavar="N", help="Train N members together, on one stream of steps."),
-    click.option("--lr", metavar="RATE", help="The learning rate."),
-    click.option("--seed", metavar="S", help="The seed of all randomness. Default: a random one."),
-    click.option("--device", metavar="cpu|cuda|auto", help="Where to train. Default: auto."),
-    click.option("--steps", metavar="N", help="Stop after this many steps in all, such as 1e6."),
-    click.option("--max-time", metavar="TIME", help="Stop after this long, such as 90s or 60h."),
-    click.option("--target-return", metavar="R", help="Stop when the mean return reaches this."),
+    valued("--population", "N", "Train N members together, on one stream of steps."),
+    valued("--lr", "RATE", "The learning rate."),
+    valued("--seed", "S", "The seed of all randomness. Default: a random one."),
+    options.device,
+    valued("--steps", "N", "Stop after this many steps in all, such as 1e6."),
+    valued("--max-time", "TIME", "Stop after this long, such as 90s or 60h."),
+    valued("--target-return", "R", "Stop when the mean return reaches this."),
     options.switch(
         "--greedy-target", "Judge --target-return by greedy evaluation, not by training episodes."
     ),
-    click.option("--eval-every", metavar="N", help="Evaluate every N steps. Default: every minute."),
-    click.option(
-        "--return-window", metavar="N", help="How many episodes the mean return covers. Default: 100."
-    ),
-    click.option(
-        "--run-dir", metavar="DIR", type=click.Path(), help="Where the run is kept, and resumed from."
-    ),
+    valued("--eval-every", "N", "Evaluate every N steps. Default: every minute."),
+    valued("--return-window", "N", "How many episodes the mean return covers. Default: 100."),
+    valued("--run-dir", "DIR", "Where the run is kept, and resumed from.", type=click.Path()),
     options.switch("--allow-changes", "Resume even though settings differ from the run's."),
     options.switch("--reopen", "Continue a run that was shut down."),
-    click.option("--listen", metavar="HOST:PORT", help="The address to serve at. Default: 127.0.0.1:50051."),
-    click.option("--prometheus", metavar="HOST:PORT", help="Serve metrics for Prometheus at this address."),
+    valued("--listen", "HOST:PORT", "The address to serve at. Default: 127.0.0.1:50051."),
+    valued("--prometheus", "HOST:PORT", "Serve metrics for Prometheus at this address."),
     options.switch("--insecure", "Let in whoever can reach the port, unless tokens are set."),
-    click.option("--tls-cert", metavar="FILE", help="Serve TLS with this certificate."),
-    click.option("--tls-key", metavar="FILE", help="The private key of that certificate."),
-    click.option(
-        "--tls-client-ca", metavar="FILE", help="Admit only clients whose certificate this one has signed."
-    ),
+    valued("--tls-cert", "FILE", "Serve TLS with this certificate."),
+    valued("--tls-key", "FILE", "The private key of that certificate."),
+    valued("--tls-client-ca", "FILE", "Admit only clients whose certificate this one has signed."),
     _inference,
     options.configuration,
     _fail_if_interrupted,
@@ -121,9 +107,7 @@ def train(as_json: bool, quiet: bool, fail_if_interrupted: bool, **flags: Any) -
 
 @click.command()
 @_training
-@click.option(
-    "--trials", metavar="N", help="How many trials to run. Default: 20, or one for each combination."
-)
+@valued("--trials", "N", "How many trials to run. Default: 20, or one for each combination.")
 @_simulators
 @_envs
 def tune(as_json: bool, quiet: bool, fail_if_interrupted: bool, **flags: Any) -> int:
@@ -156,23 +140,17 @@ def learner(as_json: bool, quiet: bool, fail_if_interrupted: bool, **flags: Any)
 
 
 @click.command()
-@click.option(
+@valued(
     "--learner",
-    metavar="HOST:PORT",
-    help="The learner's address, or several with commas between them. Default: 127.0.0.1:50051.",
+    "HOST:PORT",
+    "The learner's address, or several with commas between them. Default: 127.0.0.1:50051.",
 )
-@click.option(
-    "--env", metavar="ENV", help="The environment. Default: the learner's, if that is a registered id."
-)
+@valued("--env", "ENV", "The environment. Default: the learner's, if that is a registered id.")
 @_envs
 @_inference
-@click.option("--processes", metavar="N", help="How many simulator processes to start. Default: 1.")
-@click.option(
-    "--connect-timeout", metavar="TIME", help="How long to wait for a learner at first. Default: 60s."
-)
-@click.option(
-    "--reconnect-timeout", metavar="TIME", help="How long to wait for a lost learner. Default: 10m."
-)
+@valued("--processes", "N", "How many simulator processes to start. Default: 1.")
+@valued("--connect-timeout", "TIME", "How long to wait for a learner at first. Default: 60s.")
+@options.reconnect_timeout
 @options.switch("--accept-env-args", "Take the environment's arguments from the learner, as set-env needs.")
 @options.client_tls
 @options.configuration
@@ -205,22 +183,19 @@ def _run_simulators(config: "Config") -> None:
 def _report(output: Output, result: "Result", fail_if_interrupted: bool) -> int:
     from thrust_rl_learner.runtime.torchrun import is_leader
 
-    if not is_leader():
-        return int(fail_if_interrupted and result.reason == "interrupted")
-    values, more = (
-        dataclasses.asdict(result),
-        f" and {result.eval_steps:,} of evaluation" * bool(result.eval_steps),
-    )
+    if is_leader():
+        output.result(vars(result), _summary(result))
+    return int(fail_if_interrupted and result.reason == "interrupted")
+
+
+def _summary(result: "Result") -> str:
+    more = f" and {result.eval_steps:,} of evaluation" if result.eval_steps else ""
     lines = [
         f"{_ENDINGS[result.reason]} after {result.env_steps:,} steps{more}, "
         f"in {result.episodes:,} episodes and {result.seconds:.1f} s.",
-        scores_text(values),
+        scores_text(vars(result)),
     ]
     if result.best and result.best["policy_version"] != result.policy_version:
         best = evaluation_text(result.best)
         lines.append(f"The last policy is version {result.policy_version}. best.policy scored {best}.")
-    output.result(values, "\n".join([*lines, f"The run is in {result.run_dir}"]))
-    return int(fail_if_interrupted and result.reason == "interrupted")
-
-
-COMMANDS = (train, tune, learner, simulator)
+    return "\n".join([*lines, f"The run is in {result.run_dir}"])

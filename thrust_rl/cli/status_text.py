@@ -75,9 +75,8 @@ def _simulator_table(simulators: list[Json]) -> list[str]:
     rows: list[tuple[str, ...]] = [("simulator", "host", "copies", "steps/s", "steps", "dropped", "version")]
     for each in simulators:
         counts = (f"{each[key]:,.0f}" for key in ("steps_per_second", "env_steps", "dropped_steps"))
-        rows.append(
-            (each["id"], each["host"][:20], str(each["copies"]), *counts, str(each["policy_version"]))
-        )
+        version = str(each["policy_version"])
+        rows.append((each["id"], each["host"][:20], str(each["copies"]), *counts, version))
     return aligned(rows)
 
 

@@ -10,6 +10,7 @@ import click
 
 from thrust_rl.api.messages import Json
 from thrust_rl.cli import options
+from thrust_rl.cli.options import valued
 from thrust_rl.cli.output import Output, scores_text
 from thrust_rl.cli.status_text import plain_line
 
@@ -18,10 +19,8 @@ Statuses = Iterator[tuple[Json, float | None]]
 
 @click.command()
 @options.connection
-@click.option("--interval", default="1s", metavar="TIME", help="How often to refresh. Default: 1s.")
-@click.option(
-    "--reconnect-timeout", metavar="TIME", help="How long to wait for a lost learner. Default: 10m."
-)
+@valued("--interval", "TIME", "How often to refresh. Default: 1s.", default="1s")
+@options.reconnect_timeout
 @click.option("--json", "as_json", is_flag=True, help="Print each status as a line of JSON.")
 @options.verbose
 def watch(interval: str, reconnect_timeout: str | None, as_json: bool, **connection: Any) -> None:
@@ -34,10 +33,8 @@ def watch(interval: str, reconnect_timeout: str | None, as_json: bool, **connect
     with options.admin_from(connection) as admin, suppress(KeyboardInterrupt):
         statuses = follow(admin, seconds, patience, with_curve=live)
         last = _draw(statuses) if live else _print(statuses, as_json)
-        ending = (
-            f"The run is finished ({last['finished']}) after {last['env_steps']:,} steps. {scores_text(last)}"
-        )
-        click.echo(ending, err=as_json)
+        ending = f"The run is finished ({last['finished']}) after {last['env_steps']:,} steps."
+        click.echo(f"{ending} {scores_text(last)}", err=as_json)
 
 
 def _draw(statuses: Statuses) -> Json:
@@ -74,10 +71,10 @@ def _print(statuses: Statuses, as_json: bool) -> Json:
     type=click.Path(dir_okay=False),
     help="The .png, .svg or .pdf file to write. Default: plot.png.",
 )
-@click.option(
+@valued(
     "--metric",
-    metavar="NAME",
-    help="What to draw: a key of metrics.jsonl, or lineage. Default: the greedy and the training return.",
+    "NAME",
+    "What to draw: a key of metrics.jsonl, or lineage. Default: the greedy and the training return.",
 )
 @options.reporting
 def plot(run_dirs: tuple[str, ...], out: str, metric: str | None, as_json: bool) -> None:
@@ -86,6 +83,3 @@ def plot(run_dirs: tuple[str, ...], out: str, metric: str | None, as_json: bool)
 
     report = plots.plot(*run_dirs, out=out, metric=metric)
     Output(as_json).result(report, f"Wrote {report['path']}")
-
-
-COMMANDS = (watch, plot)

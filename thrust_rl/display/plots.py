@@ -1,4 +1,4 @@
-"""Drawing runs side by side."""
+"""Drawing runs side by side, and the history of a population."""
 
 import io
 import json
@@ -6,13 +6,14 @@ import logging
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from thrust_rl.display.lineage import draw_lineage
 from thrust_rl_core import run_files
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.config import Config
@@ -28,6 +29,7 @@ logger = logging.getLogger(__name__)
 _COMPARED = (*sorted(Config.keys(Scope.TRAINING) - {"seed"}), "simulators", "envs")
 MOST_DIFFERENCES = 3
 BAND_POINTS = 300
+LOG_SPAN = 10  # an axis whose values differ by this factor is logarithmic
 GREEDY = "eval/mean_return"
 
 
@@ -136,18 +138,10 @@ def draw(
     greedy: Sequence[Sequence[Series]] = (),
 ) -> bytes:
     """Draw sets of runs, below the `greedy` evaluations of each set if there are any."""
-    try:
-        from matplotlib import rc_context
-        from matplotlib.figure import Figure
+    rows = [("greedy return", greedy)] * any(greedy) + [(name, [runs for _, runs in sets])]
+    with _figure(10, 1 + 2.8 * len(rows) + 0.22 * len(sets)) as figure:
         from matplotlib.ticker import EngFormatter
-    except ImportError as error:
-        raise ThrustError("drawing needs matplotlib", "Run: pip install matplotlib") from error
 
-    with rc_context(
-        {"text.parse_math": False, "axes.grid": True, "grid.alpha": 0.3}
-    ):  # labels are users' text
-        rows = [("greedy return", greedy)] * any(greedy) + [(name, [runs for _, runs in sets])]
-        figure = Figure((10, 1 + 2.8 * len(rows) + 0.22 * len(sets)), layout="constrained")
         grid = figure.subplots(len(rows), 2, sharex="col", sharey="row", squeeze=False)
         titles = {"env_steps": "environment steps", "seconds": clock}
         for panels, (label, drawn) in zip(grid, rows, strict=True):
@@ -159,7 +153,7 @@ def draw(
             panel.set_xlim(left=0)
         grid[-1][0].xaxis.set_major_formatter(EngFormatter(sep=""))
         figure.legend(handles, [label for label, _ in sets], loc="outside lower center", frameon=False)
-        figure.savefig(buffer := io.BytesIO(), format=kind, dpi=110)
+        figure.savefig(buffer := io.BytesIO(), format=kind)
     return buffer.getvalue()
 
 
@@ -169,10 +163,50 @@ def _draw_set(panel: Any, axis: str, runs: Sequence[Series], index: int) -> Any:
     x, y = xs[0], ys[0]
     if len(runs) > 1:
         for own_x, own_y in zip(xs, ys, strict=True):
-            panel.plot(
-                own_x, own_y, color=colour, alpha=0.35, linewidth=0.6, marker="o" if len(own_x) == 1 else None
-            )
+            marker = "o" if len(own_x) == 1 else None
+            panel.plot(own_x, own_y, color=colour, alpha=0.35, linewidth=0.6, marker=marker)
         x, y, low, high = band(xs, ys)
         panel.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
     dash = _DASHES[index // 10 % len(_DASHES)]
     return panel.plot(x, y, dash, color=colour, linewidth=2, marker="o" if len(x) == 1 else None)[0]
+
+
+def draw_lineage(rows: Sequence[dict[str, Any]], kind: str) -> bytes:
+    """Draw the rows of `lineage.jsonl`. A dotted line leads from a parent to its copy."""
+    rounds = run_files.without_rolled_back(rows)
+    names = ["score", *rounds[-1]["members"][0]["settings"]]
+    with _figure(9, 1 + 2.2 * len(names)) as figure:
+        for panel, name in zip(figure.subplots(len(names), sharex=True), names, strict=True):
+            _draw_members(panel, name, rounds)
+        figure.axes[-1].set_xlabel("environment steps")
+        figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=8)
+        figure.savefig(buffer := io.BytesIO(), format=kind)
+    return buffer.getvalue()
+
+
+def _draw_members(panel: Any, name: str, rounds: Sequence[dict[str, Any]]) -> None:
+    steps = [row["env_steps"] for row in rounds]
+    values = [[(each | each["settings"])[name] for each in row["members"]] for row in rounds]
+    if not all(type(value) in (int, float) for row in values for value in row):
+        values = [list(map(str, row)) for row in values]
+    elif name != "score" and 0 < LOG_SPAN * min(map(min, values)) <= max(map(max, values)):
+        panel.set_yscale("log")
+    for index, own in enumerate(zip(*values, strict=True)):
+        panel.plot(steps, own, "o", color=f"C{index}", markersize=4, label=f"member {index}")
+        for before, after in pairwise(range(len(rounds))):
+            parent = rounds[before]["members"][index]["copies"]
+            start, dash = (own[before], "-") if parent is None else (values[before][parent], ":")
+            panel.plot(steps[before : after + 1], [start, own[after]], dash, color=f"C{index}")
+    panel.set_ylabel(name)
+
+
+@contextmanager
+def _figure(width: float, height: float) -> Iterator[Any]:
+    try:
+        from matplotlib import rc_context
+        from matplotlib.figure import Figure
+    except ImportError as error:
+        raise ThrustError("drawing needs matplotlib", "Run: pip install matplotlib") from error
+    # Labels are users' text.
+    with rc_context({"text.parse_math": False, "axes.grid": True, "grid.alpha": 0.3, "savefig.dpi": 110}):
+        yield Figure((width, height), layout="constrained")

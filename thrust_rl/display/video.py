@@ -11,7 +11,11 @@ from thrust_rl_core.errors import ThrustError, UsageError
 from thrust_rl_core.files import write_for_user
 from thrust_rl_core.user_code.importing import user_code
 
-FORMATS = (".mp4", ".gif", ".webm")
+FORMATS = {
+    ".mp4": {"codec": "libx264", "macro_block_size": 2},
+    ".gif": {"codec": "gif", "pix_fmt_out": "rgb8", "macro_block_size": 1},
+    ".webm": {"codec": "libvpx-vp9", "macro_block_size": 2},
+}
 MAX_FRAMES = 10_000
 _MISSING = "a video needs more packages: pip install 'thrust-rl[video]'"
 
@@ -59,15 +63,8 @@ class Video:
         shutil.rmtree(self._scratch.parent, ignore_errors=True)
 
     def _start(self, fps: float) -> None:
-        options = {
-            ".mp4": {"codec": "libx264", "macro_block_size": 2},
-            ".webm": {"codec": "libvpx-vp9", "macro_block_size": 2},
-            ".gif": {"codec": "gif", "pix_fmt_out": "rgb8", "macro_block_size": 1},
-        }[self._scratch.suffix]
-        size = self._shape[1::-1]
-        self._writer = self._ffmpeg.write_frames(
-            str(self._scratch), size, fps=fps, ffmpeg_log_level="error", **options
-        )
+        options = {"fps": fps, "ffmpeg_log_level": "error", **FORMATS[self._scratch.suffix]}
+        self._writer = self._ffmpeg.write_frames(str(self._scratch), self._shape[1::-1], **options)
         self._writer.send(None)
 
 

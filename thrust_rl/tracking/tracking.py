@@ -71,9 +71,8 @@ class Tracking:
                 else:
                     attempt(tracker.finish, None, False)
                     tracker = self._open(name, branch := rows[0][0])
-                    earlier = [
-                        each for each in read_metrics(self._directory) if each["time"] < rows[0][1]["time"]
-                    ]
+                    began = rows[0][1]["time"]
+                    earlier = [each for each in read_metrics(self._directory) if each["time"] < began]
                     thinned = earlier[:: -(1 + len(earlier) // MOST_EARLIER_ROWS)]
                     rows.extendleft((branch, numbers_of(each)) for each in thinned)
         if tracker:

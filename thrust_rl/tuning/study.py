@@ -54,9 +54,9 @@ class Study:
         self._count = config.trials or int(min(DEFAULT_TRIALS, combinations))
         self._study.set_user_attr("trials", self._count)
         if combinations <= self._count:
-            for values in itertools.product(*(map(json.dumps, each.choices) for each in ranges)):
-                keys = (each.key for each in ranges)
-                self._study.enqueue_trial(dict(zip(keys, values, strict=True)), skip_if_exists=True)
+            choices = ([(each.key, json.dumps(value)) for value in each.choices] for each in ranges)
+            for settings in itertools.product(*choices):
+                self._study.enqueue_trial(dict(settings), skip_if_exists=True)
 
     def rows(self) -> list[Json]:
         """Describe each trial that has ended."""
@@ -123,9 +123,8 @@ class Study:
         """Return the trial that was cut short, or else a new one."""
         for each in self._study.get_trials(states=[TrialState.RUNNING]):
             study = self._storage.get_study_id_from_name(self._study.study_name)
-            return optuna.Trial(
-                self._study, self._storage.get_trial_id_from_study_id_trial_number(study, each.number)
-            )
+            trial = self._storage.get_trial_id_from_study_id_trial_number(study, each.number)
+            return optuna.Trial(self._study, trial)
         if not self._study.get_trials(states=[TrialState.WAITING]):
             self._study.enqueue_trial(self._new_parameters())
         return self._study.ask()
@@ -178,9 +177,7 @@ class Study:
             "listen": fleet.address or None,
             "steps": config.steps and math.ceil(share * config.steps),
             "max_time": config.max_time and share * config.max_time,
-            "evaluation.last_wait": 0
-            if stage < STAGES
-            else config.step_timeout,  # a trial waits for its score
+            "evaluation.last_wait": config.step_timeout if stage == STAGES else 0,  # to wait for its score
         }
 
     def _score(self, trial: optuna.Trial, result: Result, fleet: LocalFleet) -> float:
@@ -198,9 +195,8 @@ class Study:
 def lags_behind(mean_return: float | None, others: Sequence[float | None]) -> bool:
     """Return whether a return of training is below the median of those that others had at the same stage."""
     known = [each for each in others if each is not None]
-    return (
-        mean_return is not None and len(known) >= UNPRUNED_TRIALS and mean_return < statistics.median(known)
-    )
+    can_tell = len(known) >= UNPRUNED_TRIALS
+    return can_tell and mean_return is not None and mean_return < statistics.median(known)
 
 
 def stored_settings(directory: Path) -> Json:
@@ -209,24 +205,21 @@ def stored_settings(directory: Path) -> Json:
 
 
 def _storage(directory: Path) -> optuna.storages.RDBStorage:
-    return optuna.storages.RDBStorage(
-        URL.create("sqlite", database=str(directory / STORE)).render_as_string()
-    )
+    url = URL.create("sqlite", database=str(directory / STORE))
+    return optuna.storages.RDBStorage(url.render_as_string())
 
 
 def _shared(config: Config) -> Json:
     """Return the settings that all trials of a study must have in common."""
     terms = config.evaluation.model_dump(include={"episodes", "share", "max_steps", "seed", "decides_target"})
-    return config.model_dump(mode="json", include=Config.keys(Scope.TRAINING, Scope.LIMIT)) | {
-        "evaluation": terms
-    }
+    settings = config.model_dump(mode="json", include=Config.keys(Scope.TRAINING, Scope.LIMIT))
+    return settings | {"evaluation": terms}
 
 
 def _suggest(trial: optuna.Trial, values: Range) -> Any:
     if values.choices:
-        return json.loads(
-            trial.suggest_categorical(values.key, [json.dumps(each) for each in values.choices])
-        )
+        choices = [json.dumps(each) for each in values.choices]
+        return json.loads(trial.suggest_categorical(values.key, choices))
     if values.is_whole:
         return trial.suggest_int(values.key, int(values.low), int(values.high), log=values.log)
     return trial.suggest_float(values.key, values.low, values.high, log=values.log)

@@ -1,20 +1,19 @@
 """`tune`: run separate trials or one population, score the winner again, and write its settings."""
 
 import logging
-import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import filelock
 import yaml
 
-from thrust_rl.api.messages import Json
+from thrust_rl.api.messages import Json, Source
 from thrust_rl.api.settings import configured
 from thrust_rl.api.sources import pool_for
 from thrust_rl.api.train import run_cluster
-from thrust_rl.display.lineage import draw_lineage
+from thrust_rl.display.plots import draw_lineage
 from thrust_rl.tuning import judge
 from thrust_rl_core import run_files
 from thrust_rl_core.config import Config
@@ -35,9 +34,7 @@ BEST_SETTINGS, LINEAGE_PLOT = "best.yaml", "lineage.png"
 POPULATION = "population"
 
 
-def tune(
-    env: Any = None, *, config: str | os.PathLike[str] | None = None, progress: bool = True, **settings: Any
-) -> Json:
+def tune(env: Any = None, *, config: Source | None = None, progress: bool = True, **settings: Any) -> Json:
     """Search for good settings, and return what `thrust-rl tune --json` prints.
 
     `settings` are those of `train`, with `search`, `trials` and `population`. Limits hold for each trial.
@@ -138,35 +135,28 @@ def _evolve(config: Config, directory: Path, progress: bool) -> tuple[list[Json]
 
 @contextmanager
 def _locked(directory: Path) -> Iterator[Path]:
+    remedy = "Use another --run-dir."
     if (directory / run_files.RECORD).exists():
-        raise UsageError(f"{directory} is a run, and not a study", "Use another --run-dir.")
-    lock = filelock.FileLock(directory / run_files.LOCK)
+        raise UsageError(f"{directory} is a run, and not a study", remedy)
     try:
         directory.mkdir(parents=True, exist_ok=True)
-        lock.acquire(blocking=False)
+        lock = filelock.FileLock(directory / run_files.LOCK).acquire(blocking=False)
     except filelock.Timeout:
         raise ThrustError(
             f"another study is using {directory}", "Stop it, or use another --run-dir."
         ) from None
     except OSError as error:
-        raise ThrustError(
-            f"cannot write to {directory}: {error.strerror}", "Use another --run-dir."
-        ) from error
-    try:
+        raise ThrustError(f"cannot write to {directory}: {error.strerror}", remedy) from error
+    with lock:
         yield directory
-    finally:
-        lock.release()
 
 
 @contextmanager
 def _only_warnings_of_runs() -> Iterator[None]:
     """Keep each stage of each trial from announcing itself in the middle of the table."""
     names = () if logger.isEnabledFor(logging.DEBUG) else ("thrust_rl_learner", run_cluster.__module__)
-    levels = {each: each.level for each in map(logging.getLogger, names)}
-    for each in levels:
-        each.setLevel(logging.WARNING)
-    try:
+    with ExitStack() as stack:
+        for each in map(logging.getLogger, names):
+            stack.callback(each.setLevel, each.level)
+            each.setLevel(logging.WARNING)
         yield
-    finally:
-        for each, level in levels.items():
-            each.setLevel(level)
