@@ -1,6 +1,8 @@
 """The recording of each agent's steps. A step is whole when its agent next acts, or is done."""
 
-from collections.abc import Mapping
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -39,13 +41,14 @@ class _Trajectory:
 class AgentRecorder:
     """Collects the steps of agents that act at different times, and cuts them into fragments."""
 
-    def __init__(self) -> None:
+    def __init__(self, episode_numbers: Iterator[int] | None = None) -> None:
         self._trajectories: dict[Key, _Trajectory] = {}
         self._ended: list[tuple[Fragment, Episode]] = []
-        self._episodes = 0
+        # One count serves all agents, so that an agent that comes back is in another episode.
+        self._episode_numbers = episode_numbers or itertools.count()
 
     def act(self, key: Key, policy: str, choice: Choice) -> None:
-        trajectory = self._trajectories.get(key) or self._open(key, policy)
+        trajectory = self._trajectory(key, policy)
         trajectory.choices.append(choice)
         trajectory.rewards.append(0.0)
         trajectory.infos.append({})
@@ -58,7 +61,7 @@ class AgentRecorder:
 
     def reward(self, key: Key, policy: str, amount: float, info: Mapping[str, float] | None = None) -> None:
         """Add to the reward of the agent's latest action. Before its first, only the return counts it."""
-        trajectory = self._trajectories.get(key) or self._open(key, policy)
+        trajectory = self._trajectory(key, policy)
         trajectory.total_reward += amount
         if trajectory.rewards:
             trajectory.rewards[-1] += amount
@@ -97,26 +100,23 @@ class AgentRecorder:
 
     def cut(self) -> list[Chunk]:
         """Return the whole steps, in a fragment for each policy."""
-        parts: dict[str, tuple[list[Fragment], list[Episode]]] = {}
+        fragments, episodes = defaultdict[str, list[Fragment]](list), defaultdict[str, list[Episode]](list)
         for fragment, episode in self._ended:
-            fragments, episodes = parts.setdefault(fragment.policy_id, ([], []))
-            fragments.append(fragment)
-            episodes.append(episode)
+            fragments[fragment.policy_id].append(fragment)
+            episodes[fragment.policy_id].append(episode)
         self._ended = []
         for key, trajectory in self._trajectories.items():
             if (steps := len(trajectory.choices) - (trajectory.following is None)) > 0:
                 following = trajectory.following or trajectory.choices[-1].observation
-                fragments, _ = parts.setdefault(trajectory.policy, ([], []))
-                fragments.append(_fragment(key, trajectory, steps, following))
+                fragments[trajectory.policy].append(_fragment(key, trajectory, steps, following))
                 trajectory.first_step += steps
                 del trajectory.choices[:steps], trajectory.rewards[:steps], trajectory.infos[:steps]
-        return [Chunk(concatenate(fragments), episodes) for fragments, episodes in parts.values()]
+        return [Chunk(concatenate(parts), episodes[policy]) for policy, parts in fragments.items()]
 
-    def _open(self, key: Key, policy: str) -> _Trajectory:
-        # One count serves all agents, so that an agent that comes back is in another episode.
-        trajectory = self._trajectories[key] = _Trajectory(policy, self._episodes)
-        self._episodes += 1
-        return trajectory
+    def _trajectory(self, key: Key, policy: str) -> _Trajectory:
+        if key not in self._trajectories:
+            self._trajectories[key] = _Trajectory(policy, next(self._episode_numbers))
+        return self._trajectories[key]
 
 
 def _fragment(key: Key, trajectory: _Trajectory, steps: int, following: list[Array]) -> Fragment:

@@ -81,9 +81,8 @@ class AgentRunner:
         return key[1] not in self._episodes[key[0]].past_opponents
 
     def snapshot_for(self, step: TimeStep, latest: Snapshots) -> Snapshot:
-        return (
-            self._episodes[step.copy].past_opponents.get(step.agent) or latest[self.roles.policy(step.agent)]
-        )
+        past = self._episodes[step.copy].past_opponents
+        return past.get(step.agent) or latest[self.roles.policy(step.agent)]
 
     def state_for(self, step: TimeStep) -> Array | None:
         return self._episodes[step.copy].states.get(step.agent)
@@ -170,8 +169,7 @@ class ActionChooser:
         actions, log_probs, states = policy.step(leaves, np.concatenate(before), masks)
         for row, (runner, step) in enumerate(batch):
             memory = policy.recorded_memory(before[row])
-            choice = Choice(
-                observations[row], step.mask, actions[row], log_probs[row], snapshot.version, memory
-            )
+            seen = observations[row]
+            choice = Choice(seen, step.mask, actions[row], log_probs[row], snapshot.version, memory)
             runner.answer(step, choice, states[row : row + 1])
         return actions

@@ -65,12 +65,11 @@ def encode_time_step(step: TimeStep, info: Mapping[str, float]) -> pb.TimeStep:
 def decode_time_step(message: pb.TimeStep, action: ActionSpace) -> TimeStep:
     if len(message.action_mask) not in (0, action.mask_width):
         raise FormatError(f"an action mask has {len(message.action_mask)} entries, not {action.mask_width}")
+    leaves = [decode_array(leaf) for leaf in message.observation.leaves]
     return TimeStep(
         message.copy,
         message.agent_id,
-        [decode_array(leaf) for leaf in message.observation.leaves]
-        if message.HasField("observation")
-        else None,
+        leaves if message.HasField("observation") else None,
         with_a_choice(np.array(message.action_mask), action) if message.action_mask else None,
         message.reward,
         message.terminated,

@@ -1,6 +1,7 @@
 """What a fragment holds: the steps as they come, whole episodes, or windows. These rules do no I/O."""
 
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from thrust_rl_core.fragment import Chunk, Episode, Fragment, concatenate, stitch
 from thrust_rl_core.limits import FULL_FRAGMENT_BYTES
@@ -57,13 +58,9 @@ class Windows:
             return [Chunk(concatenate([each.fragment for each in ready]), chunk.episodes)]
         return ready
 
-    @property
-    def copies(self) -> set[int]:
-        return {copy for copy, _ in self._held}
-
-    def abandon(self, copy: int) -> None:
-        """Discard the unsent steps of a copy's unfinished episodes."""
-        for held in (held for key, held in self._held.items() if key[0] == copy):
+    def abandon(self, copy: int | None) -> None:
+        """Discard the unsent steps of a copy's unfinished episodes, or with None those of every copy."""
+        for held in (held for key, held in self._held.items() if copy in (None, key[0])):
             while held.pieces and not held.pieces[-1].ends_episode:
                 lost = len(held.pieces.pop())
                 held.steps, held.unsent = held.steps - lost, max(0, held.unsent - lost)
@@ -93,12 +90,8 @@ class Windows:
 
     def _send(self, held: _HeldSteps) -> Chunk:
         held.keep_last(max(held.unsent, min(self._length, int(self._max_bytes / held.step_bytes))))
-        runs: list[list[Fragment]] = []
-        for piece in held.pieces:
-            if not runs or runs[-1][-1].segments[0].episode != piece.segments[0].episode:
-                runs.append([])
-            runs[-1].append(piece)
-        held.pieces = [stitch(run) for run in runs]
+        by_episode = groupby(held.pieces, key=lambda piece: piece.segments[0].episode)
+        held.pieces = [stitch(list(pieces)) for _, pieces in by_episode]
         whole, old, segments = concatenate(held.pieces), held.steps - held.unsent, []
         for segment in whole.segments:
             segments.append(segment._replace(overlap=min(old, segment.length)))
@@ -135,37 +128,32 @@ class FragmentOutput:
             sent = fragment if self._sends_info else fragment.without_info()
             self._ready += self._windows.push(Chunk(sent, episodes))
 
-    def abandon(self, copy: int) -> None:
+    def abandon(self, copy: int | None) -> None:
         self._windows.abandon(copy)
 
     def take(self) -> list[Chunk]:
         """Return what is to be sent."""
         ready, self._ready = self._ready, []
-        return [chunk for chunk in ready if not self._is_kept_back(chunk)]
+        return [chunk for chunk in ready if not self._is_kept_back(chunk.fragment)]
 
     def release(self) -> list[Chunk]:
         """Return what is to be sent, with all that the windows hold back."""
         self._ready += self._windows.release()
         return self.take()
 
-    def end_windows(self) -> None:
-        """Discard the unsent steps of all unfinished episodes, which will not go on."""
-        for copy in self._windows.copies:
-            self.abandon(copy)
-
     def through_hook(self, fragment: Fragment) -> Fragment | None:
         """Return steps that need no window as they are to be sent, unless the hook keeps them back."""
         sent = fragment if self._sends_info else fragment.without_info()
-        return None if self._is_kept_back(Chunk(sent, [])) else sent
+        return None if self._is_kept_back(sent) else sent
 
     def close(self) -> None:
         if self._hook:
             self._hook.close()
 
-    def _is_kept_back(self, chunk: Chunk) -> bool:
+    def _is_kept_back(self, fragment: Fragment) -> bool:
         if self._hook is None:
             return False
         with user_code("the hook"):
-            if kept := bool(self._hook.keep_back(chunk.fragment)):
-                self._hook.kept.add(chunk.fragment)
+            if kept := bool(self._hook.keep_back(fragment)):
+                self._hook.kept.add(fragment)
         return kept

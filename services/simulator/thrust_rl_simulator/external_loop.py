@@ -57,11 +57,6 @@ class _Recording(FragmentOutput):
     def take_info(self) -> InfoSums:
         return self.info_metrics.take()
 
-    def abandon(self, copy: int) -> None:
-        self.recorder.abandon(copy)
-        self.push(*self.recorder.cut())
-        super().abandon(copy)
-
 
 class ExternalLoop:
     """Acts and records for a loop of the user's. Once the run is finished, it acts and sends nothing."""
@@ -71,7 +66,7 @@ class ExternalLoop:
     ) -> None:
         if settings.inference == "learner":
             raise UsageError("a loop of your own always runs the policy itself", "Leave inference out.")
-        self._spaces = spaces_from(observation_space, action_space)
+        spaces = spaces_from(observation_space, action_space)
         self._steps = _Recording(hook)
         self._policy: Policy | None = None
         self._state: Array | None = None
@@ -80,9 +75,9 @@ class ExternalLoop:
         connector = Connector(settings)
         channel, description = connector.connect()
         critic = CriticView(description.wants_state, tuple(description.critic_keys))
-        self._spaces = with_states({"": self._spaces}, critic)[""]
+        self._spaces = with_states({"": spaces}, critic)[""]
         environment = EnvironmentSpec(settings.env or "", settings.env_args)
-        join = make_join(secrets.token_hex(6), {"": self._spaces}, environment, copies=1)
+        join = make_join(secrets.token_hex(6), {"": self._spaces}, environment, copies=1, wants_actions=False)
         self._stream = LearnerStream(connector, channel, description.run_id, join)
         self._deliveries = Deliveries(self._stream, self._steps, settings.delivery_interval)
         self._stream.holds_nothing = lambda: (
@@ -157,6 +152,7 @@ class ExternalLoop:
     def abandon_episode(self) -> None:
         """Force-stop the episode. Its unsent steps are discarded, and it reports no return."""
         self._check_playing("abandon_episode")
+        self._steps.recorder.abandon(0)
         self._steps.abandon(0)
         self._deliveries.send()
         self._playing = False

@@ -53,9 +53,8 @@ class _Environments:
         if self._study_id is not None:
             self.close()
         settings, self._study_id = self._settings, description.study_id
-        self._runner = self._runner or self._build(
-            settings.environment or _offered_environment(settings, description)
-        )
+        if self._runner is None:
+            self._runner = self._build(settings.environment or _offered_environment(settings, description))
         self._runner.record_states(CriticView(description.wants_state, tuple(description.critic_keys)))
         return self._runner
 
@@ -85,15 +84,12 @@ def _serve_run(
         runner = environments.for_run(description)
         predecessor_error = f"rebuilt, because {predecessor}" if predecessor else ""
         join = runner.join(simulator_id, _wants_actions(settings, description))
-        terms = (connector, channel, description.run_id, join, predecessor_error)
         has_images = any(spaces.observation.has_image for spaces in runner.agents.values())
-        compression = grpc.Compression.Deflate if has_images else None
+        compression = grpc.Compression.Deflate if has_images and join.wants_actions else None
         change = runner.change_arguments if settings.accept_env_args else None
-        stream = stack.enter_context(
-            ActionStream(*terms, compression, change)
-            if join.wants_actions
-            else LearnerStream(*terms, None, change)
-        )
+        kind = ActionStream if join.wants_actions else LearnerStream
+        stream = kind(connector, channel, description.run_id, join, predecessor_error, compression, change)
+        stack.enter_context(stream)
         stream.holds_nothing = runner.holds_nothing
         if isinstance(stream, ActionStream):
             return _step_with_actions(runner, stream, settings, stop)

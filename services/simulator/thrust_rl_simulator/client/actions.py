@@ -27,7 +27,7 @@ class ActionStream(LearnerStream):
             if self._outgoing:
                 self._outgoing.put(self._request)
 
-    def wait_for_actions(self, is_busy: Callable[[], bool] = lambda: False) -> Sequence[Action] | None:
+    def wait_for_actions(self, is_busy: Callable[[], bool]) -> Sequence[Action] | None:
         """Return the answer to the last request, or None if it `is_busy` otherwise or the run is finished."""
         with self._changed:
             goes_on = self._wait_for(lambda: self._request is None or is_busy())

@@ -30,10 +30,6 @@ _FINAL: dict[grpc.StatusCode, type[ThrustError]] = {
 }
 
 
-class Abandoned(Exception):
-    """The simulator is stopping, so nobody waits for the learner any more."""
-
-
 class Connector:
     """Connects to the learner, with backoff, and gives up after the configured time."""
 
@@ -65,7 +61,7 @@ class Connector:
                 return channel, run
             channel.close()
             self._note_failure("the learner has begun a run of another environment. Restart with its --env.")
-        raise Abandoned
+        raise ThrustError("the simulator is stopping, so nobody waits for the learner any more")
 
     def succeeded(self, generation: int) -> None:
         """Note that the learner has let us in, so that the next failure starts afresh."""

@@ -6,8 +6,9 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import grpc
 
@@ -21,7 +22,7 @@ from thrust_rl_core.transport.keepalive import KeepAlive
 from thrust_rl_core.v1 import learner_pb2 as pb
 from thrust_rl_core.v1.learner_pb2 import EvaluationRequest, Opponents
 from thrust_rl_core.v1.policy_pb2 import PolicySnapshot
-from thrust_rl_simulator.client.reconnect import Abandoned, Connector
+from thrust_rl_simulator.client.reconnect import Connector
 from thrust_rl_simulator.settings import DRAIN_SECONDS
 
 logger = logging.getLogger(__name__)
@@ -117,7 +118,7 @@ class PendingDelivery:
 Outgoing = queue.SimpleQueue[PendingDelivery | pb.SimulatorMessage | None]
 
 
-class LearnerStream:
+class LearnerStream(AbstractContextManager["LearnerStream"]):
     """The gRPC stream to the learner. It reconnects, and resends whatever was not acknowledged."""
 
     def __init__(
@@ -146,14 +147,11 @@ class LearnerStream:
         self._outgoing: Outgoing | None = None
         self._sequence = self._accepted = self._refusals_in_a_row = 0
         self._error: BaseException | None = None
-        self._ended = self._has_worked = self._learner_stops = False
+        self.has_ended = self._has_worked = self._learner_stops = False
         self._join.can_hand_over = self._join.sends_receipts = True
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._stay_connected, name="thrust-rl-link", daemon=True)
         self._thread.start()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         self.close(hurried=kind is KeyboardInterrupt)
@@ -161,10 +159,6 @@ class LearnerStream:
     def allows(self, welcome: pb.Welcome | None) -> bool:
         """Return whether credit that was given under this welcome may still be spent."""
         return self.welcome is welcome and not self._learner_stops
-
-    @property
-    def has_ended(self) -> bool:
-        return self._ended
 
     def next_grant(self, is_busy: Callable[[], bool]) -> Grant | None:
         """Wait for credit. Return None if there is something else to do first, or the run is finished."""
@@ -211,11 +205,11 @@ class LearnerStream:
 
     def _wait_for(self, condition: Callable[[], object]) -> bool:
         """Wait with the lock held, and return False if the run is finished."""
-        while not (condition() or self._ended):
+        while not (condition() or self.has_ended):
             self._changed.wait(1.0)  # in slices, since not every system interrupts a wait
         if self._error:
             raise self._error
-        return not self._ended
+        return not self.has_ended
 
     def _stay_connected(self) -> None:
         try:
@@ -226,12 +220,10 @@ class LearnerStream:
                 if description.HasField("finished"):
                     self.finished = description.finished.reason
                     break
-        except Abandoned:
-            pass
         except BaseException as error:
             self._error = None if self._closing.is_set() else error  # as that of a closed channel
         with self._changed:
-            self._ended = True
+            self.has_ended = True
             self._changed.notify_all()
 
     def _run_stream(self) -> bool:
@@ -308,9 +300,8 @@ class LearnerStream:
             self.welcome, self._learner_stops = welcome, False
             self._grants.clear()
             if self._outgoing is None:
-                logger.info(
-                    "joined run %s at %s", printable(welcome.run_id, 64), self._connector.endpoint.address
-                )
+                address = self._connector.endpoint.address
+                logger.info("joined run %s at %s", printable(welcome.run_id, 64), address)
                 self._outgoing = outgoing
                 self._send_again(outgoing)
             self._changed.notify_all()

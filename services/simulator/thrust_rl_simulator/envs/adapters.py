@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thrust_rl_core.errors import UsageError
+from thrust_rl_core.spaces.from_gymnasium import spaces_from
+from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code import findings
 from thrust_rl_core.user_code.importing import refused_arguments
 from thrust_rl_simulator.envs.factory import Env, layers_of
@@ -129,12 +131,22 @@ class EnvAdapter(ABC):
         self.env = env
         self._mask = MaskFinder(env)
 
+    def spaces_of(self, agent: str, known: dict[str, Spaces]) -> Spaces:
+        """Return an agent's spaces. Those of one that has appeared in mid-episode are added to `known`."""
+        if agent not in known:
+            name = next(each for each in self.env.agents if str(each) == agent)
+            known[agent] = spaces_from(self.env.observation_space(name), self.env.action_space(name))
+        return known[agent]
+
     @abstractmethod
     def reset(self, seed: int | None) -> Events: ...
 
     @abstractmethod
     def step(self, actions: Mapping[str, Any]) -> Events:
         """Take an action for each agent whose turn it was."""
+
+    def _turn(self, observation: Any, info: Any, agent: Any = None) -> Turn:
+        return Turn(observation, self._mask(observation, info, agent))
 
 
 def make_adapter(env: Env) -> EnvAdapter:
@@ -146,13 +158,13 @@ def make_adapter(env: Env) -> EnvAdapter:
 class _SingleAgentAdapter(EnvAdapter):
     def reset(self, seed: int | None) -> Events:
         observation, info = reset_env(self.env, seed)
-        return Events({"": Turn(observation, self._mask(observation, info))}, {}, {}, {})
+        return Events({"": self._turn(observation, info)}, {}, {}, {})
 
     def step(self, actions: Mapping[str, Any]) -> Events:
         observation, reward, terminated, truncated, info = step_env(self.env, actions[""])
         if terminated or truncated or info.get(ABANDON):
             return Events({}, {"": reward}, {"": Ending(observation, terminated)}, {"": info})
-        return Events({"": Turn(observation, self._mask(observation, info))}, {"": reward}, {}, {"": info})
+        return Events({"": self._turn(observation, info)}, {"": reward}, {}, {"": info})
 
 
 class _ParallelAdapter(EnvAdapter):
@@ -196,24 +208,15 @@ class _ParallelAdapter(EnvAdapter):
             problem = "an agent is paid after its episode has ended, and that reward is lost"
             findings.warn(problem, "Pay it in its last step, or keep it in `agents` until then.")
         self._ended |= before.keys() - self._acting.keys()
-        return Events(
-            {
-                str(agent): Turn(
-                    observations[agent], self._mask(observations[agent], infos.get(agent), agent)
-                )
-                for agent in self._active(infos)
-            },
-            paid,
-            {
-                # One that leaves with neither flag has no future either.
-                name: Ending(
-                    observations.get(agent), bool(terminations.get(agent) or not truncations.get(agent))
-                )
-                for name, agent in before.items()
-                if name not in self._acting
-            },
-            named,
-        )
+        active = self._active(infos)
+        turns = {str(agent): self._turn(observations[agent], infos.get(agent), agent) for agent in active}
+        endings = {
+            # One that leaves with neither flag has no future either.
+            name: Ending(observations.get(agent), bool(terminations.get(agent) or not truncations.get(agent)))
+            for name, agent in before.items()
+            if name not in self._acting
+        }
+        return Events(turns, paid, endings, named)
 
     def _active(self, infos: Mapping[Any, Any]) -> list[Any]:
         """Return the agents whose actions count. A turn-based game in parallel form names one."""
@@ -255,9 +258,7 @@ class _TurnBasedAdapter(EnvAdapter):
                     "In step, zero the acting agent's _cumulative_rewards, and call _accumulate_rewards().",
                 )
             if not (terminated or truncated):
-                events.turns[name] = Turn(
-                    observation, self._mask(observation, events.infos[name], env.agent_selection)
-                )
+                events.turns[name] = self._turn(observation, events.infos[name], env.agent_selection)
             elif name in events.endings:
                 raise UsageError(
                     f"the agent {name} is done, but stays in `agents`", "Remove it when it steps with None."

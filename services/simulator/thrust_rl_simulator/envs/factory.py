@@ -107,18 +107,16 @@ class EnvironmentFactory:
         name, source = self.spec.name, self._source
         env = _build(name, source, arguments=revealed(placeholders.expand(env_args)), setting="--env-arg")
         for wrapper, named in zip(self._wrappers, self.spec.wrappers, strict=True):
+            label = named["name"]
             try:
-                arguments = revealed(placeholders.expand(named["args"]), named["name"])
-                if is_vectorized(env) and ":" not in named["name"]:
-                    env, wrapper = as_vector_env(env), _vector_wrapper(named["name"])
-                if ":" not in named["name"]:  # Gymnasium's wrappers want shapes as tuples, which JSON lacks
-                    arguments = {
-                        key: tuple(each) if isinstance(each, list) else each
-                        for key, each in arguments.items()
-                    }
-                wrapped = _build(named["name"], wrapper, env, arguments=arguments, setting="its args")
+                args = revealed(placeholders.expand(named["args"]), label)
+                if ":" not in label:  # Gymnasium's wrappers want shapes as tuples, which JSON lacks
+                    args = {key: tuple(each) if type(each) is list else each for key, each in args.items()}
+                    if is_vectorized(env):
+                        env, wrapper = as_vector_env(env), _vector_wrapper(label)
+                wrapped = _build(label, wrapper, env, arguments=args, setting="its args")
                 if self._is_bare and _changes_interface(env, wrapped):
-                    self.left_out.append(named["name"])
+                    self.left_out.append(label)
                 else:
                     env = wrapped
             except BaseException:
@@ -179,11 +177,6 @@ def layers_of(env: Env) -> Iterator[Env]:
 def wrapped_attribute(env: Env, name: str) -> Any:
     """Return an attribute of the outermost wrapper or environment that has it, or else None."""
     return next((getattr(each, name) for each in layers_of(env) if hasattr(each, name)), None)
-
-
-def compute_reward_of(env: Env) -> Callable[..., Any] | None:
-    method: Callable[..., Any] | None = wrapped_attribute(env, "compute_reward")
-    return method
 
 
 def close(env: Env) -> None:

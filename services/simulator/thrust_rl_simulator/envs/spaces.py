@@ -38,9 +38,3 @@ def agents_of(env: Env) -> dict[str, Spaces]:
         env.reset(seed=0)
     names = getattr(env, "possible_agents", None) or env.agents
     return {str(name): spaces_from(env.observation_space(name), env.action_space(name)) for name in names}
-
-
-def spaces_of_newcomer(env: Env, agent: str) -> Spaces:
-    """Return the spaces of an agent that has appeared in mid-episode."""
-    name = next(each for each in env.agents if str(each) == agent)
-    return spaces_from(env.observation_space(name), env.action_space(name))

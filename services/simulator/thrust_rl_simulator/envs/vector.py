@@ -9,7 +9,6 @@ import numpy as np
 
 from thrust_rl_core.arrays import Array
 from thrust_rl_core.rollout.info_metrics import InfoMetrics
-from thrust_rl_core.spaces.columns import stack_optional
 from thrust_rl_core.spaces.masks import flat_mask, mask_in
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_simulator.envs.adapters import ABANDON, copy_seeds, reset_env, step_env
@@ -43,17 +42,21 @@ class Lender(Protocol):
     def take_back(self, env: Env) -> None:
         """Put this in the place of the idle copy, and seed it afresh, since it has played known seeds."""
 
+    def close(self) -> None: ...
+
 
 class Vector(Lender, ABC):
     """A vectorised environment that resets in a call of its own, and reports true final observations."""
 
     resets_next_step = False  # whether a copy spends the step after an episode's end on its reset
 
-    def __init__(self, copies: int, spaces: Spaces, watchdog: Watchdog) -> None:
+    def __init__(self, copies: int, spaces: Spaces, seed: int, watchdog: Watchdog) -> None:
         self.renew: Renew = lambda env: env
         self.copies, self._spaces, self._watchdog = copies, spaces, watchdog
         self.info_metrics = InfoMetrics()
-        self._masks: list[Array | None] = [None] * copies
+        self.masks: list[Array | None] = [None] * copies  # that go with the observations
+        self._random = np.random.default_rng(seed)
+        self.restart()
 
     @abstractmethod
     def observe(self) -> list[Array]:
@@ -67,18 +70,8 @@ class Vector(Lender, ABC):
     def restart(self) -> None:
         """Abandon the episodes in progress."""
 
-    @abstractmethod
-    def close(self) -> None: ...
-
-    def masks(self) -> Array | None:
-        """Return the action masks [N, choices] that go with the observations, if any copy has one."""
-        return stack_optional("action_mask", self._masks)
-
-    def mask_of(self, index: int) -> Array | None:
-        return self._masks[index]
-
     def _set_mask(self, index: int, mask: Any) -> None:
-        self._masks[index] = flat_mask(mask, self._spaces.action)
+        self.masks[index] = flat_mask(mask, self._spaces.action)
 
 
 class NativeVector(Vector):
@@ -88,12 +81,10 @@ class NativeVector(Vector):
     _real: Array
 
     def __init__(self, envs: VectorEnv, spaces: Spaces, seed: int, watchdog: Watchdog) -> None:
-        super().__init__(envs.num_envs, spaces, watchdog)
+        super().__init__(envs.num_envs, spaces, seed, watchdog)
         self._envs = envs
         self.resets_next_step = mode_of(envs) == gym.vector.AutoresetMode.NEXT_STEP
         self._seed: int | None = copy_seeds(seed, 1)[0]
-        self._random = np.random.default_rng(seed)
-        self.restart()
 
     def observe(self) -> list[Array]:
         if not self._observations:
@@ -112,9 +103,9 @@ class NativeVector(Vector):
         terminated, truncated = np.logical_and(terminated, real), np.logical_and(truncated, real)
         if self.resets_next_step:
             self._real = ~(terminated | truncated)
-        following = (
-            [leaf.copy() for leaf in self._observations] if "final_obs" in info else self._observations
-        )
+        following = self._observations
+        if "final_obs" in info:
+            following = [leaf.copy() for leaf in following]
         infos = {}
         for index in np.flatnonzero(real).tolist() if info else ():
             own = info_of_copy(info, index)
@@ -141,7 +132,7 @@ class NativeVector(Vector):
 
     def _store(self, observation: Any, info: dict[str, Any]) -> None:
         self._observations = self._spaces.split(observation, batch=(self.copies,))
-        self._masks = [None] * self.copies
+        self.masks = [None] * self.copies
         if mask_in(info, observation) is not None:
             for index, mask in enumerate(masks_of(self._envs, observation, info)):
                 self._set_mask(index, mask)
@@ -157,13 +148,11 @@ class SerialVector(Vector):
     _ended: list[int]
 
     def __init__(self, envs: list[Env], spaces: Spaces, seed: int, watchdog: Watchdog) -> None:
-        super().__init__(len(envs), spaces, watchdog)
+        super().__init__(len(envs), spaces, seed, watchdog)
         self._envs, self._finders = envs, [MaskFinder(env) for env in envs]
         self._seeds: list[int | None] = [*copy_seeds(seed, len(envs))]
-        self._random = np.random.default_rng(seed)
         self._observations = self._empty()
         self._all_real = np.ones(self.copies, bool)
-        self.restart()
 
     def observe(self) -> list[Array]:
         if self._ended:

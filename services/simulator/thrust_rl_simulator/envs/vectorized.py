@@ -79,13 +79,9 @@ class FirstCopy(gym.Env[Any, Any]):
 
     def step(self, action: Any) -> Any:
         space, random = self._actions, self.np_random
-        actions = [
-            action,
-            *(random_member(space, flat_mask(each, space), random) for each in self._masks[1:]),
-        ]
-        empty: Any = create_empty_array(self.action_space, len(actions))
-        batch = concatenate(self.action_space, actions, empty)
-        observations, rewards, terminated, truncated, infos = self.envs.step(batch)
+        others = [random_member(space, flat_mask(each, space), random) for each in self._masks[1:]]
+        actions = _batch(self.action_space, [action, *others])
+        observations, rewards, terminated, truncated, infos = self.envs.step(actions)
         observation, info = self._first(observations, infos)
         observation, info = info.get("final_obs", observation), info.get("final_info", info)
         return observation, rewards[0], terminated[0], truncated[0], info
@@ -158,15 +154,14 @@ class _FromVecEnv(VectorEnv):
         dones, infos, observations = np.asarray(dones, bool), list(map(dict, infos)), self._observations
         truncated = dones & [bool(info.get("TimeLimit.truncated")) for info in infos]
         if dones.any():
-            space, seen = self.single_observation_space, list(iterate(self.observation_space, observations))
+            seen = list(iterate(self.observation_space, observations))
             for index in np.flatnonzero(dones):
                 if (final := infos[index].pop("terminal_observation", None)) is not None:
                     seen[index] = final
                 elif truncated[index]:
                     remedy = 'Put it in info["terminal_observation"].'
                     findings.warn("an episode was truncated without its last observation", remedy)
-            empty: Any = create_empty_array(space, self.num_envs)
-            observations = concatenate(space, seen, empty)
+            observations = _batch(self.single_observation_space, seen)
         return observations, rewards, dones & ~truncated, truncated, self._with_masks(infos)
 
     def render(self) -> Any:
@@ -184,6 +179,11 @@ class _FromVecEnv(VectorEnv):
             masks = self.venv.env_method("action_masks")
             infos = [{KEY: mask} | info for mask, info in zip(masks, infos, strict=True)]
         return _joined(infos)
+
+
+def _batch(space: gym.Space[Any], members: list[Any]) -> Any:
+    empty: Any = create_empty_array(space, len(members))
+    return concatenate(space, members, empty)
 
 
 def _joined(infos: list[dict[str, Any]]) -> dict[str, Any]:

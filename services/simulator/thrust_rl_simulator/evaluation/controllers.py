@@ -44,9 +44,8 @@ class ControllerPlayer(Player):
             return self._source  # type: ignore[no-any-return]
         if agent not in self._controllers:
             setting = "that it can be built without arguments"
-            self._controllers[agent] = importing.build(
-                self._name, self._source, arguments={}, setting=setting
-            )
+            built = importing.build(self._name, self._source, arguments={}, setting=setting)
+            self._controllers[agent] = built
         controller = self._controllers[agent]
         if agent not in self._started and hasattr(controller, "reset"):
             controller.reset()

@@ -5,27 +5,27 @@ import math
 import time
 from collections.abc import Collection, Generator, Mapping
 from contextlib import closing
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from thrust_rl_core import DEFAULT_POLICY
 from thrust_rl_core.environment import parse_changes
 from thrust_rl_core.errors import ThrustError
-from thrust_rl_core.fragment import Fragment, concatenate
+from thrust_rl_core.fragment import Chunk, Fragment, concatenate
 from thrust_rl_core.limits import EVALUATION_COPY, FULL_FRAGMENT_BYTES
 from thrust_rl_core.policy.snapshot import Snapshot
+from thrust_rl_core.rollout.agent_recorder import AgentRecorder, Choice
 from thrust_rl_core.rollout.info_metrics import InfoMetrics
 from thrust_rl_core.spaces.masks import flat_mask
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.v1.learner_pb2 import EvaluationProgress, EvaluationRequest
 from thrust_rl_simulator.envs.adapters import Events, Turn
-from thrust_rl_simulator.envs.vector import Outcome
 from thrust_rl_simulator.evaluation.episodes import EpisodeRunner, Lineup, Player
 from thrust_rl_simulator.rollout.runner import RolloutRunner
-from thrust_rl_simulator.rollout.vector_recorder import Step, VectorRecorder
 
-_episode_numbers = itertools.count()
+_KEY = (EVALUATION_COPY, "")
+_episode_numbers = itertools.count()  # among all that this process has evaluated
 
 
 class DealtEpisodes:
@@ -111,40 +111,29 @@ class _Recorder:
 
     def __init__(self, spaces: Spaces, version: int, info_keys: Collection[str]) -> None:
         self._spaces, self._version, self._info = spaces, version, InfoMetrics(info_keys)
-        self._steps, self._pieces = VectorRecorder(1), list[Fragment]()
-        self._numbers: dict[int, int] = {}  # of its episodes, among all that this process has evaluated
+        self._steps, self._chunks = AgentRecorder(_episode_numbers), list[Chunk]()
         self._seen: tuple[list[Any], Any] = ([], None)
         self.byte_size = 0
 
     def note(self, actions: Mapping[str, Any], events: Events) -> None:
+        steps, space = self._steps, self._spaces.action
         if not actions:  # the episode before may have been cut off
-            self._gather()
-            self._steps.abandon([0])
+            self._chunks += steps.cut()
+            steps.abandon(EVALUATION_COPY)
         if events.abandoned:
             return
-        turn, ending, space = events.turns.get(""), events.endings.get(""), self._spaces.action
-        turn = turn or Turn(events.endings[""].observation, None)
-        before, mask = self._seen
-        leaves = [np.array(leaf)[None] for leaf in self._spaces.split(turn.observation)]
-        self._seen = leaves, flat_mask(turn.mask, space)
+        turn = events.turns.get("") or Turn(events.endings[""].observation, None)
+        leaves = self._spaces.split(turn.observation)
         if actions:
-            action = space.rows([np.array([leaf.of(actions[""])]) for leaf in space.leaves])
-            terminated = np.array([bool(ending and ending.terminated)])
-            flags = (terminated, bool(ending) & ~terminated, np.ones(1, bool))
-            infos = {0: values} if (values := self._info.read(events.infos.get(""))) else {}
-            outcome = Outcome(leaves, np.array([events.rewards.get("", 0.0)]), *flags, infos)
-            masks = None if mask is None else mask[None]
-            self._steps.record(Step(before, masks, action, np.zeros(1), self._version, outcome))
+            (action,) = space.rows([np.array([leaf.of(actions[""])]) for leaf in space.leaves])
+            steps.act(_KEY, DEFAULT_POLICY, Choice(*self._seen, action, 0.0, self._version))
+            steps.reward(_KEY, DEFAULT_POLICY, events.rewards[""], self._info.read(events.infos[""]))
+            steps.observe(_KEY, leaves)
             self.byte_size += self._spaces.byte_size
+        if ending := events.endings.get(""):
+            steps.end(_KEY, leaves, ending.terminated, {})
+        self._seen = leaves, flat_mask(turn.mask, space)
 
     def cut(self) -> Fragment | None:
-        self._gather()
-        pieces, self._pieces, self.byte_size = self._pieces, [], 0
-        return concatenate(pieces) if pieces else None
-
-    def _gather(self) -> None:
-        if chunk := self._steps.cut():
-            (segment,) = chunk.fragment.segments
-            number = self._numbers.setdefault(segment.episode, next(_episode_numbers))
-            segments = [segment._replace(copy=EVALUATION_COPY, episode=number)]
-            self._pieces.append(replace(chunk.fragment, segments=segments))
+        chunks, self._chunks, self.byte_size = self._chunks + self._steps.cut(), [], 0
+        return concatenate([each.fragment for each in chunks]) if chunks else None

@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -21,9 +22,9 @@ from thrust_rl_core.user_code import findings
 from thrust_rl_core.user_code.findings import LEAVE_OUT
 from thrust_rl_core.user_code.importing import user_code
 from thrust_rl_simulator.envs.adapters import Events, make_adapter
-from thrust_rl_simulator.envs.factory import compute_reward_of, layers_of
+from thrust_rl_simulator.envs.factory import layers_of, wrapped_attribute
 from thrust_rl_simulator.envs.game_state import with_states
-from thrust_rl_simulator.envs.spaces import agents_of, spaces_of_newcomer, warn_about_spaces
+from thrust_rl_simulator.envs.spaces import agents_of, warn_about_spaces
 from thrust_rl_simulator.envs.vectorized import FirstCopy
 from thrust_rl_simulator.evaluation.episodes import EpisodeRunner, Lineup, Player
 from thrust_rl_simulator.evaluation.pool import Pool
@@ -104,7 +105,7 @@ def _check(
     start = time.perf_counter()
     env = bench.env()
     result.build_seconds = time.perf_counter() - start
-    result.has_compute_reward = compute_reward_of(env) is not None
+    result.has_compute_reward = wrapped_attribute(env, "compute_reward") is not None
     try:
         with user_code(bench.spec.name):
             result.agents = agents_of(env)
@@ -146,12 +147,9 @@ class _Checker:
         result, events = self._result, self._reset(_SEED)
         opening, moves = [self._fingerprint(events)], list[dict[str, Any]]()
         # These steps are taken up to four times, and another copy takes one.
-        while (
-            events.turns
-            and not events.abandoned
-            and len(moves) < REPEATED_STEPS
-            and (not moves or self._has_room(3 * len(moves) + 5))
-        ):
+        while events.turns and not events.abandoned and len(moves) < REPEATED_STEPS:
+            if moves and not self._has_room(3 * len(moves) + 5):
+                break
             moves.append(self._choose(events))
             events = self._step(moves[-1])
             opening.append(self._fingerprint(events))
@@ -178,30 +176,38 @@ class _Checker:
         spent = self._spent + steps * result.step_seconds[-1]
         return result.steps + steps <= self._most_steps and spent <= self._seconds
 
+    def _reset(self, seed: int | None) -> Events:
+        seconds = self._result.reset_seconds
+        events = self._call(Phase.RESET, lambda: self._adapter.reset(seed), seconds)
+        self._spent += seconds[-1] * (len(seconds) > 1)
+        self._inspect(events)
+        return events
+
     def _step(self, actions: dict[str, Any]) -> Events:
-        self._bench.watchdog.enter(Phase.STEP)
+        result = self._result
+        events = self._call(Phase.STEP, lambda: self._adapter.step(actions), result.step_seconds)
+        self._spent += result.step_seconds[-1]
+        result.steps += 1
+        result.episodes += not events.turns or events.abandoned
+        result.actions += len(actions) * self._copies
+        self._inspect(events)
+        return events
+
+    def _call(self, phase: Phase, call: Callable[[], Events], seconds: list[float]) -> Events:
+        """Make a call of the environment under the watchdog, and add its time to `seconds`."""
+        self._bench.watchdog.enter(phase)
         start = time.perf_counter()
-        events = self._adapter.step(actions)
-        self._result.step_seconds.append(time.perf_counter() - start)
+        events = call()
+        seconds.append(time.perf_counter() - start)
         self._bench.watchdog.enter(Phase.OURS)
-        self._spent += self._result.step_seconds[-1]
-        self._result.steps += 1
-        self._result.episodes += not events.turns or events.abandoned
-        self._result.actions += len(actions) * self._copies
-        if self._inspects:
-            self._inspect(events)
         return events
 
     def _check_time_limit(self, sample: Fragment) -> None:
         """Name episodes that all terminate at one length, unless the observation shows how far they are."""
         ended = [each for each in sample.split() if each.ends_episode]
         lengths = {len(each) for each in ended}
-        if (
-            len(ended) < 2
-            or lengths == {1}
-            or len(lengths) > 1
-            or any(each.columns["truncated"][-1] for each in ended)
-        ):
+        any_truncated = any(each.columns["truncated"][-1] for each in ended)
+        if len(ended) < 2 or lengths == {1} or len(lengths) > 1 or any_truncated:
             return
         (length,) = lengths
         for first, second in zip(ended[0].observations, ended[1].observations, strict=True):
@@ -219,10 +225,8 @@ class _Checker:
     def _second_copy(self) -> str:
         """Take a step in another process, and return what went wrong, if anything."""
         self._result.steps += 1
-        with (
-            Pool(self._bench.settings, self._bench.spec, is_lenient=True) as pool,
-            findings.sent_to(lambda *_: None),
-        ):
+        pool = Pool(self._bench.settings, self._bench.spec, is_lenient=True)
+        with pool, findings.sent_to(lambda *_: None):
             ((_, failure),) = pool.outcomes([_step_once])
         return str(failure or "").removesuffix(".")
 
@@ -256,9 +260,8 @@ class _Checker:
 
         is_seeded = repeats(False)
         is_bundled = self._bench.factory and self._bench.factory.is_bundled
-        if not (is_bundled or self._result.has_errors) and (
-            needs_copies or self._has_room(2 * len(moves) + 1)
-        ):
+        has_room = needs_copies or self._has_room(2 * len(moves) + 1)
+        if has_room and not (is_bundled or self._result.has_errors):
             if is_seeded and not repeats(True) and repeats(False):
                 problem = "two copies drive the same outside world, so simulators would disturb each other"
                 self._result.warn(problem, NO_SECOND_COPY)
@@ -268,17 +271,6 @@ class _Checker:
             problem = "the seed is ignored: the same seed and actions gave another episode"
             remedy = "Call super().reset(seed=seed), and draw from self.np_random alone."
             self._result.note("seed", "warning", problem, remedy)
-
-    def _reset(self, seed: int | None) -> Events:
-        self._bench.watchdog.enter(Phase.RESET)
-        start = time.perf_counter()
-        events = self._adapter.reset(seed)
-        self._result.reset_seconds.append(time.perf_counter() - start)
-        self._bench.watchdog.enter(Phase.OURS)
-        self._spent += self._result.reset_seconds[-1] * (len(self._result.reset_seconds) > 1)
-        if self._inspects:
-            self._inspect(events)
-        return events
 
     def _choose(self, events: Events) -> dict[str, Any]:
         chosen = {}
@@ -296,7 +288,7 @@ class _Checker:
         return chosen
 
     def _inspect(self, events: Events) -> None:
-        if events.abandoned:
+        if events.abandoned or not self._inspects:
             return
         for agent, reward in events.rewards.items():
             if not np.isfinite(reward):
@@ -313,9 +305,8 @@ class _Checker:
                     self._result.note("nan", "error", problem, remedy)
                 elif outside.any():
                     index, is_box = outside.argmax(), leaf.kind == "Box"
-                    problem = (
-                        f"an observation is outside its space: element {index} of {leaf} is {flat[index]:g}"
-                    )
+                    element = f"element {index} of {leaf} is {flat[index]:g}"
+                    problem = f"an observation is outside its space: {element}"
                     remedy = "Widen observation_space, or clip the observation."
                     self._result.note(f"outside {is_box}", "warning" if is_box else "error", problem, remedy)
             if agent in events.endings:
@@ -335,6 +326,4 @@ class _Checker:
         return repr(events.rewards), seen, list(events.endings)
 
     def _spaces(self, agent: str) -> Spaces:
-        if agent not in self._result.agents:
-            self._result.agents[agent] = spaces_of_newcomer(self._adapter.env, agent)
-        return self._result.agents[agent]
+        return self._adapter.spaces_of(agent, self._result.agents)

@@ -20,7 +20,7 @@ from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code.importing import user_code
 from thrust_rl_simulator.envs.adapters import Events, Turn, copy_seeds, make_adapter, seeded_globals
 from thrust_rl_simulator.envs.factory import Env
-from thrust_rl_simulator.envs.spaces import agents_of, spaces_of_newcomer
+from thrust_rl_simulator.envs.spaces import agents_of
 from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
 
 
@@ -166,28 +166,20 @@ class EpisodeRunner:
                     yield len(actions)
                 self._watchdog.enter(Phase.STEP)  # a controller may hang too
                 actions = {
-                    agent: player_of(agent).act(agent, self._spaces_of(agent), turn)
+                    agent: player_of(agent).act(agent, self._adapter.spaces_of(agent, self._agents), turn)
                     for agent, turn in events.turns.items()
                 }
                 events, length = self._adapter.step(actions), length + 1
         self._watchdog.enter(Phase.OURS)
         values = {f"info/{key}": total / count for key, (total, count) in self._info.take().items()}
         values |= {f"final/{key}": value for key, value in final.items()}
-        facts = (
-            length,
-            bool(events.turns) and length == self._max_steps,
-            _success(events),
-            values,
-            player.clipped,
-        )
         if opponent:
             score, outcome = _against_the_rest(returns, side_of, seat)
-            self.result = Played(score, *facts, seat, outcome)
         else:
-            measured = [
-                total for agent, total in returns.items() if policy in (None, player.policy_id(agent))
-            ]
-            self.result = Played(statistics.fmean(measured or [0]), *facts)
+            measured = [each for agent, each in returns.items() if policy in (None, player.policy_id(agent))]
+            score, outcome = statistics.fmean(measured or [0]), ""
+        capped = bool(events.turns) and length == self._max_steps
+        self.result = Played(score, length, capped, _success(events), values, player.clipped, seat, outcome)
         yield len(actions)
 
     def _seats(self, lineup: Lineup) -> tuple[Mapping[str, str], list[str]]:
@@ -205,11 +197,6 @@ class EpisodeRunner:
         if not ours:
             raise UsageError(f"no agent of {self._name} follows this policy", "Check --env.")
         return side_of, list(dict.fromkeys(side_of[agent] for agent in ours))
-
-    def _spaces_of(self, agent: str) -> Spaces:
-        if agent not in self._agents:
-            self._agents[agent] = spaces_of_newcomer(self._adapter.env, agent)
-        return self._agents[agent]
 
 
 def _against_the_rest(

@@ -26,9 +26,8 @@ class Errands:
         if (errand := self._stream.errand) is not self._errand:
             self._errand, self._episodes = errand, None
             if errand:
-                self._episodes = DealtEpisodes(
-                    self._runner, errand.request, errand.snapshots, errand.asked_at
-                )
+                request, snapshots, _, asked_at = errand
+                self._episodes = DealtEpisodes(self._runner, request, snapshots, asked_at)
         return bool(self._episodes and self._episodes.can_begin)
 
     def is_urgent(self) -> bool:
@@ -42,9 +41,8 @@ class Errands:
         def send(done: bool) -> float:
             progress, fragment = episodes.take(done)
             credit = give_back(errand.welcome)
-            self._stream.send(
-                PendingDelivery(errand.welcome, fragment, credit_spent=credit, evaluation=progress)
-            )
+            delivery = PendingDelivery(errand.welcome, fragment, credit_spent=credit, evaluation=progress)
+            self._stream.send(delivery)
             return time.monotonic() + self._interval
 
         self._runner.watchdog.proven = True  # an evaluation that keeps failing is no reason to stop training

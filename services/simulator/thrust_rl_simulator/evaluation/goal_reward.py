@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from thrust_rl_simulator.envs.factory import compute_reward_of
+from thrust_rl_simulator.envs.factory import wrapped_attribute
 from thrust_rl_simulator.evaluation.workbench import Workbench
 from thrust_rl_simulator.settings import Settings
 from thrust_rl_simulator.supervision.watchdog import Watchdog
@@ -31,4 +31,4 @@ class GoalReward:
         self._built_with = self._changes()
         settings = replace(self._settings, env_args={**self._settings.env_args, **self._built_with})
         self._bench = Workbench(settings, Watchdog())
-        self.method = compute_reward_of(self._bench.env())
+        self.method: Callable[..., Any] | None = wrapped_attribute(self._bench.env(), "compute_reward")

@@ -4,10 +4,10 @@ import logging
 import socket
 import time
 from collections.abc import Generator, Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection, wait
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import EnvironmentFailure, ThrustError, UsageError
@@ -42,7 +42,7 @@ class _Worker:
         self.connection.close()
 
 
-class Pool:
+class Pool(AbstractContextManager["Pool"]):
     """Carries out tasks on up to `size` copies of an environment.
 
     At a size of 0, or for an environment that cannot be handed over, they run here and unsupervised.
@@ -66,9 +66,6 @@ class Pool:
         self._bench = None if size else Workbench(self._settings, Watchdog(), renders)
         self._size, self._is_lenient = size, is_lenient
         self._idle: list[_Worker] = []
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

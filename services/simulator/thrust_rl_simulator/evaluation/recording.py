@@ -12,25 +12,23 @@ from thrust_rl_core.spaces.columns import INFO, info_columns, stack_optional
 from thrust_rl_core.spaces.leaves import nested
 from thrust_rl_core.spaces.masks import KEY, flat_mask
 from thrust_rl_simulator.envs.adapters import Events
-from thrust_rl_simulator.envs.factory import Env
 from thrust_rl_simulator.envs.spaces import has_agents, spaces_of
 from thrust_rl_simulator.evaluation.episodes import EpisodeRunner, Lineup, Played, Player
-from thrust_rl_simulator.supervision.watchdog import Watchdog
+from thrust_rl_simulator.evaluation.workbench import Workbench
 
 
 class EpisodeRecorder:
     """Plays episodes of an environment with one agent."""
 
-    def __init__(
-        self, env: Env, name: str, max_steps: int, info_keys: Iterable[str], watchdog: Watchdog
-    ) -> None:
+    def __init__(self, bench: Workbench, max_steps: int, info_keys: Iterable[str]) -> None:
+        env, name = bench.env(), bench.spec.name
         if has_agents(env):
             raise UsageError(
                 f"{name} has several agents, and a Minari dataset holds one",
                 "To keep the steps of several, train with --keep-steps.",
             )
         self._spaces, self._info = spaces_of(env), InfoMetrics(info_keys)
-        self._runner = EpisodeRunner(env, name, max_steps, watchdog, self._note)
+        self._runner = EpisodeRunner(env, name, max_steps, bench.watchdog, self._note)
         self._rows: list[tuple[list[Array], Array | None, dict[str, float], Any, float]] = []
         self._terminated = self._abandoned = False
 
@@ -45,12 +43,11 @@ class EpisodeRecorder:
         columns = {name.removeprefix(INFO): each for name, each in info_columns(infos).items()}
         if (stacked := stack_optional(KEY, masks)) is not None:
             columns[KEY] = stacked
+        leaves = [np.array(each) for each in zip(*observations, strict=True)]
         by_leaf = zip(self._spaces.action.leaves, zip(*actions[1:], strict=True), strict=True)
         return played, {
             "seed": self._runner.seed,
-            "observations": self._spaces.observation.join(
-                [np.array(each) for each in zip(*observations, strict=True)]
-            ),
+            "observations": self._spaces.observation.join(leaves),
             "actions": nested([(leaf.path, np.array(values)) for leaf, values in by_leaf]),
             "rewards": np.array(rewards[1:]),
             "terminations": is_last & self._terminated,

@@ -52,10 +52,8 @@ class Series:
         if first and not has_worked:
             raise first
         for each in self.failures:
-            which = f"episode {each['episode']}" + f" (reset with seed {each['seed']})" * (
-                not self._has_seats
-            )
-            logger.warning("%s failed, and is left out: %s", which, each["error"])
+            seed = "" if self._has_seats else f" (reset with seed {each['seed']})"
+            logger.warning("episode %s%s failed, and is left out: %s", each["episode"], seed, each["error"])
 
     def _note(self, index: int, error: ThrustError) -> None:
         seed = None if self._has_seats else copy_seeds(self._seed, index + 1)[index]

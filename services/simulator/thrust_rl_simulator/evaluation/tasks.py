@@ -28,13 +28,11 @@ class Contestant(NamedTuple):
     def player(self, bench: Workbench, role: str) -> Player:
         if (key := f"{role} {self.name}") not in bench.kept:
             bench.watchdog.enter(Phase.BUILD)
-            snapshots = {each.policy_id: each for each in map(Snapshot.parse, self.snapshots)}
-            made = (
-                ControllerPlayer(self.name, 0)
-                if self.is_controller
-                else Player(snapshots, 0, self.stochastic)
-            )
-            bench.kept[key] = made
+            if self.is_controller:
+                bench.kept[key] = ControllerPlayer(self.name, 0)
+            else:
+                snapshots = {each.policy_id: each for each in map(Snapshot.parse, self.snapshots)}
+                bench.kept[key] = Player(snapshots, 0, self.stochastic)
         player: Player = bench.kept[key]
         return player.at_random() if self.at_random else player
 
@@ -55,19 +53,14 @@ class Episode:
 
     def play(self, bench: Workbench) -> Played:
         player, env, film = self.contestant.player(bench, "player"), bench.env(self.is_bare), self.film
-        lineup = Lineup(
-            player, self.opponent.player(bench, "opponent") if self.opponent else None, self.policy
-        )
+        opponent = self.opponent.player(bench, "opponent") if self.opponent else None
         terms = (bench.spec.name, self.max_steps, bench.watchdog)
         runner = EpisodeRunner(env, *terms, lambda *_: film(env) if film else None, self.info_keys)
-        return runner.play(lineup, self.seed, self.index)
+        return runner.play(Lineup(player, opponent, self.policy), self.seed, self.index)
 
     def record(self, bench: Workbench) -> tuple[Played, dict[str, Any] | None]:
         player = self.contestant.player(bench, "player")
-        recorder = EpisodeRecorder(
-            bench.env(), bench.spec.name, self.max_steps, self.info_keys, bench.watchdog
-        )
-        return recorder.record(player, self.seed, self.index)
+        return EpisodeRecorder(bench, self.max_steps, self.info_keys).record(player, self.seed, self.index)
 
 
 class Interface(NamedTuple):
@@ -80,7 +73,7 @@ class Interface(NamedTuple):
 
 def interface(bench: Workbench) -> Interface:
     env = bench.env()
-    EpisodeRecorder(env, bench.spec.name, 1, (), bench.watchdog)  # which refuses what it cannot record
+    EpisodeRecorder(bench, 1, ())  # which refuses what it cannot record
     spec = getattr(env, "spec", None)
     is_storable = isinstance(getattr(spec, "entry_point", None), str) and not bench.spec.has_secrets
     return Interface(env.observation_space, env.action_space, spec if is_storable else None)

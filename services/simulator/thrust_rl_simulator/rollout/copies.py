@@ -8,7 +8,7 @@ from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import ThrustError
 from thrust_rl_core.rollout.agent_runner import Snapshots
 from thrust_rl_core.user_code.importing import user_code
-from thrust_rl_simulator.envs.factory import Env, EnvironmentFactory
+from thrust_rl_simulator.envs.factory import Env, EnvironmentFactory, close
 from thrust_rl_simulator.envs.vector import Lender, NativeVector
 from thrust_rl_simulator.envs.vectorized import FirstCopy
 from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
@@ -22,7 +22,7 @@ class Copies:
         self.factory = EnvironmentFactory(spec, first_port)
         self.first = self.make()
         self.holder: Lender | None = None
-        self._changes: Mapping[str, Any] = {}  # that `set-env` has made, which may be yet to take effect
+        self.changes: Mapping[str, Any] = {}  # that `set-env` has made, which may be yet to take effect
 
     @property
     def in_one_step(self) -> int:
@@ -50,16 +50,12 @@ class Copies:
         self._watchdog.enter(Phase.BUILD)
         return self.factory.renewed(env)
 
-    def change_arguments(self, changes: Mapping[str, Any]) -> None:
-        """Note the changes of `set-env`, for `follow_change`. Any thread may call this."""
-        self._changes = changes
-
     def follow_change(self, snapshots: Snapshots) -> bool:
         """Put new arguments in force if these snapshots are of the new task, and return whether it did.
 
         The learner tells an episode's task by the version of its first step.
         """
-        changes = self._changes
+        changes = self.changes
         if changes.items() <= self.factory.spec.arguments.items():
             return False
         if not all(changes.items() <= each.environment_spec.arguments.items() for each in snapshots.values()):
@@ -71,7 +67,7 @@ class Copies:
     def lending(self, trial: Mapping[str, Any]) -> Iterator[Env]:
         """Lend a copy, with any arguments of a `trial`. If that fails, the copy is rebuilt."""
         factory, first, in_force = self.factory, self.first, self.factory.spec
-        factory.spec, env = self._spec.changed({**self._changes, **trial}), None
+        factory.spec, env = self._spec.changed({**self.changes, **trial}), None
         try:
             with user_code(self._spec.name):
                 env = self.make() if self._lends_spare else self._idle_copy()
@@ -91,6 +87,12 @@ class Copies:
             factory.spec = in_force
             self._take_back(env)
             self._watchdog.enter(Phase.OURS)
+
+    def close(self) -> None:
+        if self.holder:
+            self.holder.close()
+        else:
+            close(self.first)
 
     @property
     def _lends_spare(self) -> bool:

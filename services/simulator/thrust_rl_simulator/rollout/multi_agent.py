@@ -34,6 +34,3 @@ class MultiAgentCollector(Collector):
         self._agents.forget_steps(restart)
         if restart:
             self._source.restart()
-
-    def close(self) -> None:
-        self._source.close()

@@ -51,15 +51,11 @@ class RemoteCollector(Collector):
             self.unsent = []
             self._source.restart()
 
-    def close(self) -> None:
-        self._source.close()
-
     def _hold(self, steps: list[TimeStep]) -> None:
         try:
             for step in steps:
                 step.check(self._roles.spaces_of(step.agent))
         except FormatError as error:
-            raise UsageError(
-                f"a step cannot be used: {error}", "Check what the environment returns."
-            ) from None
+            remedy = "Check what the environment returns."
+            raise UsageError(f"a step cannot be used: {error}", remedy) from None
         self.unsent += steps

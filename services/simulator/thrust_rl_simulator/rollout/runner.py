@@ -42,11 +42,7 @@ PACE_ROUNDS = 50
 
 
 def make_join(
-    simulator_id: str,
-    agents: Mapping[str, Spaces],
-    spec: EnvironmentSpec,
-    wants_actions: bool = False,
-    **fields: Any,
+    simulator_id: str, agents: Mapping[str, Spaces], spec: EnvironmentSpec, copies: int, wants_actions: bool
 ) -> Join:
     """Return the message with which a simulator asks to join. A single agent has an empty name."""
     single = agents.get("")
@@ -60,7 +56,7 @@ def make_join(
         wants_snapshots=not wants_actions,
         wants_actions=wants_actions,
         snapshot_format=archive.FORMAT_VERSION,
-        **fields,
+        copies=copies,
     )
 
 
@@ -108,17 +104,10 @@ class RolloutRunner:
 
     def join(self, simulator_id: str, wants_actions: bool = False) -> Join:
         self._wants_actions = wants_actions
-        fields = {"copies_are_cheap": self.envs.factory.is_bundled, "code_digest": self._code_digest}
-        return make_join(
-            simulator_id,
-            self.agents,
-            self.spec,
-            wants_actions,
-            copies=self.copies,
-            plays_episodes=True,
-            step_cost=self.step_cost,
-            **fields,
-        )
+        join = make_join(simulator_id, self.agents, self.spec, self.copies, wants_actions)
+        join.copies_are_cheap, join.code_digest = self.envs.factory.is_bundled, self._code_digest
+        join.plays_episodes, join.step_cost = True, self.step_cost
+        return join
 
     def begin(self, welcome: Welcome) -> None:
         """Enter a generation, and discard the unsent steps of the one before."""
@@ -143,16 +132,15 @@ class RolloutRunner:
 
     def change_arguments(self, changes: Mapping[str, Any]) -> None:
         """Give each copy these arguments from its next episode on. Any thread may call this."""
-        self.envs.change_arguments(changes)
+        self.envs.changes = changes
 
     def follow_change(self, snapshots: Snapshots) -> bool:
         """Put new arguments in force, and return whether the episodes in progress were abandoned for that.
 
         They are where a reset does not come just before an episode's first action is chosen.
         """
-        if must_restart := self.envs.follow_change(snapshots) and (
-            self._wants_actions or self.envs.are_native
-        ):
+        has_changed = self.envs.follow_change(snapshots)
+        if must_restart := has_changed and (self._wants_actions or self.envs.are_native):
             self.abandon_episodes()
         return must_restart
 
@@ -160,7 +148,7 @@ class RolloutRunner:
         """Let every copy begin anew. The steps so far are still sent, unless a window holds them."""
         if self._collector:
             self._collector.flush()
-            self._output.end_windows()
+            self._output.abandon(None)
             self._collector.forget_steps(restart=True)
 
     @property
@@ -238,16 +226,12 @@ class RolloutRunner:
     def close(self) -> None:
         """Close the environments. A failure is only logged, since it must not hide why we are closing."""
         self.watchdog.enter(Phase.CLOSE)
-        for ending in (
-            self._collector.close if self._collector else lambda: close(self.envs.first),
-            self._output.close,
-        ):
+        for ending in (self.envs.close, self._output.close):
             try:
                 ending()
             except Exception as error:
-                findings.warn(
-                    f"closing {self.spec.name} raised {error!r}", "What it saves there may be lost."
-                )
+                remedy = "What it saves there may be lost."
+                findings.warn(f"closing {self.spec.name} raised {error!r}", remedy)
         self.envs.factory.close()
         self._global_seeds.close()
         self.watchdog.enter(Phase.OURS)
@@ -281,27 +265,24 @@ class RolloutRunner:
             return SingleAgentCollector(self._vector(spaces, welcome), spaces, self._output, generator)
         roles = Roles(self.agents, welcome)
         if spaces:
-            vector = self._vector(spaces, welcome)
-            vector.info_metrics = self._output.info_metrics
-            source: TimeStepSource = VectorSource(vector, spaces)
+            source: TimeStepSource = VectorSource(self._vector(spaces, welcome), spaces)
         else:
-            source = self.envs.holder = GameSource(
-                self._copies(), roles, welcome.seed, self.watchdog, self.envs.renewed
-            )
+            games = GameSource(self._copies(), roles, welcome.seed, self.watchdog, self.envs.renewed)
+            source = self.envs.holder = games
         if self._wants_actions:
             return RemoteCollector(source, roles, InfoMetrics(welcome.info_keys))
         return MultiAgentCollector(source, roles, self._output, generator)
 
     def _vector(self, spaces: Spaces, welcome: Welcome) -> Vector:
         # A native vector spends a step on each reset, which would leave a lock-step batch short.
-        native = (
-            self.envs.factory.make_native(self.copies) if self.copies > 1 and not welcome.lock_step else None
-        )
+        may_be_native = self.copies > 1 and not welcome.lock_step
+        native = self.envs.factory.make_native(self.copies) if may_be_native else None
         if isinstance(self.envs.first, FirstCopy):
             native = self.envs.first.envs
         elif native:
             close(self.envs.first)
         terms = (spaces, welcome.seed, self.watchdog)
         vector = NativeVector(native, *terms) if native else SerialVector(self._copies(), *terms)
-        vector.renew, self.envs.holder = self.envs.renewed, vector
+        vector.renew, vector.info_metrics = self.envs.renewed, self._output.info_metrics
+        self.envs.holder = vector
         return vector

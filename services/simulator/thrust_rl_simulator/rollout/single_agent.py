@@ -9,6 +9,7 @@ from thrust_rl_core.arrays import Array
 from thrust_rl_core.policy.inference import Policy
 from thrust_rl_core.rollout.agent_runner import Pools, Snapshots
 from thrust_rl_core.rollout.windows import FragmentOutput
+from thrust_rl_core.spaces.columns import stack_optional
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_simulator.envs.vector import Vector
 from thrust_rl_simulator.rollout.vector_recorder import Step, VectorRecorder
@@ -37,20 +38,12 @@ class Collector(ABC):
     def forget_steps(self, restart: bool) -> None:
         """Discard the recorded steps, and with `restart` the episodes in progress too."""
 
-    @abstractmethod
-    def close(self) -> None: ...
-
 
 class SingleAgentCollector(Collector):
     def __init__(
-        self,
-        vector: Vector,
-        spaces: Spaces,
-        output: FragmentOutput,
-        random: np.random.Generator,
+        self, vector: Vector, spaces: Spaces, output: FragmentOutput, random: np.random.Generator
     ) -> None:
-        self._output, self._random = output, random
-        self._vector, self._spaces, vector.info_metrics = vector, spaces, output.info_metrics
+        self._vector, self._spaces, self._output, self._random = vector, spaces, output, random
         self._recorder = VectorRecorder(vector.copies)
         self._episodes = np.zeros(vector.copies, np.int64)
         self._policy: Policy | None = None
@@ -63,7 +56,7 @@ class SingleAgentCollector(Collector):
         vector, snapshot = self._vector, snapshots[DEFAULT_POLICY]
         if self._policy is None or self._policy.snapshot is not snapshot:
             self._policy = Policy(snapshot, self._spaces, self._random)
-        observations, masks = vector.observe(), vector.masks()
+        observations, masks = vector.observe(), stack_optional("action_mask", vector.masks)
         before = self._policy.fitting_state(self._state, vector.copies)
         actions, log_probs, self._state = self._policy.step(observations, before, masks)
         outcome = vector.step(self._spaces.action.for_environment(actions))
@@ -76,9 +69,8 @@ class SingleAgentCollector(Collector):
         if self._state.shape[1]:
             self._state[~outcome.real] = 0  # a step that was spent on a reset is not to be remembered
         memories = self._policy.recorded_memory(before)
-        self._recorder.record(
-            Step(observations, masks, actions, log_probs, snapshot.version, outcome, memories)
-        )
+        step = Step(observations, masks, actions, log_probs, snapshot.version, outcome, memories)
+        self._recorder.record(step)
         if outcome.abandoned:
             self._output.push(self._recorder.abandon(outcome.abandoned))
             for copy in outcome.abandoned:
@@ -94,6 +86,3 @@ class SingleAgentCollector(Collector):
         if restart:
             self._vector.restart()
             self._state = None
-
-    def close(self) -> None:
-        self._vector.close()

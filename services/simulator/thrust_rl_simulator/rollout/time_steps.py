@@ -21,7 +21,7 @@ from thrust_rl_simulator.envs.vector import Lender, Renew, Vector
 from thrust_rl_simulator.supervision.watchdog import Phase, Watchdog
 
 
-class TimeStepSource(Lender, ABC):
+class TimeStepSource(ABC):
     """Copies of an environment, which take actions and give time steps."""
 
     def __init__(self, copies: int) -> None:
@@ -35,9 +35,6 @@ class TimeStepSource(Lender, ABC):
     @abstractmethod
     def step(self, actions: Mapping[Key, Array]) -> list[TimeStep]:
         """Take a flat action for each time step that wanted one."""
-
-    @abstractmethod
-    def close(self) -> None: ...
 
     def restart(self) -> None:
         """Abandon the episodes in progress."""
@@ -82,28 +79,18 @@ class VectorSource(TimeStepSource):
         super().restart()
         self._vector.restart()
 
-    def idle_copy(self) -> Env | None:
-        return self._vector.idle_copy()
-
-    def take_back(self, env: Env) -> None:
-        self._vector.take_back(env)
-
-    def close(self) -> None:
-        self._vector.close()
-
     def _seen(self, copy: int, observations: list[Array]) -> TimeStep:
-        return TimeStep(copy, "", [leaf[copy, ...] for leaf in observations], self._vector.mask_of(copy))
+        return TimeStep(copy, "", [leaf[copy, ...] for leaf in observations], self._vector.masks[copy])
 
 
 @dataclass
 class _Game:
-    env: Env
     adapter: EnvAdapter
     seed: int | None
     state: GameState | None
 
 
-class GameSource(TimeStepSource):
+class GameSource(TimeStepSource, Lender):
     """The copies of an environment with several agents."""
 
     def __init__(self, envs: list[Env], roles: Roles, seed: int, watchdog: Watchdog, renew: Renew) -> None:
@@ -116,7 +103,7 @@ class GameSource(TimeStepSource):
         steps = []
         for copy in sorted(self.ended):
             game = self._games[copy]
-            if (env := self._renew(game.env)) is not game.env:
+            if (env := self._renew(game.adapter.env)) is not game.adapter.env:
                 game = self._games[copy] = self._game(env, int(self._random.integers(2**31)))
             self._watchdog.enter(Phase.RESET)
             if game.state:
@@ -138,7 +125,7 @@ class GameSource(TimeStepSource):
         return steps
 
     def idle_copy(self) -> Env | None:
-        return self._games[min(self.ended)].env if self.ended else None
+        return self._games[min(self.ended)].adapter.env if self.ended else None
 
     def take_back(self, env: Env) -> None:
         self._games[min(self.ended)] = self._game(env, int(self._random.integers(2**31)))
@@ -151,7 +138,7 @@ class GameSource(TimeStepSource):
     def _game(self, env: Env, seed: int) -> _Game:
         agents = {agent: self._roles.spaces_of(agent) for agent in self._roles.agents}
         has_state = any(spaces.state and not spaces.critic_keys for spaces in agents.values())
-        return _Game(env, make_adapter(env), seed, GameState(env, agents) if has_state else None)
+        return _Game(make_adapter(env), seed, GameState(env, agents) if has_state else None)
 
     def _new_episode(self, copy: int) -> TimeStep:
         return TimeStep(copy, self._roles.agents[0], first=True)

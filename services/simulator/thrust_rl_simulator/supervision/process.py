@@ -52,7 +52,8 @@ class SimulatorProcess:
         Without an `output`, it prints where this process does. If it `is_lenient`, calls may take longer than
         their timeouts, so that they can be measured.
         """
-        self._output, self._report_read, self._leniency = output, 0, LENIENCY * is_lenient
+        self._output, self._leniency = output, LENIENCY * is_lenient
+        self._partial_line = b""  # of its report
         self._ending: dict[str, Any] | None = None
         self._settings, objects = settings, packed(settings.code)
         writing, self._report_name = tempfile.mkstemp(prefix="thrust-rl-")
@@ -164,9 +165,7 @@ class SimulatorProcess:
 
     def _read_report(self) -> None:
         """Take the whole lines that are new: pass on each warning, and keep the ending."""
-        self._report.seek(self._report_read)
-        *lines, _ = self._report.read().split(b"\n")
-        self._report_read += sum(len(line) + 1 for line in lines)
+        *lines, self._partial_line = (self._partial_line + self._report.read()).split(b"\n")
         for line in lines:
             with suppress(ValueError, TypeError):
                 if "warning" in (values := json.loads(line)):

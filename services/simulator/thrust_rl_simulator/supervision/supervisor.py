@@ -74,11 +74,8 @@ class Supervisor:
 
     def _follow_edit(self) -> None:
         """If a new process would run edited code, replace the others too, whose task it ends."""
-        spec = self._settings.environment
-        before, self._code_digest = (
-            self._code_digest,
-            files_digest(spec) if spec and len(self._slots) > 1 else "",
-        )
+        spec, before = self._settings.environment, self._code_digest
+        self._code_digest = files_digest(spec) if spec and len(self._slots) > 1 else ""
         for slot in self._slots if was_edited(before, self._code_digest) else ():
             if slot.process:
                 slot.process.ask_to_stop()
