@@ -64,9 +64,7 @@ def encode_array(array: Array) -> spaces_pb2.Array:
 
 
 def decode_array(message: spaces_pb2.Array) -> Array:
-    size = byte_size(message.dtype, message.shape)
-    if len(message.data) != size:
-        raise FormatError(
-            f"an array of shape {list(message.shape)} has {len(message.data)} bytes, not {size}"
-        )
-    return from_bytes(np.frombuffer(message.data, np.uint8), message.dtype, message.shape)
+    data, size = message.data, byte_size(message.dtype, message.shape)
+    if len(data) != size:
+        raise FormatError(f"an array of shape {list(message.shape)} has {len(data)} bytes, not {size}")
+    return from_bytes(np.frombuffer(data, np.uint8), message.dtype, message.shape)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from thrust_rl_core.errors import FormatError, printable
-from thrust_rl_core.secret_arguments import PLACEHOLDER, masked, masked_wrappers
+from thrust_rl_core.secret_arguments import PLACEHOLDER, masked
 
 if TYPE_CHECKING:  # a supervisor needs this module, and is smaller without protobuf
     from thrust_rl_core.v1.learner_pb2 import Environment
@@ -86,9 +86,8 @@ class EnvironmentSpec:
             arguments = json.loads(message.arguments_json or "{}")
             wrappers = json.loads(message.wrappers_json or "[]")
         except (ValueError, RecursionError):
-            raise FormatError(
-                "the environment's arguments and wrappers must be JSON of at most 64 KiB"
-            ) from None
+            problem = "the environment's arguments and wrappers must be JSON of at most 64 KiB"
+            raise FormatError(problem) from None
         return cls.checked(message.name, arguments, wrappers)
 
     @classmethod
@@ -109,7 +108,9 @@ class EnvironmentSpec:
             for each in wrappers
         ):
             raise FormatError("the environment's wrappers must be a JSON list, each with a name and args")
-        return cls(name, masked(arguments, is_stored=True), masked_wrappers(wrappers, is_stored=True))
+        arguments = masked(arguments, is_stored=True)
+        wrappers = [each | {"args": masked(each["args"], each["name"], is_stored=True)} for each in wrappers]
+        return cls(name, arguments, wrappers)
 
 
 def parse_changes(text: str) -> dict[str, Any]:

@@ -66,9 +66,8 @@ def write_for_user(file: str | os.PathLike[str], data: bytes) -> Path:
         with replacing(path) as partial:
             partial.write_bytes(data)
     except (OSError, ValueError) as error:
-        raise ThrustError(
-            f"cannot write {path}: {getattr(error, 'strerror', error)}", "Name another file."
-        ) from error
+        reason = getattr(error, "strerror", error)
+        raise ThrustError(f"cannot write {path}: {reason}", "Name another file.") from error
     return path
 
 

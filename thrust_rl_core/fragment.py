@@ -97,16 +97,9 @@ class Fragment:
         """Yield each segment as a fragment of its own, without its overlap."""
         end = 0
         for index, segment in enumerate(self.segments):
-            skip = segment.overlap
-            start, end = end + skip, end + segment.length
-            if start == end:
-                continue
-            yield Fragment(
-                [segment._replace(first_step=segment.first_step + skip, length=end - start, overlap=0)],
-                [leaf[start + index : end + index + 1] for leaf in self.observations],
-                {name: column[start:end] for name, column in self.columns.items()},
-                self.policy_id,
-            )
+            first, end = end, end + segment.length
+            if segment.overlap < segment.length:
+                yield self._part(index, first, segment.overlap, segment.length)
 
     def without_overlap(self) -> "Fragment":
         """Return only the steps that have not been sent before."""
@@ -133,11 +126,16 @@ class Fragment:
 
     def steps(self, start: int, end: int) -> "Fragment":
         """Return some steps of a fragment that has one segment and no overlap."""
-        (segment,) = self.segments
+        assert len(self.segments) == 1
+        return self._part(0, 0, start, end)
+
+    def _part(self, index: int, first: int, start: int, end: int) -> "Fragment":
+        """Return the steps `start` to `end` of a segment, which begins at the fragment's step `first`."""
+        segment, row = self.segments[index], first + index
         return Fragment(
-            [segment._replace(first_step=segment.first_step + start, length=end - start)],
-            [leaf[start : end + 1] for leaf in self.observations],
-            {name: column[start:end] for name, column in self.columns.items()},
+            [segment._replace(first_step=segment.first_step + start, length=end - start, overlap=0)],
+            [leaf[row + start : row + end + 1] for leaf in self.observations],
+            {name: column[first + start : first + end] for name, column in self.columns.items()},
             self.policy_id,
         )
 

@@ -31,6 +31,7 @@ LOGS = "logs"
 SIGNATURE = "signature"
 NAMES = (RECORD, CONFIG, METRICS, ROLLED_BACK, EVENTS, VERSIONS, BEST, LOCK, CHECKPOINTS, LOGS, SIGNATURE)
 SNAPSHOT_ENDING = "/snapshot"  # of the tensor that holds a policy's snapshot, after its id
+_RESTORE = "Restore it, or start a new run."
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,7 @@ def read_record(directory: Path) -> RunRecord:
         values = {"changes": [], "env_changes": {}} | values
         return RunRecord(**{each.name: values[each.name] for each in fields(RunRecord)})
     except (KeyError, TypeError) as error:
-        raise FormatError(
-            f"{directory / RECORD} is damaged ({error!r})", "Restore it, or start a new run."
-        ) from error
+        raise FormatError(f"{directory / RECORD} is damaged ({error!r})", _RESTORE) from error
 
 
 def with_unlisted_checkpoints(directory: Path, record: RunRecord) -> RunRecord:
@@ -94,7 +93,7 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
-        raise FormatError(f"cannot read {path}: {error}", "Restore it, or start a new run.") from error
+        raise FormatError(f"cannot read {path}: {error}", _RESTORE) from error
 
 
 def read_metrics(directory: Path, name: str = METRICS) -> list[dict[str, Any]]:

@@ -46,10 +46,6 @@ def revealed(arguments: dict[str, Any], owner: str = "") -> dict[str, Any]:
     return dict(_mapped(reveal, arguments, owner.rpartition(":")[2]))
 
 
-def masked_wrappers(wrappers: list[dict[str, Any]], is_stored: bool = False) -> list[dict[str, Any]]:
-    return [each | {"args": masked(each["args"], each["name"], is_stored)} for each in wrappers]
-
-
 def scrubbed(text: str) -> str:
     """Return a text, such as an error of the user's code, without the secrets that it quotes."""
     variables = (value for name, value in os.environ.items() if name.startswith(VARIABLE_PREFIX))

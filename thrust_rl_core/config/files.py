@@ -32,9 +32,8 @@ def read_settings(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         raise UsageError(f"cannot read the config {path}: it is not UTF-8", "Save it as UTF-8.") from error
     except RecursionError:
-        raise UsageError(
-            f"cannot read the config {path}: it is nested too deeply, or holds itself."
-        ) from None
+        problem = f"cannot read the config {path}: it is nested too deeply, or holds itself."
+        raise UsageError(problem) from None
     except ValueError as error:
         raise UsageError(f"cannot read the config {path}: {error}.") from error
     if not isinstance(settings, dict):

@@ -85,9 +85,8 @@ def changed(config: Config, settings: Mapping[str, Any]) -> Config:
 
 def ignored_settings(config: Config, algorithms: Collection[str]) -> list[str]:
     """Return the settings that were given for another algorithm than these, or another variant of SAC."""
-    implied = merged(
-        PRESETS.get(config.preset or "", {}), HINDSIGHT_DEFAULTS if config.hindsight.enabled else {}
-    )
+    preset = PRESETS.get(config.preset or "", {})
+    implied = merged(preset, HINDSIGHT_DEFAULTS) if config.hindsight.enabled else preset
     defaults = dict(flattened(validated(implied).model_dump()))
     of_others = config.model_dump(include={*ALGORITHMS} - {*algorithms})
     if "sac" in algorithms and config.sac.variant == "classic":
@@ -162,9 +161,8 @@ def _from_variables(environ: Mapping[str, str]) -> Iterator[tuple[str, Any]]:
             yield parse_assignment(f"{key}={value.strip()}")
         else:
             variables = (_PREFIX + known.upper().replace(".", "__") for known in keys | _OTHER_VARIABLES)
-            logger.warning(
-                "%s is not a setting, and is ignored.%s", variable, suggestion(variable, variables)
-            )
+            hint = suggestion(variable, variables)
+            logger.warning("%s is not a setting, and is ignored.%s", variable, hint)
 
 
 def _explain(problem: Mapping[str, Any]) -> str:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+_ATARI = {"total_envs": 8, "lr": 2.5e-4, "activation": "relu", "hidden": [256], "shared_trunk": True}
+
 PRESETS: dict[str, dict[str, Any]] = {
     "classic": {
         "observations": {"scale": False},
@@ -59,19 +61,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "clip_rewards": 1.0,
         "observations": {"encoder_args": {"width": 512}},
         "evaluation": {"episodes": 3, "interval": "10m", "max_steps": 27_000},
-        "a2c": {"total_envs": 8, "lr": 2.5e-4, "activation": "relu", "hidden": [256], "shared_trunk": True},
-        "ppo": {
-            "total_envs": 8,
-            "lr": 2.5e-4,
-            "activation": "relu",
-            "hidden": [256],
-            "shared_trunk": True,
-            "gamma": 0.99,
-            "gae_lambda": 0.95,
-            "minibatch_size": 256,
-            "epochs": 4,
-            "clip_range": 0.1,
-        },
+        "a2c": _ATARI,
+        "ppo": dict(_ATARI, gamma=0.99, gae_lambda=0.95, minibatch_size=256, epochs=4, clip_range=0.1),
     },
 }
 

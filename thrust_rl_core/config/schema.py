@@ -3,15 +3,7 @@
 from functools import partial
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    JsonValue,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, ValidationInfo, model_validator
 
 from thrust_rl_core import DEFAULT_ADDRESS
 from thrust_rl_core.config.algorithms import A2CConfig, DQNConfig, PPOConfig, SACConfig
@@ -51,6 +43,10 @@ from thrust_rl_core.secret_arguments import masked
 from thrust_rl_core.spaces.critic_view import CriticView
 
 Arguments = dict[str, JsonValue]
+# Each has its secrets taken out, and kept under its owner's name.
+EnvArguments = Annotated[Arguments, AfterValidator(partial(masked, owner=""))]
+AlgoArguments = Annotated[Arguments, AfterValidator(partial(masked, owner="algo"))]
+EncoderArguments = Annotated[Arguments, AfterValidator(partial(masked, owner="encoder"))]
 
 
 class WindowConfig(Section):
@@ -79,9 +75,7 @@ class ObservationConfig(Section):
     encoder: Annotated[str, AfterValidator(encoder_name)] = "auto"
     """`auto` uses a convolutional network if there is an image, and `none` never does. You may also name your
     own torch module as `file.py:Name`."""
-    encoder_args: Annotated[Arguments, AfterValidator(partial(masked, owner="encoder"))] = Field(
-        default_factory=dict
-    )
+    encoder_args: EncoderArguments = Field(default_factory=dict)
     """Keyword arguments for the encoder. The built-in one takes `width`, which is the number of features for
     each image (256 by default)."""
 
@@ -173,14 +167,13 @@ class HindsightConfig(Section):
     default is the environment's `compute_reward`."""
 
 
+def _masked_under_name(arguments: Arguments, info: ValidationInfo) -> Arguments:
+    return masked(arguments, info.data.get("name", ""))
+
+
 class Wrapper(Section):
     name: str
-    args: Arguments = Field(default_factory=dict)
-
-    @field_validator("args")
-    @classmethod
-    def _without_secrets(cls, arguments: Arguments, info: ValidationInfo) -> Arguments:
-        return masked(arguments, info.data.get("name", ""))
+    args: Annotated[Arguments, AfterValidator(_masked_under_name)] = Field(default_factory=dict)
 
 
 class CheckpointConfig(Section):
@@ -194,9 +187,7 @@ class Config(Section):
     env: OfTask[str | None] = None
     """The environment. Give a Gymnasium id, `module:Id`, or a class or function as `module:name` or
     `file.py:name`."""
-    env_args: OfTask[Annotated[Arguments, AfterValidator(partial(masked, owner=""))]] = Field(
-        default_factory=dict
-    )
+    env_args: OfTask[EnvArguments] = Field(default_factory=dict)
     """Keyword arguments for the environment. `{index}`, `{port}` and `{workdir}` differ for each copy.
     One that is named as a [secret](security.md#secrets) is never stored."""
     wrappers: OfTask[Annotated[list[Wrapper], BeforeValidator(wrapper_list)]] = Field(default_factory=list)
@@ -205,9 +196,7 @@ class Config(Section):
     algo: OfTraining[Annotated[str, AfterValidator(algorithm_name)] | None] = None
     """The algorithm: `a2c`, `ppo`, `sac`, `dqn`, or your own as `file.py:Name`. The default is SAC for
     bounded continuous actions, and otherwise A2C."""
-    algo_args: OfTraining[Annotated[Arguments, AfterValidator(partial(masked, owner="algo"))]] = Field(
-        default_factory=dict
-    )
+    algo_args: OfTraining[AlgoArguments] = Field(default_factory=dict)
     """Keyword arguments for your own algorithm."""
     policies: OfTask[Annotated[str | dict[str, str], BeforeValidator(policy_mapping)]] = "auto"
     """Which agents use which policy: `shared`, `separate`, or a table from agents or patterns to policies.

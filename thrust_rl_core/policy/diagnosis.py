@@ -37,11 +37,9 @@ class Diagnosis:
         self._rewards, self._returns = set[float](), set[float]()
         self._is_new = is_new
         # The first value of each leaf that has not changed yet. Masks and goals may well stay as they are.
-        fixed = ((KEY,), ("desired_goal",))
-        leaves = enumerate(spaces.observation.leaves)
-        self._constant: dict[int, Array | None] = {
-            i: None for i, leaf in leaves if leaf.path[:1] not in fixed
-        }
+        fixed, leaves = ((KEY,), ("desired_goal",)), spaces.observation.leaves
+        watched = (index for index, leaf in enumerate(leaves) if leaf.path[:1] not in fixed)
+        self._constant: dict[int, Array | None] = dict.fromkeys(watched)
         self._has_choice = not spaces.action.discrete
         self._in_window: dict[str, Cause | None] = {}
         self._start_window()
@@ -103,9 +101,8 @@ class Diagnosis:
         if not self._scaled or (self._clipped < self._scaled / 2).all():
             return None
         index, space = int(self._clipped.argmax()), self._spaces.observation
-        leaf, part = next(
-            each for each in zip(space.leaves, space.parts, strict=True) if index < each[1].stop
-        )
+        leaves = zip(space.leaves, space.parts, strict=True)
+        leaf, part = next((leaf, part) for leaf, part in leaves if index < part.stop)
         return Cause(
             f"element {index - part.start} of the observation {leaf} is mostly too large, and is clipped",
             "Keep it from growing without bound, and give a missing value a flag of its own.",
@@ -143,7 +140,6 @@ class Diagnosis:
         if scaling and scaling.count and (rows := MOST_VALUES // observation.width):
             features = observation.features([leaf[:rows] for leaf in fragment.observations])
             own = slice(observation.width)  # a history has more
-            self._clipped = self._clipped + (
-                abs(features - scaling.mean[own]) / CLIP >= scaling.std[own]
-            ).sum(0)
+            is_clipped = abs(features - scaling.mean[own]) / CLIP >= scaling.std[own]
+            self._clipped = self._clipped + is_clipped.sum(0)
             self._scaled += len(features)

@@ -32,7 +32,8 @@ def draw_actions(
         outputs = outputs.copy()
         outputs[:, : space.mask_width][~masks] = CLOSED
     if noise is None:
-        noise = _noise((len(outputs), space.real_size), random if space.real_size else None)
+        draw = random.standard_normal if random and space.real_size else np.zeros
+        noise = draw((len(outputs), space.real_size), np.float32)
     actions = np.empty((len(outputs), space.size), space.dtype)
     log_probs = np.zeros(len(outputs), np.float32)
     for head in heads:
@@ -102,19 +103,15 @@ def epsilon_greedy(
     left = np.where(starts, np.minimum(random.zipf(2.0, len(greedy)), exploration.max_repeat), left)
     held = np.where(starts[:, None], space.to_unit(drawn), held)
     actions = np.where(left[:, None] > 0, space.from_unit(held), greedy)
-    return (
-        actions,
-        log_probs * (left > 0),
-        np.column_stack([np.maximum(left - 1, 0), held]).astype(np.float32),
-    )
+    next_state = np.column_stack([np.maximum(left - 1, 0), held]).astype(np.float32)
+    return actions, log_probs * (left > 0), next_state
 
 
 def correlated_noise(previous: Array, correlation: float, random: np.random.Generator) -> Array:
     """Draw standard normal noise [N, A] that follows on from `previous`, or afresh where that is 0."""
     kept = np.float32(correlation) * (previous != 0)
-    noise: Array = kept * previous + np.sqrt(1 - kept * kept) * random.standard_normal(
-        previous.shape, np.float32
-    )
+    fresh = random.standard_normal(previous.shape, np.float32)
+    noise: Array = kept * previous + np.sqrt(1 - kept * kept) * fresh
     return noise
 
 
@@ -130,10 +127,6 @@ def _categorical(logits: Array, random: np.random.Generator | None) -> tuple[Arr
     chosen = (logits + random.gumbel(size=logits.shape) if random else logits).argmax(axis=1)
     log_probs = logits[np.arange(len(logits)), chosen] - np.logaddexp.reduce(logits, axis=1)
     return chosen[:, None], log_probs[:, None]
-
-
-def _noise(shape: tuple[int, ...], random: np.random.Generator | None) -> Array:
-    return random.standard_normal(shape, np.float32) if random else np.zeros(shape, np.float32)
 
 
 def _gaussian(mean: Array, log_std: Array, noise: Array) -> tuple[Array, Array]:

@@ -26,7 +26,7 @@ class Policy:
         self.spaces = spaces or Spaces.from_json(snapshot.spaces)
         self._random = np.random.default_rng(seed)
         self.network = PolicyNetwork(snapshot.actor, self.spaces)
-        self.heads, self.layers = self.network.heads, self.network.layers
+        self.layers = self.network.layers
         self._memories: dict[Hashable, Array] = {}  # those of `act`, by agent
 
         # Exploration has a state too: the last noise, or a random action and the steps that it has left.
@@ -152,9 +152,8 @@ class Policy:
             actions, log_probs = random_actions(space, len(state), masks, random, noise)
         else:
             sampler = random if mode == "sample" and not actor.exploration else None
-            actions, log_probs = draw_actions(
-                space, self.heads, outputs, network.log_std, masks, sampler, noise
-            )
+            heads, log_std = network.heads, network.log_std
+            actions, log_probs = draw_actions(space, heads, outputs, log_std, masks, sampler, noise)
             if actor.exploration and mode != "greedy":
                 actions, log_probs, exploring = epsilon_greedy(
                     space, actor.exploration, actions, exploring, masks, random

@@ -134,9 +134,8 @@ def _reals(graph: Graph, outputs: str, policy: Policy) -> str:
     if policy.snapshot.actor.distribution == "squashed_gaussian":
         x = graph("Tanh", x)
     x = graph("Add", graph("Mul", x, space.scale[space.reals]), space.center[space.reals])
-    return graph(
-        "Min", graph("Max", graph.cast(x, np.float64), space.low[space.reals]), space.high[space.reals]
-    )
+    x = graph("Max", graph.cast(x, np.float64), space.low[space.reals])
+    return graph("Min", x, space.high[space.reals])
 
 
 def _mask(graph: Graph, inputs: dict[KeyPath, str], policy: Policy) -> str | None:

@@ -22,7 +22,6 @@ from thrust_rl_core.v1.policy_pb2 import PolicySnapshot
 Activation = Literal["tanh", "relu"]
 Mode = Literal["random", "sample", "greedy", "epsilon_greedy"]
 
-
 _MEAN, _STD, _GRAPH = "observation.mean", "observation.std", "onnx"
 
 
@@ -53,11 +52,6 @@ class Actor:
     noise_correlation: float = 0.0  # of a Gaussian's noise between steps; a reader may ignore it
     memory: Memory | None = None
 
-    @property
-    def format(self) -> int:
-        """The oldest snapshot format that can state it."""
-        return 3 if self.memory else 2 if self.value_bins or self.exploration else 1
-
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
@@ -81,7 +75,9 @@ class Snapshot:
     @property
     def format(self) -> int:
         """The oldest format that can state it."""
-        return 3 if "state" in self.spaces else self.actor.format
+        if "state" in self.spaces or self.actor.memory:
+            return 3
+        return 2 if self.actor.value_bins or self.actor.exploration else 1
 
     @cached_property
     def data(self) -> bytes:

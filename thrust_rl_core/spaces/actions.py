@@ -1,6 +1,6 @@
 """Actions of any space as flat rows, and how a network's outputs map to them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, islice
 from typing import Any, Literal, NamedTuple
@@ -39,10 +39,8 @@ class ActionSpace:
         self.is_nested = bool(self.leaves[0].path)
         self.discrete_leaves = [leaf for leaf in self.leaves if leaf.kind != "Box"]
         in_row = [*self.discrete_leaves, *(leaf for leaf in self.leaves if leaf.kind == "Box")]
-        if (
-            sum(leaf.size if leaf.kind == "Box" else leaf.choices.sum() for leaf in in_row)
-            > MAX_ACTION_OUTPUTS
-        ):
+        outputs = sum(leaf.size if leaf.kind == "Box" else leaf.choices.sum() for leaf in in_row)
+        if outputs > MAX_ACTION_OUTPUTS:
             raise _too_large(self)
         *starts, self.size = accumulate((leaf.size for leaf in in_row), initial=0)
         parts = {leaf: slice(start, start + leaf.size) for leaf, start in zip(in_row, starts, strict=True)}
@@ -132,18 +130,16 @@ class ActionSpace:
 
     def for_environment(self, actions: Array) -> Any:
         """Clip and cast actions [N, size] to members of the space: [N, *shape], nested as the space is."""
-        clipped = self.clipped(actions)
-        return self._nested(lambda leaf, part: clipped[:, part].astype(leaf.dtype).reshape(-1, *leaf.shape))
+        clipped, members = self.clipped(actions), []
+        for leaf, part in zip(self.leaves, self.parts, strict=True):
+            members.append((leaf.path, clipped[:, part].astype(leaf.dtype).reshape(-1, *leaf.shape)))
+        return nested(members)
 
     def member(self, actions: Any, index: int) -> Any:
         """Pick one action from what `for_environment` gave, as environments expect it."""
         if self.is_nested:
-            return self._nested(lambda leaf, _: _member(leaf, leaf.of(actions), index))
+            return nested([(leaf.path, _member(leaf, leaf.of(actions), index)) for leaf in self.leaves])
         return _member(self.leaves[0], actions, index)
-
-    def _nested(self, value: Callable[[Leaf, slice], Any]) -> Any:
-        pairs = zip(self.leaves, self.parts, strict=True)
-        return nested([(leaf.path, value(leaf, part)) for leaf, part in pairs])
 
 
 def _member(leaf: Leaf, values: Array, index: int) -> Any:

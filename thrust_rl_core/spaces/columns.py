@@ -65,7 +65,8 @@ def concatenate_columns(parts: Sequence[Mapping[str, Array]]) -> dict[str, Array
     def column_of(part: Mapping[str, Array], name: str, like: Array) -> Array:
         if name in part:
             return part[name]
-        return np.full((len(part["reward"]), *like.shape[1:]), _column(name).default, like.dtype)
+        default = COLUMNS.get(name, _INFO_COLUMN).default
+        return np.full((len(part["reward"]), *like.shape[1:]), default, like.dtype)
 
     present = {name: column for part in parts for name, column in part.items()}
     return {
@@ -111,12 +112,8 @@ def check_observations(observations: Sequence[Array], leaves: Sequence[Leaf]) ->
         _check_values("an observation", values, leaf)
 
 
-def _column(name: str) -> Column:
-    return COLUMNS.get(name, _INFO_COLUMN)
-
-
 def _layout(name: str, action: ActionSpace) -> tuple[Any, tuple[int, ...]]:
-    dtype, width, _ = _column(name)
+    dtype, width, _ = COLUMNS.get(name, _INFO_COLUMN)
     return dtype or action.dtype, (width(action),) if width else ()
 
 
@@ -132,8 +129,7 @@ def _check_values(what: str, values: Array, leaf: Leaf) -> None:
         is_whole = flat.dtype.kind != "f" or (flat == flat.round()).all()
         if not is_whole or (flat < leaf.low).any() or (flat > leaf.high).any():
             raise FormatError(f"{what} is outside {leaf}")
-    elif (
-        values.dtype.kind == "f"
-        and not float(max(-values.min(initial=0), values.max(initial=0))) <= FLOAT32_MAX
-    ):
-        raise FormatError(f"{what} is NaN or infinite")
+    elif values.dtype.kind == "f":
+        largest = float(max(-values.min(initial=0), values.max(initial=0)))
+        if not largest <= FLOAT32_MAX:
+            raise FormatError(f"{what} is NaN or infinite")

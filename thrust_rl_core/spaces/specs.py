@@ -137,10 +137,7 @@ class Spaces:
         return leaves
 
     def with_state(self, state: spaces_pb2.Space) -> "Spaces":
-        message = self.message
-        return Spaces(
-            spaces_pb2.PolicySpaces(observation=message.observation, action=message.action, state=state)
-        )
+        return self._with(self.message.observation, state)
 
     def with_critic_keys(self, keys: Sequence[str]) -> "Spaces":
         """Return spaces in which these keys have moved from the observation to the state."""
@@ -152,17 +149,18 @@ class Spaces:
                 "Name keys of a Dict observation, and leave at least one to the actor.",
             )
         state = _dict_space({key: items.pop(key) for key in set(keys)})
-        message = spaces_pb2.PolicySpaces(
-            observation=_dict_space(items), action=self.message.action, state=state
-        )
-        return Spaces(message)
+        return self._with(_dict_space(items), state)
 
     def without_state(self) -> "Spaces":
         """Return the environment's own spaces."""
         observation = self.message.observation
         if self.critic_keys:
             observation = _dict_space({**observation.dict.items, **self.message.state.dict.items})
-        return Spaces(spaces_pb2.PolicySpaces(observation=observation, action=self.message.action))
+        return self._with(observation, None)
+
+    def _with(self, observation: spaces_pb2.Space, state: spaces_pb2.Space | None) -> "Spaces":
+        action = self.message.action
+        return Spaces(spaces_pb2.PolicySpaces(observation=observation, action=action, state=state))
 
     def difference(self, expected: "Spaces") -> str | None:
         """Name the first way in which the environment's own spaces differ from the expected ones."""

@@ -20,9 +20,9 @@ def from_rows(message: ExperienceRows) -> Fragment:
     if all(row.overlap for row in message.rows):
         raise FormatError("rows marked as overlap must lead up to a new step")
     rows = [row for run in runs for row in run]
-    observed = [
-        each for run in runs for each in (*(row.observation for row in run), run[-1].next_observation)
-    ]
+    observed = []
+    for run in runs:
+        observed += [*(row.observation for row in run), run[-1].next_observation]
     if len({len(observation.leaves) for observation in observed}) > 1:
         raise FormatError("the rows' observations differ in their number of leaves")
     observations = [

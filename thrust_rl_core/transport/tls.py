@@ -77,6 +77,5 @@ def _read(path: str) -> bytes:
     try:
         return Path(path).expanduser().read_bytes()
     except OSError as error:
-        raise UsageError(
-            f"cannot read {path}: {error.strerror}", "Check the path and its permissions."
-        ) from error
+        problem = f"cannot read {path}: {error.strerror}"
+        raise UsageError(problem, "Check the path and its permissions.") from error

@@ -25,9 +25,8 @@ def read_token(variable: str) -> str | None:
         try:
             token = Path(path).read_text(encoding="utf-8-sig", errors="replace")
         except OSError as error:
-            raise UsageError(
-                f"cannot read {variable}_FILE, {path}: {error.strerror}", "Check the path."
-            ) from error
+            problem = f"cannot read {variable}_FILE, {path}: {error.strerror}"
+            raise UsageError(problem, "Check the path.") from error
         if not token.strip():
             raise UsageError(f"{variable}_FILE names an empty file, {path}", "Put the token in it.")
     token = token.strip()
@@ -61,9 +60,8 @@ def token_in_container(role: Role, port: int) -> str | None:
         return run.stdout.decode("ascii")
 
     with suppress(OSError, ValueError, subprocess.SubprocessError):
-        for line in docker(
-            "ps", "--filter=label=thrust-rl.learner", "--format={{.ID}} {{.Ports}}"
-        ).splitlines():
+        learners = docker("ps", "--filter=label=thrust-rl.learner", "--format={{.ID}} {{.Ports}}")
+        for line in learners.splitlines():
             if f":{port}->50051/tcp" in line:
                 return docker("exec", line.split()[0], "cat", f"/tokens/{role}/50051")
     return None
