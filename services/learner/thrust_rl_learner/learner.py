@@ -5,6 +5,7 @@ import logging
 import os
 import threading
 from concurrent.futures import Future, wait
+from functools import cache
 from typing import Any
 
 from thrust_rl_core import DEFAULT_ADDRESS, run_files
@@ -118,18 +119,14 @@ class Learner:
         self.group.close()
 
     def _open_run(self, config: Config, reads_code: bool, study_id: str) -> Run:
-        if self.group.size == 1:
+        group = self.group
+        if group.size == 1:
             return RunDirectory(config, reads_code, study_id)
         if int(os.environ.get("TORCHELASTIC_MAX_RESTARTS", 0)) and not (config.run_dir or config.run_root):
             raise UsageError("after a restart, the learners must find their run again", "Give --run-dir.")
-        opened: list[Run] = []
-
-        def open_directory() -> bytes:
-            opened.append(RunDirectory(config, reads_code, study_id))
-            return opened[0].describe()
-
-        description = self.group.from_leader(open_directory)
-        return opened[0] if opened else Run.following(description, config, self.group.rank, study_id)
+        open_once = cache(lambda: RunDirectory(config, reads_code, study_id))
+        description = group.from_leader(lambda: open_once().describe())
+        return open_once() if group.leads else Run.following(description, config, group.rank, study_id)
 
     def _listen(self, address: str, any_port: bool) -> str:
         try:

@@ -1,8 +1,7 @@
-"""The reading of a simulator's `Join`, and the `Welcome` that answers it."""
+"""The reading of a simulator's `Join`, and the checks that it must pass."""
 
 import re
 from collections.abc import Iterable
-from typing import Any
 
 from thrust_rl_core import DEFAULT_POLICY, PROTOCOL_VERSION
 from thrust_rl_core.config import Config
@@ -10,16 +9,8 @@ from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, UsageError
 from thrust_rl_core.limits import MAX_AGENTS, MAX_COPIES
 from thrust_rl_core.policy.snapshot import Snapshot
-from thrust_rl_core.policy_mapping import PolicyMapping
 from thrust_rl_core.spaces.specs import Spaces
-from thrust_rl_core.v1.learner_pb2 import (
-    WINDOW_MODE_CONTINUOUS,
-    WINDOW_MODE_EPISODES,
-    Join,
-    Role,
-    Welcome,
-    Window,
-)
+from thrust_rl_core.v1.learner_pb2 import Join
 from thrust_rl_learner.admission.policy_specs import Agents
 
 MAX_NAME = 200
@@ -65,18 +56,3 @@ def check_states(config: Config, agents: Agents) -> None:
                 f"this run has {kind}, and the simulator's spaces do not fit that",
                 "Install the learner's thrust-rl on it, and start it anew.",
             )
-
-
-def make_welcome(config: Config, roles: PolicyMapping, **fields: Any) -> Welcome:
-    """Return a `Welcome` with these fields, and those that follow from the config."""
-    window = config.window
-    return Welcome(
-        **fields,
-        window=Window(
-            mode=WINDOW_MODE_EPISODES if window.mode == "episodes" else WINDOW_MODE_CONTINUOUS,
-            length=window.length,
-            interval=window.interval or window.length,
-        ),
-        roles=[Role(pattern=pattern, policy_id=policy) for pattern, policy in roles],
-        past_opponent_share=config.self_play.past_share * config.self_play.enabled,
-    )

@@ -68,9 +68,8 @@ def named_policies(policies: list[str], name: str) -> list[str]:
     if not name or (name == DEFAULT_POLICY and not policies):
         return policies
     if name not in policies:
-        known = (
-            f"This run has {printable(', '.join(policies))}." if policies else "No simulator has joined yet."
-        )
+        listed = printable(", ".join(policies))
+        known = f"This run has {listed}." if policies else "No simulator has joined yet."
         raise NotFoundError(f"there is no policy {printable(name, 64)}. {known}")
     return [name]
 
@@ -84,9 +83,8 @@ def _roles(config: Config, agents: Agents) -> PolicyMapping:
     if isinstance(wanted, dict):
         # Exact names, then longer patterns, since not every source of settings keeps their order.
         return tuple(sorted(wanted.items(), key=lambda role: (role[0] not in agents, -len(role[0]), role[0])))
-    if wanted == "shared" or (
-        wanted == "auto" and not any(each.difference(first) for each in agents.values())
-    ):
+    are_alike = not any(each.difference(first) for each in agents.values())
+    if wanted == "shared" or (wanted == "auto" and are_alike):
         return SHARED
     names = {agent: re.sub(r"^\W|[^\w.-]", "_", agent, flags=re.ASCII)[:64] for agent in sorted(agents)}
     if len(set(names.values())) < len(names):

@@ -12,6 +12,7 @@ import minari
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
+from thrust_rl_core.config.loading import flattened
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.errors import FormatError, ThrustError, UsageError, printable
 from thrust_rl_core.files import remove_partial_files, replacing
@@ -55,14 +56,7 @@ def _episodes(storage: MinariStorage, spaces: Spaces) -> Iterator[Fragment]:
             leaves = [leaf.of(episode["observations"]) for leaf in spaces.observation.leaves]
             columns = {ours: episode[theirs] for ours, theirs in _COLUMNS.items()}
             if len(columns["reward"]):
-                yield make_episode(spaces, leaves, columns, dict(_flattened(episode["infos"] or {})))
-
-
-def _flattened(infos: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in infos.items():
-        yield from (
-            _flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else [(prefix + key, value)]
-        )
+                yield make_episode(spaces, leaves, columns, dict(flattened(episode["infos"] or {})))
 
 
 class MinariWriter:

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,18 +20,14 @@ from thrust_rl_learner.data.dataset import Dataset
 from thrust_rl_learner.data.earlier_run import open_run
 from thrust_rl_learner.data.npz import open_npz
 
-NEEDS_MINARI = "Minari's datasets need an extra", "Install it: pip install 'thrust-rl[data]'"
-
 
 def open_dataset(name: str, policy: str | None = None) -> Dataset:
     """Open an `.npz`, a run directory, or a Minari dataset by its folder or by its id on this host."""
     path = Path(name).expanduser()
     by_id = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets"), name).expanduser()
     try:
-        minari = next(
-            (each for each in (path / "data", path, by_id / "data") if (each / "metadata.json").is_file()),
-            None,
-        )
+        folders = (path / "data", path, by_id / "data")
+        minari = next((each for each in folders if (each / "metadata.json").is_file()), None)
         if path.is_file():
             dataset = open_npz(name, path)
         elif (path / run_files.RECORD).is_file():
@@ -56,7 +53,8 @@ def _open_minari(name: str, folder: Path) -> Dataset:
     try:
         from thrust_rl_learner.data.minari_files import open_minari
     except ModuleNotFoundError as error:
-        raise UsageError(*NEEDS_MINARI) from error
+        remedy = "Install it: pip install 'thrust-rl[data]'"
+        raise UsageError("Minari's datasets need an extra", remedy) from error
     return open_minari(name, folder)
 
 
@@ -83,9 +81,8 @@ class PriorData:
                 rewarded = self._with_new_rewards(episode, spaces).without_info(info_keys)
                 rewarded = rewarded.with_clipped_rewards(self._config.clip_rewards)
                 # Whoever acted under other rewards is no example to follow.
-                yield PriorEpisode(
-                    rewarded, dataset.is_demonstration and not (self._reward and dataset.has_rewards)
-                )
+                was_rescored = self._reward and dataset.has_rewards
+                yield PriorEpisode(rewarded, dataset.is_demonstration and not was_rescored)
 
     def _with_new_rewards(self, episode: Fragment, spaces: Spaces) -> Fragment:
         if self._reward is None:
@@ -94,13 +91,8 @@ class PriorData:
         observations = [spaces.observation.join(leaves) for leaves in zip(*episode.observations, strict=True)]
         with importing.user_code(name):
             rewards = [
-                self._reward(
-                    observations[step],
-                    spaces.action.member(actions, step),
-                    observations[step + 1],
-                    _info(episode, step),
-                )
-                for step in range(len(episode))
+                self._reward(now, spaces.action.member(actions, step), then, _info(episode, step))
+                for step, (now, then) in enumerate(pairwise(observations))
             ]
             return episode.with_rewards([checked_reward(each, name) for each in rewards])
 

@@ -12,9 +12,8 @@ from thrust_rl_core.config import Config
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.policy.snapshot import Snapshot
 from thrust_rl_core.v1.admin_pb2 import MemberStatus, Status
-from thrust_rl_core.v1.learner_pb2 import Welcome
+from thrust_rl_core.v1.learner_pb2 import WINDOW_MODE_CONTINUOUS, WINDOW_MODE_EPISODES, Role, Welcome, Window
 from thrust_rl_core.v1.policy_pb2 import EvaluationResult, TrainingStats
-from thrust_rl_learner.admission.join import make_welcome
 from thrust_rl_learner.admission.policy_specs import PolicySpecs
 from thrust_rl_learner.algorithms.base import Flow, Losses
 from thrust_rl_learner.algorithms.specs import AlgorithmSpec
@@ -53,10 +52,20 @@ class Generation:
     takes_earlier_steps: bool = False  # whether it has resumed the same task, with replays that lost nothing
 
     def welcome(self, config: Config, run_id: str, seed: int, copies: int) -> Welcome:
-        fields = {"run_id": run_id, "generation": self.number, "lock_step": self.flow.lock_step}
-        fields["info_keys"] = self.spec.all_info_keys(config)
-        fields["wants_step_info"] = config.keep_steps or bool(self.spec.info_keys)
-        return make_welcome(config, self.policy_specs.roles, seed=seed, copies=copies, **fields)
+        window = config.window
+        mode = WINDOW_MODE_EPISODES if window.mode == "episodes" else WINDOW_MODE_CONTINUOUS
+        return Welcome(
+            run_id=run_id,
+            generation=self.number,
+            seed=seed,
+            copies=copies,
+            lock_step=self.flow.lock_step,
+            info_keys=self.spec.all_info_keys(config),
+            wants_step_info=config.keep_steps or bool(self.spec.info_keys),
+            window=Window(mode=mode, length=window.length, interval=window.interval or window.length),
+            roles=[Role(pattern=pattern, policy_id=policy) for pattern, policy in self.policy_specs.roles],
+            past_opponent_share=config.self_play.past_share * config.self_play.enabled,
+        )
 
 
 @dataclass(frozen=True)

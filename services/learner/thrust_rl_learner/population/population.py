@@ -157,21 +157,11 @@ class Population(Algorithm):
         states = [each.state() for each in self._algorithms]
         members, tensors = [], dict[str, Array]()
         for index, (member, state) in enumerate(zip(self._members, states, strict=True)):
-            members.append(
-                {
-                    "settings": member.settings,
-                    "score": member.score,
-                    "parent": member.parent,
-                    "values": state.values,
-                }
-            )
+            facts = {"settings": member.settings, "score": member.score, "parent": member.parent}
+            members.append(facts | {"values": state.values})
             tensors |= with_prefix(f"member-{index}/", state.without_steps().tensors)
-        values: dict[str, Any] = {
-            "members": members,
-            "waiting": [*self._waiting],
-            "steps": self._steps,
-        }
-        values["random"] = self._random.bit_generator.state
+        random = self._random.bit_generator.state
+        values = {"members": members, "waiting": [*self._waiting], "steps": self._steps, "random": random}
         return State(values, tensors, lambda: with_prefix("member-0/", states[0].tensors))
 
     def load_state(self, state: State) -> None:
@@ -182,12 +172,10 @@ class Population(Algorithm):
             if saved["settings"].keys() != self._members[index].settings.keys():
                 raise FormatError("its members differ in other settings than this search names")
             member = self._member(index, saved["settings"])
-            member.algorithm.load_state(
-                State(saved["values"], under_prefix(f"member-{index}/", state.tensors))
-            )
-            self._members[index] = replace(
-                member, score=saved["score"] and Score(*saved["score"]), parent=saved["parent"]
-            )
+            tensors = under_prefix(f"member-{index}/", state.tensors)
+            member.algorithm.load_state(State(saved["values"], tensors))
+            member.score, member.parent = saved["score"] and Score(*saved["score"]), saved["parent"]
+            self._members[index] = member
         self._waiting = [range(len(self._members))[index] for index in values["waiting"]] or self._ranking()
         self._steps, self._random.bit_generator.state = int(state.number("steps")), values["random"]
 
@@ -216,9 +204,8 @@ class Population(Algorithm):
         return sorted(range(len(self._members)), key=self._scores().__getitem__)
 
     def _member(self, index: int, settings: dict[str, Any]) -> Member:
-        algorithm = self._build(
-            index, changed(self._config, settings), self._first if self._members else None
-        )
+        sibling = self._first if self._members else None
+        algorithm = self._build(index, changed(self._config, settings), sibling)
         return Member(algorithm, settings, algorithm.learning_rate)
 
     def _select(self) -> list[int]:

@@ -62,12 +62,8 @@ def advice(config: Config, view: View, recent: Mapping[SimulatorSession, Work]) 
         return []
     lines = [f"{session} has {session.difference}." for session in recent if session.difference][:MOST_NAMED]
     lines += [cause for policy in view.policies.values() for cause in policy.causes][: 2 * MOST_NAMED]
-    if (
-        config.evaluation.decides_target
-        and recent
-        and not view.peers
-        and not any(each.can_evaluate for each in recent)
-    ):
+    lacks_evaluator = recent and not view.peers and not any(each.can_evaluate for each in recent)
+    if config.evaluation.decides_target and lacks_evaluator:
         lines.append(
             "No simulator can evaluate, so the target is never checked. Start `thrust-rl simulator`."
         )

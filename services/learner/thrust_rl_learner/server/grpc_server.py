@@ -7,7 +7,7 @@ import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any, TypeVar
 
 import grpc
@@ -142,8 +142,7 @@ class Server:
         self._fleet.close_streams()
         await server.stop(STOP_GRACE_SECONDS)
         if handlers := asyncio.all_tasks() - {asyncio.current_task()}:
-            with suppress(TimeoutError):
-                await asyncio.wait(handlers, timeout=STOP_GRACE_SECONDS)
+            await asyncio.wait(handlers, timeout=STOP_GRACE_SECONDS)
 
 
 def check_can_bind(address: str) -> None:

@@ -40,17 +40,14 @@ class CallLimit:
     """Bounds the open calls of one kind. gRPC's own bound is on all calls, and would lock the admin out."""
 
     def __init__(self, count: int, refusal: str) -> None:
-        self._free, self._refusal = count, refusal
+        self._places, self._refusal = asyncio.Semaphore(count), refusal
 
     @asynccontextmanager
     async def taken(self, context: Context) -> AsyncIterator[None]:
-        if not self._free:
+        if self._places.locked():
             await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, self._refusal)
-        self._free -= 1
-        try:
+        async with self._places:
             yield
-        finally:
-            self._free += 1
 
 
 def watcher_limit() -> CallLimit:

@@ -64,12 +64,11 @@ class StatusReporter:
         self._generation, self._has_advised = fleet.view.generation, False
         self._samples = deque([self._sample()], maxlen=SAMPLES)
         rows = sample_rows(run.path, MOST_POINTS)
-        keys = {
-            "curve": "mean_return",
-            "evaluation_curve": "eval/mean_return",
-            "reward_curve": "reward_per_step",
+        self._curves = {
+            "curve": Curve(rows),
+            "evaluation_curve": Curve(rows, "eval/mean_return"),
+            "reward_curve": Curve(rows, "reward_per_step"),
         }
-        self._curves = {name: Curve(rows, key) for name, key in keys.items()}
 
     def tick(self) -> None:
         self._sample_if_due()
@@ -92,6 +91,7 @@ class StatusReporter:
                 status.compression = peer.compression
         generation = view.generation
         stepping = status.simulators or (self._fleet.size == 0 and generation)
+        lags = [each.lag for each in view.policies.values() if each.lag is not None]
         status.MergeFrom(
             Status(
                 **vars(view.totals),
@@ -113,9 +113,7 @@ class StatusReporter:
                 members=view.members,
                 queued_steps=view.backlog,
                 learners=self._group.size,
-                policy_lag=max(
-                    (each.lag for each in view.policies.values() if each.lag is not None), default=None
-                ),
+                policy_lag=max(lags, default=None),
                 finished=self._fleet.finished.reason if self._fleet.finished else "",
             )
         )
@@ -130,7 +128,7 @@ class StatusReporter:
 
     def _own_status(self) -> Status:
         """Return the part that is measured on this learner's own simulators."""
-        fleet, view, intake, rank = self._fleet, self._fleet.view, self._fleet.intake, self._group.rank
+        fleet, view, intake = self._fleet, self._fleet.view, self._fleet.intake
         then, now = self._samples[0], self._sample()
         seconds = max(now.time - then.time, 1e-3)
         recent = {session: work.since(then.work.get(session, Work())) for session, work in now.work.items()}
@@ -156,10 +154,8 @@ class StatusReporter:
             learner_busy=learner_busy,
             simulators_busy=simulators_busy,
             link_busy=statistics.fmean([session.link_busy(now.time) for session in recent] or [0]),
-            simulators=[
-                _row(session, work.steps / seconds, now.time, rank) for session, work in recent.items()
-            ],
-            lost_simulators=[_row(session, 0, now.time, rank) for session in fleet.lost.values()],
+            simulators=[self._row(each, work.steps / seconds, now.time) for each, work in recent.items()],
+            lost_simulators=[self._row(each, 0, now.time) for each in fleet.lost.values()],
             refused_steps=intake.refused_steps,
             advice=filter(None, [*advice(self._run.config, view, recent), on_speed]),
         )
@@ -190,25 +186,24 @@ class StatusReporter:
         idle = self._inbox.idle_seconds(now)
         return _Sample(now, fleet.view.totals.env_steps, idle, fleet.intake.packed_bytes, work)
 
-
-def _row(session: SimulatorSession, steps_per_second: float, now: float, rank: int) -> SimulatorStatus:
-    return SimulatorStatus(
-        id=session.id,
-        host=session.host,
-        env=session.env,
-        copies=session.copies,
-        env_steps=session.env_steps,
-        dropped_steps=session.dropped_steps,
-        refused_steps=session.refused_steps,
-        steps_per_second=steps_per_second,
-        policy_version=session.version,
-        last_seen_seconds=now - session.last_seen,
-        last_error=session.last_error,
-        difference=session.difference,
-        learner=rank,
-        can_evaluate=session.can_evaluate,
-        accepts_changes=session.outbox.accepts_changes,
-    )
+    def _row(self, session: SimulatorSession, steps_per_second: float, now: float) -> SimulatorStatus:
+        return SimulatorStatus(
+            id=session.id,
+            host=session.host,
+            env=session.env,
+            copies=session.copies,
+            env_steps=session.env_steps,
+            dropped_steps=session.dropped_steps,
+            refused_steps=session.refused_steps,
+            steps_per_second=steps_per_second,
+            policy_version=session.version,
+            last_seen_seconds=now - session.last_seen,
+            last_error=session.last_error,
+            difference=session.difference,
+            learner=self._group.rank,
+            can_evaluate=session.can_evaluate,
+            accepts_changes=session.outbox.accepts_changes,
+        )
 
 
 def _policy_row(policy: PolicyView) -> PolicyStatus:

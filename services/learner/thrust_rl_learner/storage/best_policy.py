@@ -84,9 +84,8 @@ class BestPolicy:
                 partial.write_bytes(run_files.policy_file(choice.snapshots))
         except OSError as error:
             raise ThrustError(f"cannot write {path}: {error.strerror}", "Check the disk.") from error
-        self._run.change(
-            best={"policy_version": max(each.version for each in choice.snapshots), **choice.score}
-        )
+        version = max(each.version for each in choice.snapshots)
+        self._run.change(best={"policy_version": version, **choice.score})
         self._written = choice
 
     def _is_beaten_by(self, score: dict[str, Any]) -> bool:

@@ -177,9 +177,8 @@ class CheckpointStore:
         path = self._inside(name)
         top, *below = path.relative_to(self._run.path).parts
         reserved = top in run_files.NAMES and not (top == run_files.CHECKPOINTS and below)
-        reserved |= top == run_files.STEPS and (
-            self._run.config.keep_steps or (self._run.path / top).is_dir()
-        )
+        has_steps = self._run.config.keep_steps or (self._run.path / run_files.STEPS).is_dir()
+        reserved |= top == run_files.STEPS and has_steps
         if reserved or (path.exists() and not self._is_checkpoint(path)):
             raise UsageError(
                 f"{printable(name)} is taken by something other than a checkpoint", "Choose another name."

@@ -41,9 +41,8 @@ def resumed_config(given: Config, path: Path) -> tuple[Config, bool]:
     overrides = given.model_dump(mode="json", exclude_unset=True)
     config = validated(merged(before.model_dump(mode="json", include=kept), overrides))
     _check_code(config, given, path, written)
-    old, new = (
-        each.model_dump(mode="json", include=Config.keys(Scope.TRAINING)) for each in (before, config)
-    )
+    training = Config.keys(Scope.TRAINING)
+    old, new = (each.model_dump(mode="json", include=training) for each in (before, config))
     changes = "; ".join(differences(old, new))
     if changes and not given.allow_changes:
         raise UsageError(

@@ -113,9 +113,8 @@ class RunDirectory(Run):
         if config.seed is not None:
             record = dataclasses.replace(record, seed=config.seed)
         digest = code_digest(config.environment) if reads_code and config.environment else ""
-        super().__init__(
-            self.path, config.model_copy(update={"seed": record.seed}), record, 0, digest, study_id
-        )
+        config = config.model_copy(update={"seed": record.seed})
+        super().__init__(self.path, config, record, code_digest=digest, study_id=study_id)
 
         finished = record.finished
         if finished:

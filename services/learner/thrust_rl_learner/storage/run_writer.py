@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from thrust_rl_learner.storage.run import Run
 from thrust_rl_learner.storage.steps.kept_steps import History, Position, read_history
 from thrust_rl_learner.storage.steps.step_keeper import StepKeeper
 
+Found = tuple[Path, Checkpoint]
 MOST_CHANGES = 100
 logger = logging.getLogger(__name__)
 
@@ -110,11 +112,11 @@ class RunWriter:
             return self._path_from_leader(save)
         return save() if self._group.leads else None
 
-    def to_resume(self) -> tuple[Path, Checkpoint]:
-        return self._with_steps(*self._checkpoint_from_leader(self._store.to_resume), goes_on=True)
+    def to_resume(self) -> Found:
+        return self._read_for_all(self._store.to_resume, goes_on=True)
 
-    def to_load(self, name: str) -> tuple[Path, Checkpoint]:
-        def read() -> tuple[Path, Checkpoint]:
+    def to_load(self, name: str) -> Found:
+        def read() -> Found:
             self._wait()
             path = self._store.find(name)
             try:
@@ -122,7 +124,7 @@ class RunWriter:
             except (FormatError, OSError, MemoryError) as error:
                 raise cannot_load(path, error) from error
 
-        return self._with_steps(*self._checkpoint_from_leader(read), goes_on=False)
+        return self._read_for_all(read, goes_on=False)
 
     def note_loaded(self, path: Path, generation: int) -> None:
         def remember() -> Path:
@@ -172,7 +174,7 @@ class RunWriter:
             self._saved_progress = None
             logger.warning("%s Training goes on.", error)
 
-    def _with_steps(self, path: Path, checkpoint: Checkpoint, goes_on: bool) -> tuple[Path, Checkpoint]:
+    def _with_steps(self, checkpoint: Checkpoint, goes_on: bool) -> Checkpoint:
         """Add the kept steps that a checkpoint's replays are made of. Another run's has none here."""
         policies = dict(checkpoint.policies)
         for name, saved in policies.items():
@@ -188,22 +190,18 @@ class RunWriter:
                 shared = StepHistory.FromString(self._group.broadcast(ours))
                 history = History([*shared.before], [*shared.after], history.end)
             policies[name] = replace(saved, history=history)
-        return path, replace(checkpoint, policies=policies)
+        return replace(checkpoint, policies=policies)
 
     def _path_from_leader(self, function: Callable[[], Path]) -> Path:
         return Path(os.fsdecode(self._group.from_leader(lambda: os.fsencode(function()))))
 
-    def _checkpoint_from_leader(self, read: Callable[[], tuple[Path, Checkpoint]]) -> tuple[Path, Checkpoint]:
-        found: list[Checkpoint] = []
-
-        def read_and_keep() -> Path:
-            path, checkpoint = read()
-            found.append(checkpoint)
-            return path
-
-        path = self._path_from_leader(read_and_keep)
-        data = self._group.broadcast(found[0].pack() if found and self._group.size > 1 else b"")
-        return path, found[0] if found else Checkpoint.parse(data)
+    def _read_for_all(self, read: Callable[[], Found], goes_on: bool) -> Found:
+        """Have the leader read a checkpoint, and give it to every learner."""
+        read_once = cache(read)
+        path = self._path_from_leader(lambda: read_once()[0])
+        own = read_once()[1] if self._group.leads else None
+        data = self._group.broadcast(own.pack() if own and self._group.size > 1 else b"")
+        return path, self._with_steps(own or Checkpoint.parse(data), goes_on)
 
 
 def _warn_of_failure(write: Callable[[], None]) -> None:

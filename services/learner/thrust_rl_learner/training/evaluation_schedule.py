@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from thrust_rl_core.config import Config
 from thrust_rl_core.policy.snapshot import Snapshot
@@ -52,9 +52,8 @@ class EvaluationSchedule:
 
     def is_behind(self, run: Standing) -> bool:
         """Return whether the run evaluates itself, and has trained policies that are not evaluated."""
-        return (
-            bool(self._config.episodes and run.totals.updates) and _versions(run.snapshots) != self._versions
-        )
+        has_changed = _versions(run.snapshots) != self._versions
+        return bool(self._config.episodes and run.totals.updates) and has_changed
 
     def episode_steps(self, run: Standing) -> int:
         """Return the steps that an episode is expected to take at most."""
@@ -72,11 +71,8 @@ class EvaluationSchedule:
         """Make a job if an evaluation is due."""
         if self.job and self.job.generation != run.generation:
             self.job = None
-        if (
-            self._has_waited(run.totals.env_steps, now)
-            and not (self.job or is_paused)
-            and self.is_behind(run)
-        ):
+        has_waited = self._has_waited(run.totals.env_steps, now)
+        if has_waited and not (self.job or is_paused) and self.is_behind(run):
             needed, steps = self._config.episodes * self.episode_steps(run), self.spare_steps(run)
             final_steps, seconds = self._prospect(run.totals)
             if not self._config.decides_target:  # the last policy matters most, so its steps are set aside
@@ -111,10 +107,7 @@ class EvaluationSchedule:
     def _begin(
         self, run: Standing, episodes: int, steps: int, deadline: float, is_last: bool = False
     ) -> None:
-        known, terms = (
-            self._known_steps(run),
-            dict[str, Any](self._config.model_dump(include={"seed", "max_steps"})),
-        )
+        known = self._known_steps(run)
         request = EvaluationRequest(
             indices=range(episodes),
             steps=steps,
@@ -122,7 +115,8 @@ class EvaluationSchedule:
             at_once=is_last,
             against_random=self._run.self_play.enabled,
             wants_steps=run.trains_on_evaluations and self._config.trained_on,
-            **terms,
+            seed=self._config.seed,
+            max_steps=self._config.max_steps,
         )
         room = max(known) * (1 if len(known) == 1 else HEADROOM)
         facts = (run.snapshots, run.generation, run.totals.env_steps, run.changes)

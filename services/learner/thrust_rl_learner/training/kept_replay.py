@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from thrust_rl_core.archive import number
+from thrust_rl_core.config import Config
 from thrust_rl_core.errors import FormatError
 from thrust_rl_core.fragment import Fragment, check_steps
 from thrust_rl_core.limits import FULL_FRAGMENT_BYTES
@@ -28,15 +29,10 @@ class KeptReplay:
     """Fills a policy's replay from the run's files, and describes it for a checkpoint."""
 
     def __init__(
-        self,
-        experience: Experience,
-        name: str,
-        spaces: Spaces,
-        clip: float | None,
-        info_keys: Collection[str],
+        self, experience: Experience, name: str, spaces: Spaces, config: Config, info_keys: Collection[str]
     ) -> None:
-        self._experience, self._name, self._spaces, self._clip = experience, name, spaces, clip
-        self._info_keys = info_keys
+        self._experience, self._name, self._spaces = experience, name, spaces
+        self._clip, self._info_keys = config.clip_rewards, info_keys
         self._saved: SavedPolicy | None = None
         self._files: StepKeeper | None = None
 
@@ -53,9 +49,8 @@ class KeptReplay:
             if (fragment := self._read(record))
         )
         self._experience.restore(steps, size)
-        if (found := len(self._experience.replay)) < min(
-            size, self._experience.replay.capacity, saved.counts["replay"]["steps"]
-        ):
+        replay = self._experience.replay
+        if (found := len(replay)) < min(size, replay.capacity, saved.counts["replay"]["steps"]):
             logger.warning(
                 "the run's folder of steps has only %s of the %s in this checkpoint's replay.",
                 *(f"{found:,}", f"{size:,}"),
@@ -65,10 +60,8 @@ class KeptReplay:
         """Yield what had arrived after the checkpoint."""
         for record in self._saved.history.after if self._saved and self._saved.history else ():
             if record.use != pb.STEP_USE_REPLAY and (fragment := self._read(record)):
-                episodes, is_greedy = (
-                    [*map(decode_episode, record.episodes)],
-                    record.use == pb.STEP_USE_EVALUATION,
-                )
+                episodes = [*map(decode_episode, record.episodes)]
+                is_greedy = record.use == pb.STEP_USE_EVALUATION
                 facts: dict[str, Any] = {"own": False, "is_greedy": is_greedy, "sequence": record.sequence}
                 yield Arrival(record.sender, generation, fragment, episodes, **facts), record.use
 

@@ -66,7 +66,7 @@ class LocalSource:
             self._generation = generation.number
             copies = generation.spec.choose_copies(run.config, self.join, fleet_size=1)
             simulator.begin(generation.welcome(run.config, run.record.run_id, run.take_seed(), copies))
-        simulator.opponents = {name: policy.opponents for name, policy in view.policies.items()}
+        simulator.opponents = view.opponents
         if run.config.steps:
             steps = min(steps, run.config.steps - view.totals.env_steps)
         # The clock must not cut fragments here, or a seed would not repeat. Only an interval of 0 counts.
@@ -118,11 +118,10 @@ class LocalSource:
         if done:
             self._stop_playing()
             inbox.note_evaluated(job.outcome(self._played, progress.error))
-        if not (fragment and view.generation):
-            return []
-        with suppress(FormatError):  # training will name such steps
-            check_fragment(fragment, view.generation.policy_specs, view.versions)
-            return [Arrival(SENDER, job.generation, fragment, (), is_greedy=True)]
+        if fragment and view.generation:
+            with suppress(FormatError):  # training will name such steps
+                check_fragment(fragment, view.generation.policy_specs, view.versions)
+                return [Arrival(SENDER, job.generation, fragment, (), is_greedy=True)]
         return []
 
     def close(self) -> None:

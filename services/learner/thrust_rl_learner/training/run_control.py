@@ -62,9 +62,8 @@ class RunControl:
         self._phase_began_at = self._waiting_since = self._run.clock()
         self._awaited_ranks = set(range(self._group.size))  # whose simulators have yet to hand over
         self._evaluates_last = self._has_saved_early = False
-        self._tells_of_budget = bool(
-            run.config.evaluation.interval_steps or run.config.evaluation.decides_target
-        )
+        evaluation = run.config.evaluation
+        self._tells_of_budget = bool(evaluation.interval_steps or evaluation.decides_target)
         self._initial_policy = None
         if run.record.resume_from:
             self._resume()
@@ -105,9 +104,8 @@ class RunControl:
         agents, environment = read_join(join)
         check_states(self._config, agents)
         self._setter.check_can_follow(join, environment)
-        self.evaluations.step_cost = (
-            max(1, join.step_cost) if join.plays_episodes else self.evaluations.step_cost
-        )
+        if join.plays_episodes:
+            self.evaluations.step_cost = max(1, join.step_cost)
         if self.state:
             generation = self.state.generation
             if mismatch := generation.policy_specs.mismatch(agents):

@@ -78,9 +78,7 @@ class TrainingState:
                 self._population = _population(run, factory, ram, algo, spaces, name, state)
             algorithm, saved = self._population or factory.build(algo, spaces, name, index, ram), None
             experience, keys = algorithm.kept_experience(), algorithm.spec.info_keys
-            kept_replay = (
-                KeptReplay(experience, name, spaces, config.clip_rewards, keys) if experience else None
-            )
+            kept_replay = KeptReplay(experience, name, spaces, config, keys) if experience else None
             if (prior := PriorData(config, name)).steps:
                 algorithm.add_prior(prior.episodes(spaces, keys), prior.steps)
             if isinstance(start, Checkpoint):
@@ -98,11 +96,9 @@ class TrainingState:
             describe = partial(Snapshot, spaces=spaces.to_json(), policy_id=name, **facts)
             self.policies[name] = PolicyLearner(run, name, algo, algorithm, describe, saved, kept_replay)
         ram.check_replays()
-        if not checkpoint and (
-            ignored := ignored_settings(config, {each.algorithm.spec.name for each in self.policies.values()})
-        ):
-            logger.warning("this run's algorithm ignores %s.", ", ".join(ignored))
         specs = {policy.algorithm.spec for policy in self.policies.values()}
+        if not checkpoint and (ignored := ignored_settings(config, {each.name for each in specs})):
+            logger.warning("this run's algorithm ignores %s.", ", ".join(ignored))
         self.generation = Generation(
             number,
             {name: snapshot.version for name, snapshot in self.snapshots.items()},
@@ -127,14 +123,8 @@ class TrainingState:
         environment = run.config.environment or next(iter(snapshots.values())).environment_spec
         try:
             with malformed_as_error():
-                return cls(
-                    run,
-                    factory,
-                    number,
-                    PolicySpecs.of_snapshots(run.config, snapshots),
-                    environment,
-                    checkpoint,
-                )
+                specs = PolicySpecs.of_snapshots(run.config, snapshots)
+                return cls(run, factory, number, specs, environment, checkpoint)
         except UsageError as error:
             raise FormatError(str(error).rstrip(".")) from error
         except RuntimeError as error:
@@ -292,9 +282,8 @@ class TrainingState:
             return
         self.counters.count(steps, arrival.episodes, self._run.clock())
         if not is_old:
-            self.counters.rewards.add(
-                float(fragment.without_overlap().columns["reward"].sum(dtype=float)), steps
-            )
+            rewards = fragment.without_overlap().columns["reward"]
+            self.counters.rewards.add(float(rewards.sum(dtype=float)), steps)
         self.counters.count_info(arrival.info)
         self._drop(self.policies[fragment.policy_id].receive(arrival, is_used))
 

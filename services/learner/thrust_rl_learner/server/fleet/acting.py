@@ -1,13 +1,12 @@
 """What the learner does in place of a simulator that has no policy. It does no I/O and reads no clock."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 
 from thrust_rl_core.arrays import FLOAT32_MAX, Array
 from thrust_rl_core.errors import FormatError, UsageError, printable
-from thrust_rl_core.fragment import Chunk, InfoSums
+from thrust_rl_core.fragment import Chunk
 from thrust_rl_core.limits import FULL_FRAGMENT_BYTES, MAX_AGENTS
 from thrust_rl_core.rollout.agent_recorder import Key
 from thrust_rl_core.rollout.agent_runner import AgentRunner, Pools, Roles
@@ -16,20 +15,14 @@ from thrust_rl_core.rollout.windows import FragmentOutput
 from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.v1 import experience_pb2
 from thrust_rl_core.v1.learner_pb2 import WINDOW_MODE_EPISODES, ActionReply, ActionRequest, Welcome
-
-
-class Recorded(NamedTuple):
-    """Steps that are ready to be trained on."""
-
-    chunk: Chunk
-    info: InfoSums
-    cut_short: bool
+from thrust_rl_learner.messages.inbox import Arrival
 
 
 class Acting:
     """Keeps one simulator's credit and its latest request, and records its steps."""
 
-    def __init__(self, agents: Mapping[str, Spaces], welcome: Welcome) -> None:
+    def __init__(self, sender: str, agents: Mapping[str, Spaces], welcome: Welcome) -> None:
+        self._sender = sender
         self._output = FragmentOutput(None)
         self.agents = AgentRunner(Roles(agents, welcome), self._output, np.random.default_rng(welcome.seed))
         self._names = set(agents)
@@ -62,7 +55,7 @@ class Acting:
         if welcome.generation == self._generation:
             return 0
         self._generation = welcome.generation
-        discarded = sum(each.chunk.fragment.new_steps for each in self.cut(release=True))
+        discarded = sum(each.fragment.new_steps for each in self.cut(release=True))
         discarded += self.agents.forget_steps(restart=welcome.window.mode == WINDOW_MODE_EPISODES)
         self.agents.past_opponent_share = welcome.past_opponent_share
         self._output.begin(welcome)
@@ -95,16 +88,17 @@ class Acting:
         self._unreported -= spent
         return spent
 
-    def cut(self, release: bool = False) -> list[Recorded]:
+    def cut(self, release: bool = False) -> list[Arrival]:
         """Return the whole steps, and with `release` also those that windows hold back."""
         self.agents.flush()
-        ready = [self._recorded(chunk, False) for chunk in self._output.take()]
-        return ready + [self._recorded(chunk, True) for chunk in (self._output.release() if release else ())]
+        ready = [self._arrival(chunk, False) for chunk in self._output.take()]
+        return ready + [self._arrival(chunk, True) for chunk in (self._output.release() if release else ())]
 
-    def _recorded(self, chunk: Chunk, cut_short: bool) -> Recorded:
+    def _arrival(self, chunk: Chunk, cut_short: bool) -> Arrival:
         known = [each for each in chunk.episodes if abs(each.total_reward) <= FLOAT32_MAX]
         info = self._output.info_metrics.take()
-        return Recorded(Chunk(chunk.fragment, known), info, cut_short or known != chunk.episodes)
+        cut_short |= known != chunk.episodes
+        return Arrival(self._sender, self._generation, chunk.fragment, known, info, cut_short=cut_short)
 
     def _read(self, message: experience_pb2.TimeStep) -> TimeStep:
         name = message.agent_id

@@ -19,6 +19,10 @@ class _Account:
     deadline: float = math.inf
     revoked: bool = False  # what it holds is no longer counted on
 
+    def set_deadline(self, now: float) -> None:
+        expected = self.held / self.speed if self.speed else MAX_HOLD_SECONDS
+        self.deadline = now + 2 * expected + GRACE_SECONDS if self.held else math.inf
+
 
 class Ledger:
     """Shares the budget of steps among the simulators, as credit.
@@ -73,7 +77,7 @@ class Ledger:
         self.outstanding += account.held - counted
         account.speed = speed or (used / max(now - account.since, 1e-6) if used else account.speed)
         account.since = now
-        self._set_deadline(account, now)
+        account.set_deadline(now)
         self._line.setdefault(name, account)
 
     def revoke_overdue(self, now: float) -> None:
@@ -120,7 +124,7 @@ class Ledger:
                 account.since = now
             account.held += size
             self.outstanding += size
-            self._set_deadline(account, now)
+            account.set_deadline(now)
             self._line[name] = self._line.pop(name)
             grants.append((name, size))
         return grants
@@ -138,11 +142,6 @@ class Ledger:
         halves = crowded and horizon >= 2 * SHORTEST_HALF_SECONDS
         size = min(allowance / 2 if halves else allowance, self.flow.budget / 4)
         return allowance, _whole_steps(size, account.copies)
-
-    @staticmethod
-    def _set_deadline(account: _Account, now: float) -> None:
-        expected = account.held / account.speed if account.speed else MAX_HOLD_SECONDS
-        account.deadline = now + 2 * expected + GRACE_SECONDS if account.held else math.inf
 
 
 def _whole_steps(steps: float, copies: int) -> int:

@@ -12,7 +12,7 @@ from thrust_rl_learner.admission.join import read_join
 from thrust_rl_learner.admission.validation import DeliveryValidator
 from thrust_rl_learner.algorithms.base import Flow
 from thrust_rl_learner.messages.inbox import Inbox, Stopping
-from thrust_rl_learner.messages.view import View
+from thrust_rl_learner.messages.view import Generation, View
 from thrust_rl_learner.server.fleet.acting import Acting
 from thrust_rl_learner.server.fleet.batcher import Batcher
 from thrust_rl_learner.server.fleet.credit import Ledger
@@ -90,8 +90,7 @@ class Fleet:
         seed = await asyncio.wrap_future(self._inbox.admit(join))
         if self.stopping:
             raise Stopping
-        generation = self.view.generation
-        assert generation
+        generation = self._generation
         outbox = Outbox(lambda: self.view, join, self._clock)
         session = self._departed.pop(join.simulator_id, self.connected.get(join.simulator_id))
         if session:
@@ -101,21 +100,16 @@ class Fleet:
             self.lost.pop(session.id, None)
         else:
             host, env = printable(join.host, 80), printable(environment.name, 200)
-            validator = DeliveryValidator(
-                generation.policy_specs, generation.spec.all_info_keys(self._config)
-            )
+            info_keys = generation.spec.all_info_keys(self._config)
+            validator = DeliveryValidator(generation.policy_specs, info_keys)
             session = SimulatorSession(join.simulator_id, host, env, seed, validator, outbox)
-        session.can_evaluate, session.can_hand_over = (
-            join.plays_episodes,
-            join.can_hand_over or join.wants_actions,
-        )
+        session.can_evaluate = join.plays_episodes
+        session.can_hand_over = join.can_hand_over or join.wants_actions
         session.copies = generation.spec.choose_copies(self._config, join, self.size)
         if not join.wants_actions:
             session.acting = None
         elif not session.acting:
-            session.acting = Acting(
-                agents, generation.welcome(self._config, self._run_id, session.seed, session.copies)
-            )
+            session.acting = Acting(session.id, agents, self._welcome_for(session))
         session.last_seen = self._clock()
         self.connected[session.id] = session
         self._log(f"{session} joined, with {session.copies} × {session.env}")
@@ -230,9 +224,12 @@ class Fleet:
         ending = self.stopping or self.view.ending
         return self.queued > OVERFULL_BUDGETS * self._ledger.flow.budget and not ending
 
+    @property
+    def _generation(self) -> Generation:
+        assert self.view.generation  # no simulator is admitted before there is one
+        return self.view.generation
+
     def _deliver(self, session: SimulatorSession, delivery: pb.Delivery) -> None:
-        generation = self.view.generation
-        assert generation
         if not delivery.sequence:
             raise FormatError("a delivery's sequence number starts at 1")
         if delivery.sequence > session.sequence:
@@ -244,7 +241,7 @@ class Fleet:
             self._evaluations.collect(session, delivery.evaluation)
         if delivery.HasField("evaluation"):
             self._note_evaluating(session, delivery)
-        elif delivery.generation == generation.number:
+        elif delivery.generation == self._generation.number:
             speed = _measure(delivery.steps_per_second)
             self._ledger.report(session.id, delivery.credit_spent, speed, session.last_seen)
             session.step_seconds = max(session.step_seconds, _measure(delivery.busy_seconds))
@@ -267,10 +264,9 @@ class Fleet:
         if not (acting and request.sequence):
             raise FormatError("a request needs a Join that wants actions, and a sequence number from 1 on")
         if request.sequence > acting.sequence:
-            session.busy_seconds += _measure(request.busy_seconds) or acting.is_stepping * (
-                now - acting.answered_at
-            )
-            session.step_seconds = max(session.step_seconds, _measure(request.busy_seconds))
+            reported = _measure(request.busy_seconds)
+            session.busy_seconds += reported or acting.is_stepping * (now - acting.answered_at)
+            session.step_seconds = max(session.step_seconds, reported)
             self.intake.count_refused(session, acting.take(request, self.view.opponents))
             self.intake.packed_bytes += request.ByteSize()
             if self.view.ending:
@@ -286,7 +282,7 @@ class Fleet:
 
     def _collect(self, session: SimulatorSession, release: bool = False) -> None:
         """Take the steps that were recorded here for a simulator, as if it had delivered them."""
-        if not ((acting := session.acting) and self.view.generation):
+        if not (acting := session.acting):
             return
         acting.cut_at = self._clock()
         self.intake.take_recorded(session, self.view, release)
@@ -299,10 +295,11 @@ class Fleet:
         self._ledger.withdraw(session.id, self._ledger.held_by(session.id))
         self._check_handover()
 
+    def _welcome_for(self, session: SimulatorSession) -> pb.Welcome:
+        return self._generation.welcome(self._config, self._run_id, session.seed, session.copies)
+
     def _welcome(self, session: SimulatorSession) -> None:
-        generation = self.view.generation
-        assert generation
-        welcome = generation.welcome(self._config, self._run_id, session.seed, session.copies)
+        welcome = self._welcome_for(session)
         session.outbox.welcome(welcome)
         if session.acting:
             self.intake.count_refused(session, session.acting.begin(welcome))

@@ -21,9 +21,8 @@ class Handover:
         """Return whether every simulator has answered, gone, or run out of time."""
         for session in list(self._awaited):
             is_unmeasured = session.sends_heartbeats and not session.step_seconds
-            allowed = (
-                session.patience + UPLOAD_SECONDS * session.is_uploading + self._step_timeout * is_unmeasured
-            )
+            allowed = session.patience + UPLOAD_SECONDS * session.is_uploading
+            allowed += self._step_timeout * is_unmeasured
             if (session.handed_over and not session.is_evaluating) or session.outbox.closed:
                 self._awaited.remove(session)
             elif session.is_silent or now - self._began_at > allowed:

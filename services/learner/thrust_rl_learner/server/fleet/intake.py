@@ -32,16 +32,15 @@ class Intake:
     def take_recorded(self, session: SimulatorSession, view: View, release: bool) -> None:
         """Take the steps that the learner has recorded while it acted for a simulator."""
         assert view.generation and session.acting
-        for chunk, info, cut_short in session.acting.cut(release):
+        for arrival in session.acting.cut(release):
             try:
-                check_fragment(chunk.fragment, view.generation.policy_specs, view.versions)
+                check_fragment(arrival.fragment, view.generation.policy_specs, view.versions)
             except FormatError as error:
                 session.note_error(f"its steps were refused: {error}")
             else:
-                arrival = Arrival(session.id, view.generation.number, *chunk, info, cut_short=cut_short)
                 if self._queue(session, arrival):
                     continue
-            self.count_refused(session, chunk.fragment.new_steps)
+            self.count_refused(session, arrival.fragment.new_steps)
 
     def count_refused(self, session: SimulatorSession, steps: int) -> None:
         session.refused_steps += steps
@@ -70,8 +69,7 @@ class Intake:
         )
         if delivery.HasField("evaluation"):  # which counts its steps itself
             self._inbox.put(replace(arrival, episodes=(), is_greedy=True))
-            return
-        if self._queue(session, arrival):
+        elif self._queue(session, arrival):
             self.packed_bytes += delivery.ByteSize()
         else:
             self._refuse(session, delivery, pb.REFUSAL_REASON_STOPPING, "the learner is stopping")

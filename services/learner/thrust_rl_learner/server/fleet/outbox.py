@@ -77,11 +77,8 @@ class Outbox:
 
     def deal(self, request: EvaluationRequest, snapshots: Collection[Snapshot]) -> None:
         self._dealt = request, snapshots
-        if (
-            snapshots
-            and (self.pacing.is_slow or self.pacing.lacks_round_trip)
-            and not self.pacing.in_transfer
-        ):
+        wants_timing = self.pacing.is_slow or self.pacing.lacks_round_trip
+        if snapshots and wants_timing and not self.pacing.in_transfer:
             self._time_transfer(self._clock())
         self._wake.set()
 
@@ -172,13 +169,11 @@ class Outbox:
         return [piece for each in new for piece in each.pieces()]
 
     def _new_opponents(self, view: View) -> Iterator[LearnerMessage]:
-        for name, policy in view.policies.items():
-            sent, self._sent_opponents[name] = self._sent_opponents.get(name, ()), policy.opponents
-            if sent is not policy.opponents:
-                versions = [each.version for each in policy.opponents]
-                for piece in (
-                    piece for each in policy.opponents if each not in sent for piece in each.pieces()
-                ):
+        for name, pool in view.opponents.items():
+            sent, self._sent_opponents[name] = self._sent_opponents.get(name, ()), pool
+            if sent is not pool:
+                versions = [each.version for each in pool]
+                for piece in (piece for each in pool if each not in sent for piece in each.pieces()):
                     yield LearnerMessage(opponents=Opponents(piece=piece, versions=versions))
 
 

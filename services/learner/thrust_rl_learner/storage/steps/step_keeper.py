@@ -96,9 +96,7 @@ class StepKeeper:
                 arrivals = [arrival for _, arrival in group]
                 steps = _joined(_own_part(each.fragment, self._branches[policy].spaces) for each in arrivals)
                 record = KeptSteps(sender=sender, fragment=encode_fragment(steps), use=use)
-                record.episodes.extend(
-                    encode_episode(episode) for each in arrivals for episode in each.episodes
-                )
+                record.episodes.extend(encode_episode(one) for each in arrivals for one in each.episodes)
                 record.sequence = arrivals[-1].sequence
                 self._append(policy, record)
         self._waiting.clear()
@@ -106,8 +104,8 @@ class StepKeeper:
 
     def sync(self) -> None:
         """Make what is written outlast a loss of power. Any thread may call this."""
-        for file in [each.open_file for each in list(self._branches.values())]:
-            with suppress(OSError), (self._run.path / (file or "")).open("rb+") as stream:
+        for file in filter(None, [each.open_file for each in list(self._branches.values())]):
+            with suppress(OSError), (self._run.path / file).open("rb+") as stream:
                 os.fsync(stream.fileno())
 
     def close(self) -> None:
@@ -180,10 +178,8 @@ class StepKeeper:
 def _own_part(fragment: Fragment, spaces: Spaces) -> Fragment:
     """Return the environment's own steps, without a GRU's state or a central critic's."""
     columns = {name: column for name, column in fragment.columns.items() if name != "memory"}
-    own = replace(
-        fragment, observations=[fragment.observations[each] for each in spaces.observed], columns=columns
-    )
-    return own.without_overlap()
+    observations = [fragment.observations[each] for each in spaces.observed]
+    return replace(fragment, observations=observations, columns=columns).without_overlap()
 
 
 def _joined(fragments: Iterable[Fragment]) -> Fragment:

@@ -96,8 +96,7 @@ class EnvironmentChanges:
     def note_set(self, state: TrainingState, arguments: str) -> None:
         """Note that `set-env` has put these arguments in force."""
         logger.info("the environment now has %s, from step %s", arguments, f"{state.counters.env_steps:,}")
-        self._record(f"set-env gave it {arguments}", state, forget_best=True)
-        self._evaluations.forget_scores()
+        self._record(state, f"set-env gave it {arguments}", scores_are_old=True)
         self._apply(state, "", changed=True, episodes_go_on=True)
 
     def note_loaded(self, state: TrainingState, code_digest: str, difference: str) -> str:
@@ -113,13 +112,13 @@ class EnvironmentChanges:
         if self._run.config.old_steps == "keep":
             steps = "The earlier steps are still trained on."
         logger.warning("%s. The earlier returns no longer count. %s", what, steps)
-        self._record(what, state, forget_best=scores_are_old)
+        self._record(state, what, scores_are_old)
+
+    def _record(self, state: TrainingState, what: str, scores_are_old: bool) -> None:
+        change = {"what": what, "generation": state.generation.number, "env_steps": state.counters.env_steps}
+        self._writer.note_change(change, forget_best=scores_are_old)
         if scores_are_old:
             self._evaluations.forget_scores()
-
-    def _record(self, what: str, state: TrainingState, forget_best: bool) -> None:
-        change = {"what": what, "generation": state.generation.number, "env_steps": state.counters.env_steps}
-        self._writer.note_change(change, forget_best)
 
     def _apply(
         self, state: TrainingState, code_digest: str, changed: bool, episodes_go_on: bool = False

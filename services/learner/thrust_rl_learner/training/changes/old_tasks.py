@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import compress
 
 from thrust_rl_core.fragment import concatenate
 from thrust_rl_core.rollout.episode_notes import EpisodeNotes
@@ -25,9 +26,8 @@ class OldTasks:
             yield arrival, False
             return
         are_old, firsts = [], fragment.lengths.cumsum() - fragment.lengths
-        for segment, version in zip(
-            fragment.segments, fragment.columns["policy_version"][firsts], strict=True
-        ):
+        versions = fragment.columns["policy_version"][firsts]
+        for segment, version in zip(fragment.segments, versions, strict=True):
             is_present = self._is_present.take(arrival.sender, segment, False)
             is_present |= segment.first_step == 0 and version >= first_version
             self._is_present.put(arrival.sender, segment, is_present)
@@ -35,18 +35,13 @@ class OldTasks:
         if not any(are_old):
             yield arrival, False
             return
-        pieces_are_old = (
-            is_old
-            for each, is_old in zip(fragment.segments, are_old, strict=True)
-            if each.overlap < each.length
-        )
+        pieces_are_old = compress(are_old, (each.overlap < each.length for each in fragment.segments))
         pieces, results = list(zip(fragment.split(), pieces_are_old, strict=True)), list(arrival.episodes)
         for kind in (True, False):  # in each copy, the old episodes have ended first
             own, episodes = [piece for piece, is_old in pieces if is_old == kind], []
             for (segment,) in (piece.segments for piece in own if piece.ends_episode):
-                fitting = [
-                    each for each in results if (each.copy, each.agent_id) == (segment.copy, segment.agent_id)
-                ]
+                actor = segment.copy, segment.agent_id
+                fitting = [each for each in results if (each.copy, each.agent_id) == actor]
                 episodes += [results.pop(results.index(each)) for each in fitting[:1]]
             if own:
                 yield replace(arrival, fragment=concatenate(own), episodes=episodes, info={}), kind
