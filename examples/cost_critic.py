@@ -1,6 +1,6 @@
 """A replay algorithm with a second critic, which learns the `cost` in each step's `info`.
 
-It is SAC for discrete actions (Christodoulou, 2019) with a Lagrange multiplier (Ha et al., 2020).
+Its actor is fitted to the softmax of the critics' values, which a Lagrange multiplier weighs together.
 
 thrust-rl train YOUR_ENV --algo examples/cost_critic.py:CostCritic --set algo_args.limit=0.5
 """
@@ -65,8 +65,8 @@ class CostCritic(OffPolicy):
         # The actor pays for costs at the multiplier, which rises while they are over the limit.
         log_chances = networks.actor(batch.features).log_softmax(1)
         chances, multiplier = log_chances.exp(), networks.log_multiplier.detach().exp()
-        worth = q["reward"] - multiplier * q["cost"]
-        policy_loss = (chances * (TEMPERATURE * log_chances - worth)).sum(1).mean()
+        wanted = ((q["reward"] - multiplier * q["cost"]) / TEMPERATURE).softmax(1)
+        policy_loss = -(wanted * log_chances).sum(1).mean()
         cost = (chances.detach() * q["cost"]).sum(1).mean()
 
         stepped = self.minimize(value_loss + policy_loss + networks.log_multiplier * (self.limit - cost))

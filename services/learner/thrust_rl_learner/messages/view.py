@@ -111,7 +111,6 @@ class View:
     speed: float = math.inf  # steps a second that the learner can train on
     reward_per_step: float | None = None
     info: Mapping[str, float] = field(default_factory=dict)
-    returns_held: int = 0  # the episodes in the mean return
     env_changes: Mapping[str, Any] = field(default_factory=dict)  # the arguments that `set-env` has changed
     members: Sequence[MemberStatus] = ()  # of a population
     device: str = ""

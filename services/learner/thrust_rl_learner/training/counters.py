@@ -96,10 +96,6 @@ class Counters:
         counting = self.has_stepped and self._clock_runs
         return self._earlier_seconds + (now - self._counted_from if counting else 0)
 
-    @property
-    def returns_held(self) -> int:
-        return len(self._returns.values)
-
     def forget_returns(self) -> None:
         self._returns, self.rewards = WindowMean(self._config.return_window), FadingMean()
 

@@ -265,7 +265,6 @@ class TrainingState:
             self.generation.flow.batch / seconds if seconds else math.inf,
             self.counters.rewards.mean,
             self.counters.info(),
-            self.counters.returns_held,
             members=self._population.status() if self._population else (),
             **more,
         )
