@@ -1,6 +1,7 @@
 """Steps and updates in a second, and whole commands' times. Entrants take turns, to meet the same noise."""
 
 import json
+import multiprocessing
 import statistics
 import sys
 import time
@@ -11,11 +12,11 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import psutil
 
 import harness
-from support.data import make_fragment
 from thrust_rl_core.config import load_config
 from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.policy.snapshot import Snapshot
@@ -116,6 +117,8 @@ def products(env: str, algo: str) -> tuple[float, float]:
     import torch
     from torch.utils._python_dispatch import TorchDispatchMode
 
+    from support.data import make_fragment
+
     shapes = []
 
     class Products(TorchDispatchMode):
@@ -139,6 +142,22 @@ def products(env: str, algo: str) -> tuple[float, float]:
     return sum(2 * a.numel() * b[-1] for a, b in shapes) / updates, sum(map(best.get, shapes)) / updates
 
 
+def in_new_process(function: Callable[[str], float], argument: str) -> float:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, [argument])
+
+
+def rltools_updates(env: str) -> float:
+    """Time RLtools' classic SAC, which it compiles from C++, with the actor trained as often as ours."""
+    import rltools
+
+    sizes = {f"{part}_{size}": 128 for part in ("ACTOR", "CRITIC") for size in ("BATCH_SIZE", "HIDDEN_DIM")}
+    make = lambda: gym.wrappers.RescaleAction(gym.make(env), -1, 1)  # noqa: E731
+    state = rltools.SAC(make, enable_evaluation=False, ACTOR_TRAINING_INTERVAL=2, **sizes).State(0)
+    timeit.timeit(state.step, number=300)
+    return 2000 / timeit.timeit(state.step, number=2000)
+
+
 def replay(algo: str) -> None:
     """Compare DQN or the default SAC with its peers, all at 2 × 128 and a batch of 128."""
     env, name, library, bar = REPLAY[algo]
@@ -152,11 +171,13 @@ def replay(algo: str) -> None:
     ours = partial(our_updates, env, "--algo", algo, "--steps")
     entrants = {
         "thrust-rl": partial(ours, 4500),
-        "thrust-rl without fast_paths": partial(ours, 1500, "--set", "fast_paths=false"),
+        "thrust-rl without fast_paths": partial(ours, 1200, "--set", "fast_paths=false"),
         f"{library} {name}": partial(theirs, library, 1, 600),
         "SBX": partial(theirs, "sbx", 1, 2000),
         "SBX, 16 updates to a call": partial(theirs, "sbx", 16, 2000),
     }
+    if algo == "sac":
+        entrants["RLtools SAC"] = partial(in_new_process, rltools_updates, env)  # which torch would disturb
     rates = in_turn(entrants, 3, "updates")
     operations, seconds = products(env, algo)
     print(

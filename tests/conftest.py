@@ -19,6 +19,8 @@ for name in [name for name in os.environ if name.startswith("THRUST_RL_") and na
 # Hundreds of processes are started, and each would compile the product anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Threads that spin while they wait would take the cores from other tests.
+os.environ |= {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
 
 
 def pytest_runtest_setup(item):

@@ -91,7 +91,7 @@ def test_agents_that_come_and_go_train_and_resume(train, simulators):
     second = train(f"{GAMES}:Shifts", steps=600, reopen=True, **settings)
     assert second.updates > first.updates >= 9
     assert second.mean_return == pytest.approx(10.5, abs=0.2)
-    assert thrust_rl.evaluate(second.run_dir)["mean_return"] == 10.5
+    assert thrust_rl.evaluate(second.run_dir, simulators=0)["mean_return"] == 10.5
 
 
 @pytest.mark.parametrize(("simulators", "lag"), [(0, 0), (1, 0), (1, 2)])

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from support.commands import ANY_PORT, ENVS, free_address, is_gone, until
+from support.commands import ANY_PORT, COLD, ENVS, free_address, is_gone, until
 from thrust_rl import load_policy
 
 RESULT_KEYS = {"reason", "env_steps", "dropped_steps", "episodes", "updates", "mean_return", "policy_version"}
@@ -39,9 +39,8 @@ def test_json_is_alone_on_standard_output_whatever_the_environment_prints(shell,
 
 def test_a_seed_repeats_bit_for_bit_between_processes(shell):
     arguments = ("train", "CartPole-v1", "--simulators", 0, "--seed", 5, "--steps", 3000, "--json", *ANY_PORT)
-    first, second = (
-        load_policy(each.json()["run_dir"]).snapshot for each in [shell(*arguments), shell(*arguments)]
-    )
+    commands = [shell(*arguments, program=COLD) for _ in range(2)]
+    first, second = (load_policy(each.json()["run_dir"]).snapshot for each in commands)
     assert first.version > 5
     assert first.data == second.data
 
@@ -229,7 +228,7 @@ def test_each_token_opens_only_its_own_doors(shell):
 
 def test_a_simulator_and_a_loaded_policy_need_no_torch(shell):
     learner = shell.serve("learner", "CartPole-v1", "--run-dir", "run", "--set", "linger=0")
-    simulator = learner("simulator", variables={"PYTHONPROFILEIMPORTTIME": "1"})
+    simulator = learner("simulator", variables={"PYTHONPROFILEIMPORTTIME": "1"}, program=COLD)
     learner.trains_on()
     learner.admin.shutdown()
     imported = {line.rpartition("|")[2].strip() for line in simulator.wait().stderr.splitlines()}
@@ -303,7 +302,7 @@ def test_a_time_limit_that_passes_before_any_step_does_not_finish_the_run(shell)
     arguments = (
         "CartPole-v1",
         "--max-time",
-        "3s",
+        "0.5s",
         "--run-dir",
         "run",
         "--set",

@@ -90,7 +90,7 @@ def test_the_example_algorithm_is_short_learns_and_resumes(train):
     first = train("CartPole-v1", target_return=60, **settings)
     second = train("CartPole-v1", target_return=100, **settings)
     assert (first.reason, second.reason) == ("target", "target")
-    assert thrust_rl.evaluate(second.run_dir)["mean_return"] > 50
+    assert thrust_rl.evaluate(second.run_dir, simulators=0)["mean_return"] > 50
 
 
 def test_the_example_recorder_writes_every_episode_whole_through_a_resume(train):
@@ -175,7 +175,7 @@ def test_the_example_replay_algorithm_is_short_learns_resumes_and_names_its_spac
     first = train(f"{ENVS}:Match", steps=100, **settings)
     second = train(f"{ENVS}:Match", steps=5000, target_return=0.9, **settings)
     assert (first.updates, second.reason) == (50, "target")
-    assert thrust_rl.evaluate(second.run_dir)["mean_return"] == 1
+    assert thrust_rl.evaluate(second.run_dir, simulators=0)["mean_return"] == 1
     with pytest.raises(UsageError, match=r"needs Discrete actions, .* Use --algo sac or a2c or ppo"):
         train("Pendulum-v1", algo=f"{file}:SoftQ", run_dir=tmp_path / "other")
 
@@ -188,7 +188,7 @@ def test_the_example_with_a_second_critic_is_short_and_avoids_a_cost_over_its_li
     settings = {"env_args": {"kind": "discrete"}, "algo": f"{file}:CostCritic", "algo_args": arguments}
     train(f"{ENVS}:CostlyMatch", steps=200, simulators=1, **settings)
     result = train(f"{ENVS}:CostlyMatch", steps=1000, simulators=0, **settings)
-    assert thrust_rl.evaluate(result.run_dir)["mean_return"] == earned
+    assert thrust_rl.evaluate(result.run_dir, simulators=0)["mean_return"] == earned
 
 
 def test_a_subclass_of_ppo_gets_its_copies_and_a_new_rate_on_resuming(train):

@@ -46,7 +46,7 @@ def test_a_cue_is_recalled_after_a_resume_and_in_eval(train, settings):
     first = train(**QUICK | settings | {"steps": 300})
     second = train(target_return=0.9, **QUICK | settings)
     assert (second.reason, second.updates > first.updates) == ("target", True)
-    assert thrust_rl.evaluate(second.run_dir, episodes=40)["mean_return"] == 1
+    assert thrust_rl.evaluate(second.run_dir, episodes=40, simulators=0)["mean_return"] == 1
 
 
 def test_an_own_loop_recalls_a_cue_and_predict_keeps_a_state_for_each_copy(shell):
@@ -73,7 +73,9 @@ def test_an_own_loop_recalls_a_cue_and_predict_keeps_a_state_for_each_copy(shell
 def test_a_mode_is_learned_with_an_amount(train, algo):
     result = train(f"{HIDDEN}:Gears", algo=algo, target_return=4.3, **QUICK)
     assert result.reason == "target"
-    assert thrust_rl.evaluate(result.run_dir, episodes=40)["mean_return"] > 4  # one gear gives under 3.4
+    assert (
+        thrust_rl.evaluate(result.run_dir, episodes=40, simulators=0)["mean_return"] > 4
+    )  # one gear gives under 3.4
 
 
 @pytest.mark.parametrize("algo", ["a2c", "sac", "dqn"])
@@ -82,7 +84,9 @@ def test_nested_actions_with_masks_are_checked_trained_kept_and_trained_on_again
     assert algo in thrust_rl.check(f"{HIDDEN}:Panel", steps=50, **settings)["algorithms"]
     result = train(f"{HIDDEN}:Panel", keep_steps=True, **QUICK | settings | {"steps": 300})
     assert result.updates > 0
-    assert thrust_rl.evaluate(result.run_dir, episodes=3)["episodes"] == 3  # the panel checks each action
+    assert (
+        thrust_rl.evaluate(result.run_dir, episodes=3, simulators=0)["episodes"] == 3
+    )  # the panel checks each action
     if algo != "a2c":
         thrust_rl.record(result.run_dir, out=tmp_path / "played.npz", episodes=3)
         data = {"data": [result.run_dir, tmp_path / "played.npz"], "run_dir": tmp_path / "again"}
@@ -105,7 +109,7 @@ def test_a_critic_that_sees_the_tide_learns_through_it_and_the_actor_needs_none(
 def test_a_central_critic_trains_with_a_gru_whether_or_not_the_game_has_a_state(train, env):
     result = train(env, critic="central", memory=GRU, **QUICK | {"steps": 600})
     assert result.updates >= 5
-    assert thrust_rl.evaluate(result.run_dir, episodes=2)["episodes"] == 2
+    assert thrust_rl.evaluate(result.run_dir, episodes=2, simulators=0)["episodes"] == 2
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ def test_every_kind_of_action_is_learned_in_both_window_modes(train, algo, kind,
         steps=100_000 if algo == "a2c" else 5000,
     )
     assert result.reason == "target"
-    assert thrust_rl.evaluate(result.run_dir, episodes=20)["mean_return"] >= 0.8
+    assert thrust_rl.evaluate(result.run_dir, episodes=20, simulators=0)["mean_return"] >= 0.8
 
 
 @pytest.mark.parametrize("mode", ["continuous", "episodes"])
@@ -52,7 +52,9 @@ def test_cartpole_is_learned_with_the_defaults(train, mode):
     result = train("CartPole-v1", window={"mode": mode}, target_return=150, return_window=20, steps=200_000)
     assert result.reason == "target"
     assert result.history[-1]["env_steps"] == result.env_steps
-    assert thrust_rl.evaluate(result.run_dir, episodes=5)["mean_return"] > 60, "random play gets 22"
+    assert thrust_rl.evaluate(result.run_dir, episodes=5, simulators=0)["mean_return"] > 60, (
+        "random play gets 22"
+    )
 
 
 def test_classic_a2c_runs_in_lock_step(train):

@@ -171,7 +171,7 @@ def test_hindsight_solves_a_task_whose_goal_is_hardly_ever_met_by_chance(train):
         BITS, env_args={"bits": 6}, algo="dqn", dqn=dqn, hindsight={"enabled": True}, steps=1500, simulators=0
     )
     assert result.env_steps == 1500
-    assert thrust_rl.evaluate(result.run_dir, episodes=50)["success_rate"] >= 0.9
+    assert thrust_rl.evaluate(result.run_dir, episodes=50, simulators=0)["success_rate"] >= 0.9
 
 
 def test_check_suggests_a_command_with_hindsight_that_works(shell):

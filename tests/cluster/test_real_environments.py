@@ -28,7 +28,7 @@ def test_awkward_sensors_rewards_and_bounds_are_learned(train, env, settings):
     result = train(
         f"{QUIRKS}:{env}", simulators=0, **{"steps": 15_000, "evaluation": {"episodes": 0}} | settings
     )
-    assert thrust_rl.evaluate(result.run_dir, episodes=50)["mean_return"] > 9 * worth
+    assert thrust_rl.evaluate(result.run_dir, episodes=50, simulators=0)["mean_return"] > 9 * worth
 
 
 def test_the_command_that_check_ends_with_trains(shell):

@@ -126,7 +126,7 @@ def test_masks_are_honoured_in_training_in_eval_and_in_onnx(train, tmp_path, whe
     target = {"target_return": 1.15, "return_window": 2000}  # which a mean of 1.1 cannot reach by chance
     result = train(f"{TASKS}:Doors", env_args={"where": where}, algo=algo, **QUICK | target)
     assert result.reason == "target"
-    assert thrust_rl.evaluate(result.run_dir, episodes=200)["mean_return"] > 1.1
+    assert thrust_rl.evaluate(result.run_dir, episodes=200, simulators=0)["mean_return"] > 1.1
     policy, masks = (
         thrust_rl.load_policy(result.run_dir),
         np.int8([[1, 1, 0, 0, 0], [1, 0, 0, 0, 0], [0] * 5]),

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from support.warm_start import WarmProcess
 from thrust_rl import Admin, ThrustError
 
 SUPPORT = Path(__file__).parent
@@ -22,6 +23,7 @@ ENVS, TASKS, GAMES, HIDDEN = (str(SUPPORT / f"{name}.py") for name in ("envs", "
 QUIRKS, PLANTS = (str(SUPPORT / f"{name}.py") for name in ("quirks", "plants"))
 GUESS = f"{PLANTS}:Guess"
 DEADLINE = 120
+COLD = ("-m", "thrust_rl")
 PORTS, BLOCK, MOST_CLAIMS = range(10_000, 20_000), 4, 64
 _next_ports, _claims = itertools.cycle(PORTS[::BLOCK]), []
 
@@ -77,15 +79,20 @@ def is_gone(process):
 
 
 class Command:
-    def __init__(self, arguments, cwd, variables=None, program=("-m", "thrust_rl")):
-        self._out, self._err = (tempfile.TemporaryFile() for _ in range(2))  # noqa: SIM115
+    def __init__(self, arguments, cwd, variables=None, program=None):
+        """Start `thrust-rl`, or in a new interpreter a `program`, such as `COLD`."""
+        self._out, self._err = (tempfile.NamedTemporaryFile() for _ in range(2))  # noqa: SIM115
+        arguments, variables = [*map(str, arguments)], os.environ | (variables or {})
+        if program is None:
+            self.process = WarmProcess(arguments, [self._out.name, self._err.name], cwd, variables)
+            return
         self.process = subprocess.Popen(
-            [sys.executable, *program, *map(str, arguments)],
+            [sys.executable, *program, *arguments],
             stdin=subprocess.DEVNULL,
             stdout=self._out,
             stderr=self._err,
             cwd=cwd,
-            env=os.environ | (variables or {}),
+            env=variables,
             start_new_session=True,
         )
 

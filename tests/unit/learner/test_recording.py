@@ -7,6 +7,7 @@ import torch
 from torch.nn import functional
 
 from thrust_rl_learner.runtime import onnx_kernels, recording
+from thrust_rl_learner.runtime.process import set_torch_threads, tuned_process
 from thrust_rl_learner.runtime.recording import Recorded
 
 # Each takes two tensors [4, 6], and its gradients are checked too.
@@ -28,6 +29,7 @@ TRANSLATED = {
     "norms": lambda a, b: functional.layer_norm(a, [6], b[0], b[1]) + functional.layer_norm(b, [4, 6]),
     "joins": lambda a, b: torch.cat([a, b.T.reshape(4, 6)], 1) * torch.stack([a, b], -1).flatten(1),
     "picks": lambda a, b: a.gather(1, b.argmax(1, keepdim=True).expand(-1, 2)),
+    "rows": lambda a, b: a.index_select(0, b.argmax(0)),  # some of which come twice
     "views": lambda a, b: (
         (a * 2)[1:3, 2:].T.sum(1) * (b * 2).diagonal() + a.view(2, 3, 4).permute(2, 0, 1)[1, 1, 2]
     ),
@@ -73,9 +75,11 @@ def replayed(function):
 
 def test_every_translation_computes_what_torch_does(caplog):
     caplog.set_level(logging.DEBUG, recording.__name__)
-    calls = [call for function in TRANSLATED.values() for call in replayed(function)._calls]
+    with tuned_process():
+        set_torch_threads(1)
+        calls = [call for function in TRANSLATED.values() for call in replayed(function)._calls]
+        used = {call.name for call in calls if onnx_kernels.has_translation(call)}
     assert not caplog.messages
-    used = {call.name for call in calls if onnx_kernels.has_translation(call)}
     assert used == {*onnx_kernels._ELEMENTWISE, *onnx_kernels._OTHERS}
 
 

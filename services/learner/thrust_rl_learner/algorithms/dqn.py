@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from thrust_rl_core.config.algorithms import DQNConfig
 from thrust_rl_core.errors import UsageError
@@ -56,20 +57,24 @@ class DQNNetworks(nn.Module):
         self.actor.requires_grad_(False)
         self.update_policy(1.0)
 
-    def dueling(self, outputs: Tensor) -> Tensor:
-        """Add the state's stream to each action's centred one: [..., choices, bins]."""
-        streams = torch.unflatten(outputs, -1, (-1, self._bins))
-        state, actions = streams[..., :1, :], streams[..., 1:, :]
-        return actions + (state - actions.mean(-2, keepdim=True))
+    def logits(self, network: nn.Sequential, *batches: Tensor) -> list[Tensor]:
+        """Return the histograms [B, choices, bins] of `online` or `target`, for each batch of features."""
+        (encoder, mlp), head = network, self._dueling_head(network)
+        return [linear(mlp.trunk(encoder(x)), *head).view(len(x), -1, self._bins) for x in batches]
 
     @torch.no_grad()
     def update_policy(self, share: float | Tensor) -> None:
-        """Move the policy toward the Q-network. `dueling` is linear, so it folds into the last layer."""
-        *hidden, weight, bias = self.online.parameters()
-        head = self.dueling(weight.T).flatten(1).T, self.dueling(bias).flatten()
+        """Move the policy toward the Q-network."""
+        *hidden, _, _ = self.online.parameters()
         policy = (*self.encoder.parameters(), *self.actor.parameters())
-        for mean, latest in zip(policy, (*hidden, *head), strict=True):
+        for mean, latest in zip(policy, (*hidden, *self._dueling_head(self.online)), strict=True):
             mean.lerp_(latest, share)
+
+    def _dueling_head(self, network: nn.Module) -> list[Tensor]:
+        """Add the state's stream to each action's centred one. That is linear, so do it to the weights."""
+        *_, weight, bias = network.parameters()
+        streams = (torch.unflatten(each, 0, (-1, self._bins)).tensor_split([1]) for each in (weight, bias))
+        return [(actions + (state - actions.mean(0))).flatten(0, 1) for state, actions in streams]
 
     @torch.no_grad()
     def start_from_policy(self) -> None:
@@ -101,7 +106,8 @@ class DQN(OffPolicy):
         pace = Pace(config.tau, config.policy_tau, slowing_steps=SLOWING_STEPS)
         super().__init__(setup, config, [[*config.hidden, outputs]] * 2, pace)
         self._heads = setup.spaces.action.heads()
-        self._first_choices = torch.tensor(setup.spaces.action.mask_starts, device=self.device)
+        action, rows = setup.spaces.action, np.arange(config.batch_size)[:, None]
+        self._first_choices = torch.tensor(rows * action.mask_width + action.mask_starts, device=self.device)
         self._histogram = ValueHistogram(config.value_bins, LARGEST_RETURN).to(self.device)
         encoder, width, export = encoder_for(setup)
         self.networks = DQNNetworks(setup, encoder, width).to(self.device)
@@ -129,17 +135,17 @@ class DQN(OffPolicy):
     def step(self, batch: Batch, rates: Rates[Tensor]) -> dict[str, Tensor]:
         networks, histogram = self.networks, self._histogram
 
+        logits, next_logits = networks.logits(networks.online, batch.features, batch.next_features)
+
         # The Q-network chooses the next action, and the target network values it.
         with torch.no_grad():
-            next_q = histogram.mean(networks.dueling(networks.online(batch.next_features)))
-            next_q = next_q.masked_fill(~batch.next_masks, -math.inf)
+            next_q = histogram.mean(next_logits).masked_fill(~batch.next_masks, -math.inf)
             next_actions = torch.stack([next_q[:, head.outputs].argmax(1) for head in self._heads], 1)
-            next_logits = networks.dueling(networks.target(batch.next_features))
+            (next_logits,) = networks.logits(networks.target, batch.next_features)
             next_values = histogram.mean(self._chosen(next_logits, next_actions))
             targets = batch.rewards + batch.discounts * next_values.mean(1)
 
         # Every element's head is trained toward the same target.
-        logits = networks.dueling(networks.online(batch.features))
         loss = histogram.loss(self._chosen(logits, batch.actions), targets[:, None]).mean()
 
         # Demonstrated actions are valued above the others, as in DQfD (Hester et al., 2018).
@@ -172,4 +178,5 @@ class DQN(OffPolicy):
 
     def _chosen(self, logits: Tensor, actions: Tensor) -> Tensor:
         """Return the histogram of each element of the actions [B, A], as logits [B, A, bins]."""
-        return logits.gather(1, (actions + self._first_choices)[..., None].expand(-1, -1, logits.shape[2]))
+        rows = (actions + self._first_choices[: len(actions)]).flatten()
+        return logits.flatten(0, 1).index_select(0, rows).view(*actions.shape, -1)

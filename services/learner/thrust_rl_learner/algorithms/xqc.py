@@ -31,7 +31,7 @@ from thrust_rl_learner.networks.initializers import child_seed
 from thrust_rl_learner.networks.mlp import MLP
 from thrust_rl_learner.networks.q_network import soft_update
 from thrust_rl_learner.networks.state_dict import weights_of
-from thrust_rl_learner.networks.twin_critics import TwinCritics
+from thrust_rl_learner.networks.twin_critics import Statistics, TwinCritics
 from thrust_rl_learner.networks.value_histogram import ValueHistogram
 
 # The first updates are large, so that an easy task is solved early, and the rate then falls quickly.
@@ -39,6 +39,7 @@ FIRST_RATE_RATIO = 3
 CRITIC_RATE_RATIO = 2
 ENCODER_RATE_RATIO = 0.1  # it has no normalisation, and cannot bear the critics' rate
 SLOWING_STEPS, SLOWEST_RATE = 250, 0.25
+ACTOR_DELAY, ACTOR_RATE_RATIO = 2, 1.5  # a longer delay, or one without longer strides, costs steps
 FIRST_CHOICE_TEMPERATURE = 0.1
 CHOICE_ENTROPY_SHARE = 0.3  # the entropy that discrete elements are held to, as a share of the most possible
 
@@ -66,7 +67,7 @@ class XQCNetworks(nn.Module):
 
 
 class XQC(OffPolicy):
-    """Trains twin critics, a squashed Gaussian policy and the weight of its entropy, in one gradient step."""
+    """Trains twin critics, a squashed Gaussian policy and the weight of its entropy."""
 
     spec = SAC_SPEC
     config: SACConfig
@@ -77,31 +78,33 @@ class XQC(OffPolicy):
         config = setup.config.sac.resolved("xqc", size)
         hidden = config.widths(features + size)
         assert config.temperature and config.target_entropy is not None and config.tau is not None
-        pace = Pace(config.tau, config.policy_tau, FIRST_RATE_RATIO, SLOWING_STEPS, SLOWEST_RATE)
+        pace = Pace(config.tau, config.policy_tau, FIRST_RATE_RATIO, SLOWING_STEPS, SLOWEST_RATE, ACTOR_DELAY)
         super().__init__(setup, config, [hidden] * 3, pace)
         self._target_entropy = config.target_entropy
         self._histogram = ValueHistogram(config.value_bins, LARGEST_RETURN).to(self.device)
         *self._choice_heads, self._real_head = setup.spaces.action.heads("squashed_gaussian")
         self._first_choices = torch.tensor(setup.spaces.action.mask_starts, device=self.device)
         encoder, width, export = encoder_for(setup)
-        self.networks = networks = XQCNetworks(setup, hidden, encoder, width, config.temperature).to(
-            self.device
-        )
-        temperature_ratio = config.temperature_lr_ratio * config.learn_temperature
+        networks = XQCNetworks(setup, hidden, encoder, width, config.temperature)
+        self.networks = networks.to(self.device)
+        temperature_ratio = ACTOR_DELAY * config.temperature_lr_ratio  # so that it moves as fast as without
+        self._critic_optimisers = [
+            Adam(networks.critics.named_parameters("critics"), CRITIC_RATE_RATIO * config.critic_lr_ratio)
+        ]
+        if any(each.requires_grad for each in networks.encoder.parameters()):
+            encoder_ratio = ENCODER_RATE_RATIO * config.critic_lr_ratio
+            self._critic_optimisers.append(Adam(networks.encoder.named_parameters("encoder"), encoder_ratio))
         optimisers = [
-            Adam(networks.online.named_parameters("online")),
-            Adam(networks.critics.named_parameters("critics"), CRITIC_RATE_RATIO * config.critic_lr_ratio),
-            Adam([("log_temperature", networks.log_temperature)], temperature_ratio),
+            Adam(networks.online.named_parameters("online"), ACTOR_RATE_RATIO),
+            *self._critic_optimisers,
+            Adam(
+                [("log_temperature", networks.log_temperature)], temperature_ratio * config.learn_temperature
+            ),
         ]
         if self._choice_heads:
             optimisers.append(
-                Adam(
-                    [("log_choice_temperature", networks.log_choice_temperature)], config.temperature_lr_ratio
-                )
+                Adam([("log_choice_temperature", networks.log_choice_temperature)], temperature_ratio)
             )
-        if any(each.requires_grad for each in networks.encoder.parameters()):
-            encoder_ratio = ENCODER_RATE_RATIO * config.critic_lr_ratio
-            optimisers.append(Adam(networks.encoder.named_parameters("encoder"), encoder_ratio))
         weights, kind = weights_of(networks), self._real_head.distribution
         self.model_state = ModelState(setup, weights, optimisers, config.activation, kind, export)
 
@@ -124,7 +127,7 @@ class XQC(OffPolicy):
 
     @replayable
     def step(self, batch: Batch, rates: Rates[Tensor]) -> dict[str, Tensor]:
-        networks, (noise, next_noise), real = self.networks, batch.noise.unbind(1), self._real_head
+        networks, real = self.networks, self._real_head
         now, following = slice(len(batch.actions)), slice(len(batch.actions), None)
         temperature = networks.log_temperature.detach().exp()
         if not self.config.learn_temperature:  # a fixed one is in the units of the environment's rewards
@@ -134,7 +137,7 @@ class XQC(OffPolicy):
         with torch.no_grad():
             next_features = networks.encoder(batch.next_features)
             next_outputs = networks.online(next_features)
-            next_actions, next_log_probs = squashed_gaussian(next_outputs[:, real.outputs], next_noise)
+            next_actions, next_log_probs = squashed_gaussian(next_outputs[:, real.outputs], batch.noise[:, 1])
         features = networks.encoder(batch.features)
         taken = torch.cat([features, batch.actions[:, real.elements].clamp(-1, 1)], 1)
         pairs = torch.cat([taken, torch.cat([next_features, next_actions], 1)])
@@ -146,32 +149,46 @@ class XQC(OffPolicy):
         logits, statistics = networks.critics(pairs, now)
         value_loss = self._cross_entropy(logits, batch.actions, targets).mean()
 
+        if rates.trains_actor:
+            actor_loss, metrics = self._actor_loss(batch, rates, features.detach(), statistics, temperature)
+            stepped = self.minimize(value_loss + actor_loss)
+        else:
+            stepped, metrics = self.minimize(value_loss, *self._critic_optimisers), {}
+        networks.critics.normalize_weights()
+        soft_update(networks.targets, networks.critics, rates.tau, stepped)
+        soft_update(networks.actor, networks.online, rates.policy_tau, stepped)
+        return {"value_loss": value_loss, "temperature": temperature} | metrics
+
+    def _actor_loss(
+        self,
+        batch: Batch,
+        rates: Rates[Tensor],
+        features: Tensor,
+        statistics: Statistics,
+        temperature: Tensor,
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return the loss of the actor and its temperatures, and their metrics."""
+        networks, real = self.networks, self._real_head
+
         # The actor maximises the critics' value plus the weighted entropy.
-        features = features.detach()
         outputs = networks.online(features)
-        actions, log_probs = squashed_gaussian(outputs[:, real.outputs], noise)
+        actions, log_probs = squashed_gaussian(outputs[:, real.outputs], batch.noise[:, 0])
         logits = networks.critics.frozen(torch.cat([features, actions], 1), statistics)
         q = self._value(logits, outputs, batch.masks)
-        policy_loss = (temperature * log_probs - q).mean()
-        if (
-            batch.labels is not None
-        ):  # it also stays near demonstrated actions, as in TD3+BC (Fujimoto and Gu, 2021)
+        loss = (temperature * log_probs - q).mean()
+        if self._choice_heads:
+            loss = loss + self._choice_losses(outputs, batch, rates).mean()
+
+        # It stays near demonstrated actions, as in TD3+BC (Fujimoto and Gu, 2021).
+        if batch.labels is not None and batch.is_label is not None:
             means, _ = outputs[:, real.outputs].chunk(2, dim=1)
             errors = means.tanh() - batch.labels[:, real.elements].clamp(-1, 1)
-            policy_loss = policy_loss + rates.imitation * (batch.is_label * errors.square().mean(1)).mean()
-        if self._choice_heads:
-            policy_loss = policy_loss + self._choice_losses(outputs, batch, rates).mean()
+            loss = loss + rates.imitation * (batch.is_label * errors.square().mean(1)).mean()
 
         # The temperature rises while the entropy is below its target.
         entropy = -log_probs.detach().mean()
         temperature_loss = networks.log_temperature * (entropy - self._target_entropy)
-
-        stepped = self.minimize(value_loss + policy_loss + temperature_loss)
-        networks.critics.normalize_weights()
-        soft_update(networks.targets, networks.critics, rates.tau, stepped)
-        soft_update(networks.actor, networks.online, rates.policy_tau, stepped)
-        losses = {"value_loss": value_loss, "policy_loss": policy_loss}
-        return losses | {"entropy": entropy, "q_value": q.mean(), "temperature": temperature}
+        return loss + temperature_loss, {"policy_loss": loss, "entropy": entropy, "q_value": q.mean()}
 
     def _value(self, logits: Tensor, outputs: Tensor, masks: Tensor) -> Tensor:
         """Return the twins' lower value [B], in expectation over the choices that the actor would make."""

@@ -40,8 +40,9 @@ class TwinCritics(nn.Module):
 
         x = normalized(inputs.T).expand(2, -1, -1)
         for weight, bias in zip(self.weights, self.biases, strict=True):
-            x = self._activation(normalized(weight.bmm(x)) + bias)
-        return self.head_bias.baddbmm(x[..., rows].mT, self.head.mT), statistics
+            x = normalized(weight.bmm(x))
+            x = self._activation((x[..., rows] if bias is self.biases[-1] else x) + bias)
+        return self.head_bias.baddbmm(x.mT, self.head.mT), statistics
 
     def frozen(self, inputs: Tensor, statistics: Statistics) -> Tensor:
         """Return the outputs [2, N, out] under another batch's statistics, with no gradient for weights."""
@@ -55,4 +56,4 @@ class TwinCritics(nn.Module):
     def normalize_weights(self) -> None:
         """Give each hidden unit's weights a norm of 1. No output changes, and the rate keeps its meaning."""
         for weight in self.weights:
-            weight.mul_(weight.square().sum(-1, keepdim=True).rsqrt())
+            weight.mul_((weight * weight).sum(-1, keepdim=True).rsqrt())

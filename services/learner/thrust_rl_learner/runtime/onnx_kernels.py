@@ -48,6 +48,8 @@ def storage_of(tensor: Tensor) -> int:
 
 
 def has_translation(call: Call) -> bool:
+    if call.name == "index_add" and (call.args[1] or torch.get_num_threads() > 1):
+        return False  # threads would race for a row that is named twice
     is_plain = all(each.dtype in _DTYPES and each.numel() for each in (*call.inputs, *call.outputs))
     return is_plain and call.kwargs.keys() <= _OF_THE_RESULT and (call.name in _ELEMENTWISE | _OTHERS)
 
@@ -162,9 +164,15 @@ def _op(name: str) -> Callable[..., str]:
 
 
 def _reduction(name: str) -> Callable[..., str]:
-    return lambda g, out, x, dims=(), keep=False: g(
-        name, g.of(x, out.dtype), _ints(dims or ()), keepdims=keep
-    )
+    def reduce(g: _Translation, out: Tensor, x: Tensor, dims: Sequence[int] = (), keep: bool = False) -> str:
+        if name != "ReduceMin" and list(dims or ()) == [0] and x.dtype == out.dtype == torch.float32:
+            # A product with ones is many times faster than its own kernel for this axis.
+            ones = np.full((1, len(x)), 1 / len(x) if name == "ReduceMean" else 1, np.float32)
+            sums = g("MatMul", ones, g.shaped(g.of(x), x.shape, [len(x), out.numel()]))
+            return g.shaped(sums, [1, out.numel()], out.shape)
+        return g(name, g.of(x, out.dtype), _ints(dims or ()), keepdims=keep)
+
+    return reduce
 
 
 def _product(g: _Translation, out: Tensor, a: Tensor, b: Tensor) -> str:
@@ -259,6 +267,10 @@ _OTHERS: dict[str, Callable[..., Any]] = {
         "Concat", *(g.of(each.unsqueeze(axis), out.dtype) for each in parts), axis=axis
     ),
     "gather": lambda g, out, x, axis, index: g("GatherElements", g.of(x), g.of(index), axis=axis),
+    "index_select": lambda g, out, x, axis, index: g("Gather", g.of(x), g.of(index), axis=axis),
+    "index_add": lambda g, out, x, _, index, rows: g(
+        "ScatterND", g.of(x), g.of(index[:, None]), g.of(rows), reduction="add"
+    ),
     "_softmax": lambda g, out, x, axis, _: g("Softmax", g.of(x), axis=axis),
     "_log_softmax": lambda g, out, x, axis, _: g("LogSoftmax", g.of(x), axis=axis),
     "_softmax_backward_data": _softmax_backward,
