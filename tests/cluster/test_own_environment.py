@@ -111,11 +111,13 @@ def test_evaluation_picks_the_best_policy_and_the_last_one_is_evaluated_too(trai
         "env_args": {"observation": "around 1e4", "file": str(turned)},
         **QUICK,
     }
-    first = train(
-        f"{TASKS}:TurnsRound",
-        callback=stop_when(lambda status: (status["evaluation"] or {}).get("mean_return") == 1),
-        **settings,
-    )
+
+    def is_solved(status):
+        """An evaluation of a run's first half would give way to the last policy, so this one must be late."""
+        latest = status["evaluation"] or {}
+        return latest.get("mean_return") == 1 and latest["env_steps"] > max(4000, 0.8 * status["env_steps"])
+
+    first = train(f"{TASKS}:TurnsRound", callback=stop_when(is_solved), **settings)
     best = run_files.read_record(Path(first.run_dir)).best
     assert (best["mean_return"], best["episodes"]) == (1, 40)
 

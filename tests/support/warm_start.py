@@ -6,6 +6,7 @@ Imports are most of what a short command costs. The command still has a process 
 import atexit
 import multiprocessing
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -62,6 +63,7 @@ def _run(arguments, output_files, cwd, variables):
     import numpy as np
 
     from thrust_rl.cli import main
+    from thrust_rl_learner.server import auth
 
     os.setsid()
     os.chdir(cwd)
@@ -71,7 +73,8 @@ def _run(arguments, output_files, cwd, variables):
     for descriptor, file in enumerate(output_files, 1):
         os.dup2(os.open(file, os.O_WRONLY | os.O_APPEND), descriptor)
     multiprocessing.set_start_method(None, force=True)
-    np.random.seed()
+    np.random.seed()  # these two were drawn on import
+    auth._OWN.update({role: secrets.token_hex(32) for role in auth._OWN})
     sys.argv[1:], sys.path[0] = arguments, str(cwd)
     try:
         main()

@@ -104,6 +104,7 @@ def trained(request, tmp_path_factory):
     flags = {
         "algo": algo,
         "seed": 0,
+        "fast_paths": algo in ("a2c", "ppo"),  # a recording is not worth its cost for one update
         "a2c": small,
         "ppo": small | {"epochs": 1},
         "sac": small | {"warmup_steps": 8, "replay_size": 20, "value_bins": 5, "variant": variant or "xqc"},
