@@ -37,13 +37,14 @@ class Adam:
 
         The flag stays on the device, so that nothing waits for it.
         """
+        steps = self._steps + go
         torch._fused_adam_(
             [self._weights],
             [gradient],
             [self._mean],
             [self._square],
             [],
-            [(self._steps + go).float()],
+            [steps.float()],
             lr=learning_rate * self.lr_ratio,
             beta1=self._betas[0],
             beta2=self._betas[1],
@@ -53,7 +54,7 @@ class Adam:
             maximize=False,
             found_inf=(~go).float(),
         )
-        self._steps.add_(go)
+        self._steps.copy_(steps)
 
     def tensors(self) -> dict[str, Tensor]:
         """Return views of the optimiser's state, named for the parameters that it belongs to."""
@@ -88,7 +89,7 @@ def descend(
     None steps if `all_finite` is false, or if a gradient is not finite.
     """
     norms = [gradient.dot(gradient).sqrt() for gradient in gradients]
-    all_finite = all_finite & torch.stack(norms).isfinite().all()
+    all_finite = all_finite & (torch.stack(norms).sum() < math.inf)
     for optimiser, gradient, norm in zip(optimisers, gradients, norms, strict=True):
         clipped = gradient * (max_norm / norm).clamp(max=1) if max_norm < math.inf else gradient
         optimiser.step(clipped, learning_rate, all_finite)
@@ -109,7 +110,9 @@ def minimize(
     Return the sums of the loss and the metrics, and a flag for whether all has been finite so far.
     """
     sums, *gradients = group.add_up(torch.stack([loss, *metrics]).detach(), *flat_gradients(loss, optimisers))
-    return sums, descend(optimisers, gradients, learning_rate, max_norm, all_finite & sums.isfinite().all())
+    return sums, descend(
+        optimisers, gradients, learning_rate, max_norm, all_finite & (sums.abs() < math.inf).all()
+    )
 
 
 def step_all(

@@ -123,7 +123,7 @@ class DeviceUpdate:
         info = {name.removeprefix(INFO): inputs.pop(name) for name in self._inputs if name.startswith(INFO)}
         inputs |= {name: self._scaled(inputs[name]) for name in ("features", "next_features")}
         inputs["rewards"] = inputs["rewards"] / reward_scale
-        self._all_finite = rates[0].isfinite()
+        self._all_finite = rates[0] < np.inf
         step = self._step()
         assert step
         metrics = step(Batch(**inputs, info=info, reward_scale=reward_scale), Rates._make((*rates, kind[0])))
