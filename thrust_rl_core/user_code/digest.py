@@ -101,9 +101,7 @@ def _definitions(thing: Any, seen: dict[int, Any]) -> Iterator[str]:
         if kind is not thing:  # an instance, which may be a method, a property, a wrapper or an id's entry
             parts = [kind, *(getattr(thing, name) for name in _INNER if name in dir(thing))]
         elif is_own and isinstance(thing, type):
-            members = (
-                each for name, each in vars(thing).items() if callable(each) or not name.startswith("_")
-            )
+            members = (x for name, x in vars(thing).items() if callable(x) or not name.startswith("_"))
             parts = [*thing.__bases__, *members]
         elif is_own:
             with suppress(OSError, ValueError):  # its source is not kept, or a name has no value yet

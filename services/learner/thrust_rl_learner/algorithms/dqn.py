@@ -117,10 +117,8 @@ class DQN(OffPolicy):
 
     def actor(self) -> Actor:
         exploration = Exploration(self._epsilon(), self.config.max_repeat or self._longest_hold())
-        if self.schedule.is_pretraining and self.imitation.teacher:
-            return replace(
-                self.imitation.teacher.snapshot.actor, mode="epsilon_greedy", exploration=exploration
-            )
+        if self.schedule.is_pretraining and (teacher := self.imitation.teacher):
+            return replace(teacher.snapshot.actor, mode="epsilon_greedy", exploration=exploration)
         actor = self.model_state.actor("epsilon_greedy", self.rewards.scale)
         return replace(actor, value_bins=self.config.value_bins, exploration=exploration)
 

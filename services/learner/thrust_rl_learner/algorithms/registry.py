@@ -66,20 +66,9 @@ class AlgorithmFactory:
         `index` counts the run's policies, which differ in seed and share `ram`.
         """
         seed = np.random.SeedSequence(self._seed, spawn_key=(2, index) if index else (0,))
-        ram, config = ram or RamNeeds(), config or self._config
-        setup = Setup(
-            config,
-            spaces,
-            seed,
-            self.device,
-            policy_id,
-            self._run_dir,
-            self.group,
-            ram,
-            self._compute_reward,
-            sibling,
-        )
-
+        config = config or self._config
+        shared = (self._run_dir, self.group, ram or RamNeeds(), self._compute_reward)
+        setup = Setup(config, spaces, seed, self.device, policy_id, *shared, sibling)
         if name in _NUMPY_CLASSES and supports(setup, SPECS[name]):
             algorithm = _NUMPY_CLASSES[name](setup)
         elif name in SPECS:

@@ -61,18 +61,14 @@ class SAC(OffPolicy):
         self._target_entropy = config.target_entropy
         encoder, width, export = encoder_for(setup)
         self.networks = networks = SACNetworks(setup, hidden, encoder, width, config.temperature).to(device)
-        critics = [
-            *networks.critics.named_parameters("critics"),
-            *networks.encoder.named_parameters("encoder"),
-        ]
+        critics = nn.ModuleDict({"critics": networks.critics, "encoder": networks.encoder})
         self._optimisers = [
             Adam(networks.actor.named_parameters("actor")),
-            Adam(critics, config.critic_lr_ratio),
+            Adam(critics.named_parameters(), config.critic_lr_ratio),
             Adam([("log_temperature", networks.log_temperature)], config.temperature_lr_ratio),
         ]
-        self.model_state = ModelState(
-            setup, weights_of(self.networks), self._optimisers, config.activation, "squashed_gaussian", export
-        )
+        weights, kind = weights_of(networks), setup.spaces.action.heads("squashed_gaussian")[0].distribution
+        self.model_state = ModelState(setup, weights, self._optimisers, config.activation, kind, export)
 
     def start_from(self, actor: Actor, state: State | None) -> None:
         super().start_from(actor, state)

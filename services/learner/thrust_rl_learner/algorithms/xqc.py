@@ -94,17 +94,11 @@ class XQC(OffPolicy):
         if any(each.requires_grad for each in networks.encoder.parameters()):
             encoder_ratio = ENCODER_RATE_RATIO * config.critic_lr_ratio
             self._critic_optimisers.append(Adam(networks.encoder.named_parameters("encoder"), encoder_ratio))
-        optimisers = [
-            Adam(networks.online.named_parameters("online"), ACTOR_RATE_RATIO),
-            *self._critic_optimisers,
-            Adam(
-                [("log_temperature", networks.log_temperature)], temperature_ratio * config.learn_temperature
-            ),
-        ]
-        if self._choice_heads:
-            optimisers.append(
-                Adam([("log_choice_temperature", networks.log_choice_temperature)], temperature_ratio)
-            )
+        optimisers = [Adam(networks.online.named_parameters("online"), ACTOR_RATE_RATIO)]
+        optimisers += self._critic_optimisers
+        for name, parameter in networks.named_parameters(recurse=False):  # the temperatures
+            is_learned = config.learn_temperature or name != "log_temperature"
+            optimisers.append(Adam([(name, parameter)], temperature_ratio * is_learned))
         weights, kind = weights_of(networks), self._real_head.distribution
         self.model_state = ModelState(setup, weights, optimisers, config.activation, kind, export)
 

@@ -22,9 +22,8 @@ class StoredHistory:
         """Return the unscaled input [N, width] at these steps, or at the observations `following` them."""
         leaves = self._store.next_observations(rows) if following else self._store.observations(rows)
         current = self._spaces.observation.features(leaves, compact=True)
-        return (
-            self._history.features(current, self.states(rows, following)) if self._history.steps else current
-        )
+        history = self._history
+        return history.features(current, self.states(rows, following)) if history.steps else current
 
     def states(self, rows: Array, following: bool = False) -> Array:
         """Return the history's state [N, state_width] at these steps, or after them."""
@@ -34,9 +33,8 @@ class StoredHistory:
             past, exists = np.column_stack([rows, past]), np.column_stack([rows == rows, exists])
         observations = spaces.observation.features(store.observations(past.ravel()))
         actions = spaces.action.features(store.column("action", past.ravel())) * exists.reshape(-1, 1)
-        return history.state(
-            *(each.reshape(len(rows), history.steps * each.shape[1]) for each in (observations, actions))
-        )
+        by_row = (each.reshape(len(rows), history.steps * each.shape[1]) for each in (observations, actions))
+        return history.state(*by_row)
 
 
 class Sequences(NamedTuple, Generic[A]):

@@ -30,9 +30,8 @@ class Moments:
         self.variance = (1 - share) * (self.variance + share * shift * shift) + share * variance
 
     def tensors(self, name: str) -> dict[str, Array]:
-        return with_prefix(
-            f"{name}/", {"count": np.array(self.count), "mean": self.mean, "variance": self.variance}
-        )
+        arrays = {"count": np.array(self.count), "mean": self.mean, "variance": self.variance}
+        return with_prefix(f"{name}/", arrays)
 
     def load(self, name: str, tensors: Mapping[str, Array]) -> None:
         for key, ours in self.tensors(name).items():

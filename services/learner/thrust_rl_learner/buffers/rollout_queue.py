@@ -177,16 +177,11 @@ class RolloutQueue:
             lags |= {row: self._version - each for row, each in zip(trace.rows, trace.versions, strict=True)}
         rows = np.array(list(lags), np.int64)
         columns, last = self._columns(rows)
-        observations, end_observations = (
-            self._store.observations(rows),
-            self._store.next_observations(rows[last]),
-        )
         ends = np.flatnonzero(last) + 1
         del columns["next"], columns["policy_version"]
         columns["lag"] = np.array(list(lags.values()), np.int64)
         columns["lengths"] = np.diff(ends, prepend=0)
-        for index, (leaf, following) in enumerate(zip(observations, end_observations, strict=True)):
-            columns[f"observation/{index}"] = np.insert(leaf, ends, following, axis=0)
+        columns |= {f"observation/{i}": leaf for i, leaf in enumerate(self._store.with_ends(rows, ends))}
         return with_prefix(_PREFIX, columns)
 
     def load(self, tensors: Mapping[str, Array]) -> None:
@@ -230,14 +225,12 @@ class RolloutQueue:
             for trace in self._traces
             for start in range(0, len(trace.rows) - held.get(trace, 0), reach)
         )
-        counts, wanted = dict[_Trace, int](), self._batch_size
-        for _, _, count, trace in oldest_first:
-            counts[trace] = counts.get(trace, 0) + min(count, wanted)
+        pieces = [(count, trace) for _, _, count, trace in oldest_first]
+        pieces += [(held[trace], trace) for trace in sorted(held, key=held.__getitem__, reverse=True)]
+        counts, wanted = Counter[_Trace](), self._batch_size
+        for count, trace in pieces:
+            counts[trace] += min(count, wanted)
             if (wanted := wanted - count) <= 0:
-                return counts
-        for trace in sorted(held, key=held.__getitem__, reverse=True):
-            counts[trace] = counts.get(trace, 0) + min(held[trace], wanted)
-            if (wanted := wanted - held[trace]) <= 0:
                 break
         return counts
 
@@ -265,9 +258,8 @@ class RolloutQueue:
         self._open = {row: trace for row, trace in self._open.items() if trace.rows}
         store, needed = self._store, [trace.rows[0] for trace in self._traces]
         if self._memory.reach:  # it also needs the steps before those that wait, and before those to come
-            needed += [
-                row for row in store.unfinished() if store.end - row < SILENT_BATCHES * self._batch_size
-            ]
+            silent_before = store.end - SILENT_BATCHES * self._batch_size
+            needed += [row for row in store.unfinished() if row > silent_before]
             needed = store.earlier(np.array(needed, np.int64), self._memory.reach)[0][:, -1].tolist()
         store.release(min(needed, default=store.end))
         self._held = None

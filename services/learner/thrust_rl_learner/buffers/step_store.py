@@ -156,9 +156,13 @@ class StepStore:
             groups = (list(each) for _, each in itertools.groupby(own, key=lambda place: place[0]))
             segments = [Segment(0, *each[0], len(each)) for each in groups]
             ends = np.cumsum([each.length for each in segments])
-            leaves = zip(self.observations(rows), self.next_observations(rows[ends - 1]), strict=True)
             columns = {name: column for name, column in self.columns(rows).items() if name != "next"}
-            yield Fragment(segments, [np.insert(now, ends, last, axis=0) for now, last in leaves], columns)
+            yield Fragment(segments, self.with_ends(rows, ends), columns)
+
+    def with_ends(self, rows: Array, ends: Array) -> list[Array]:
+        """Return the observations as a fragment holds them, with one more where each segment ends."""
+        leaves = zip(self.observations(rows), self.next_observations(rows[ends - 1]), strict=True)
+        return [np.insert(now, ends, last, axis=0) for now, last in leaves]
 
     def freeze(self) -> "FrozenSteps":
         """Mark the steps as they are now, for another thread to copy."""
@@ -172,9 +176,7 @@ class StepStore:
         links = columns.pop("next")
         observations = [columns.pop(name) for name in self._leaf_names]
         finals = [columns.pop(f"next_{name}") for name in self._leaf_names]
-        frames = {
-            index: columns.pop(name) for index in self._stacks if (name := f"frames/{index}") in columns
-        }
+        frames = {i: columns.pop(f"frames/{i}") for i in self._stacks if f"frames/{i}" in columns}
         is_final = links == NO_ROW
         if (
             links.dtype != np.int64
@@ -200,16 +202,13 @@ class StepStore:
         """Return saved leaves as they are stored. Those that have `frames` are indices into them."""
         wanted = self._spaces.leaves
         none = {index: np.zeros((0, *wanted[index].shape), wanted[index].wire_dtype) for index in frames}
-        plain = [
-            [none.get(index, leaf) for index, leaf in enumerate(each)] for each in (observations, finals)
-        ]
+        plain = [[none.get(i, leaf) for i, leaf in enumerate(each)] for each in (observations, finals)]
         for leaves in plain:
             check_observations(leaves, wanted)
         stored, stored_finals = map(self._stored, plain)
         for index, table in frames.items():
-            both = self._stacks[index].from_arrays(
-                table, np.concatenate([observations[index], finals[index]])
-            )
+            indices = np.concatenate([observations[index], finals[index]])
+            both = self._stacks[index].from_arrays(table, indices)
             stored[index], stored_finals[index] = np.split(both, [len(observations[index])])
         return stored, stored_finals
 

@@ -22,17 +22,9 @@ _graphs: dict[weakref.ref["Captured"], tuple[torch.cuda.CUDAGraph, Tensor]] = {}
 
 def upload(array: Array, device: str) -> Tensor:
     """Start a copy, and do not wait for it. On the CPU the tensor may share the array's memory."""
-    return _source(array, device).to(device, non_blocking=True)
-
-
-def upload_into(target: Tensor, array: Array) -> None:
-    target.copy_(_source(array, target.device.type), non_blocking=True)
-
-
-def _source(array: Array, device: str) -> Tensor:
     tensor = torch.from_numpy(np.ascontiguousarray(array))
     # Only a copy from pinned memory is asynchronous. Torch keeps such a block until the copy is done.
-    return tensor.pin_memory() if device.startswith("cuda") else tensor
+    return (tensor.pin_memory() if device.startswith("cuda") else tensor).to(device, non_blocking=True)
 
 
 class DeviceScaling:
@@ -45,7 +37,7 @@ class DeviceScaling:
     def follow(self, scaling: Scaling | None) -> None:
         if scaling and scaling is not self._scaling:
             self._scaling = scaling
-            upload_into(self._moments, np.stack([scaling.mean, scaling.std]))
+            self._moments.copy_(upload(np.stack([scaling.mean, scaling.std]), str(self._moments.device)))
 
     def __call__(self, features: Tensor) -> Tensor:
         if self._scaling is None:
@@ -103,9 +95,7 @@ class Captured:
         except (RuntimeError, AssertionError) as error:
             cause = error.__context__ or error  # ending a failed capture raises an error of its own
             reason = str(cause).strip().partition("\n")[0]
-            logger.warning(
-                "cannot capture the update as a CUDA graph: %s. It runs more slowly without.", reason
-            )
+            logger.warning("cannot capture the update as a CUDA graph, so it runs more slowly: %s", reason)
             self._destroy_graphs()
 
     @staticmethod

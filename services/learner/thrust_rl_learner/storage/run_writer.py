@@ -60,11 +60,8 @@ class RunWriter:
         self._metrics.write_if_due(view)
         if self.steps:
             self.steps.write_due()
-        if (
-            (self._run.clock() < self._due_at and not save_early)
-            or not view.totals.env_steps
-            or (self._writing and not self._writing.done())
-        ):
+        is_due = save_early or self._run.clock() >= self._due_at
+        if not (is_due and view.totals.env_steps) or (self._writing and not self._writing.done()):
             return
         self._due_at = self._run.clock() + self._run.config.checkpoint.interval
         rates = [policy.learning_rate for policy in view.policies.values()]

@@ -104,10 +104,8 @@ class DeviceUpdate:
 
     def minimize(self, loss: Tensor, optimisers: Sequence[Adam]) -> Tensor:
         """Step the optimisers down a loss, unless something is not finite. Return whether they stepped."""
-        rate = self._inputs["numbers"][0]
-        _, self._all_finite = minimize(
-            self._weight * loss, [], optimisers, rate, self._all_finite, self._group
-        )
+        loss, rate = self._weight * loss, self._inputs["numbers"][0]
+        _, self._all_finite = minimize(loss, [], optimisers, rate, self._all_finite, self._group)
         return self._all_finite
 
     def _run_for(self, kind: tuple[bool, bool]) -> Callable[[], Tensor]:

@@ -56,17 +56,8 @@ class ModelState:
         self._policy = {name.removeprefix("actor."): weights[name] for name in names}
 
     def actor(self, mode: Mode, reward_scale: float) -> Actor:
-        weights, graph = copy_out(self._policy), self._encoder_graph()
-        return Actor(
-            self._activation,
-            self._distribution,
-            mode,
-            weights,
-            self.scaler.scaling,
-            graph,
-            reward_scale,
-            memory=self.memory,
-        )
+        network = (self._activation, self._distribution, mode, copy_out(self._policy), self.scaler.scaling)
+        return Actor(*network, self._encoder_graph(), reward_scale, memory=self.memory)
 
     @contextmanager
     def policy_unchanged(self) -> Iterator[None]:

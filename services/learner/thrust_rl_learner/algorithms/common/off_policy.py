@@ -1,9 +1,10 @@
 """A replay algorithm, put together from its experience, a sampler, a schedule and an update."""
 
 import logging
+from collections import namedtuple
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
 from torch import Tensor
@@ -30,18 +31,8 @@ from thrust_rl_learner.runtime.cuda import upload
 logger = logging.getLogger(__name__)
 
 MOST_UPDATES_AT_ONCE = 16  # they share one snapshot, and commands wait for them
-
-
-class Transitions(NamedTuple):
-    """The first columns of a `Batch`, in NumPy."""
-
-    features: Array
-    next_features: Array
-    actions: Array
-    rewards: Array
-    discounts: Array
-    next_masks: Array
-    masks: Array
+# The first columns of a `Batch`, in NumPy.
+Transitions = namedtuple("Transitions", "features next_features actions rewards discounts next_masks masks")
 
 
 class OffPolicy(Algorithm):
@@ -153,9 +144,8 @@ class OffPolicy(Algorithm):
         return self._train([(self._draw(), self._noise(), self.schedule.rates()) for _ in range(count)])
 
     def actor(self) -> Actor:
-        return self.model_state.actor(
-            "random" if self.schedule.is_warming_up else "sample", self.rewards.scale
-        )
+        is_random = self.schedule.is_warming_up
+        return self.model_state.actor("random" if is_random else "sample", self.rewards.scale)
 
     def state(self) -> State:
         values = {**self.schedule.values(), "random": self.random.bit_generator.state}
@@ -206,6 +196,5 @@ class OffPolicy(Algorithm):
             if not any(INFO + key in source.store for source in self.experience.sources):
                 logger.warning("no step so far has had %s in its info, so it counts as 0", key)
         config = self._setup.config  # each member would take a copy, and a history repeats each step
-        return DeviceReplay(
-            self.sampler, self.device, not (config.data or config.population or config.memory.reach)
-        )
+        may_reside = not (config.data or config.population or config.memory.reach)
+        return DeviceReplay(self.sampler, self.device, may_reside)

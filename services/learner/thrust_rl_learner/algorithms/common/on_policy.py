@@ -79,9 +79,8 @@ class OnPolicy(Algorithm):
         setup.reserve_memory(self.spec.section, networks, config.batch_size, self.flow.budget)
         # Steps that a window holds back are as old as it is long, so no lag limit can apply.
         max_lag = None if setup.config.window.holds_steps else config.max_policy_lag
-        queue = RolloutQueue(
-            setup.spaces, config.batch_size, config.trace_length, max_lag, setup.config.memory
-        )
+        sizes = (config.batch_size, config.trace_length)
+        queue = RolloutQueue(setup.spaces, *sizes, max_lag, setup.config.memory)
         self._queue: RolloutQueue = cast(OnPolicy, setup.sibling)._queue if setup.sibling else queue
         self._shuffler = np.random.default_rng(child_seed(setup.seed, 3))
         guard = EntropyGuard(config.entropy_guard, self.spec.name)
@@ -226,9 +225,8 @@ class OnPolicy(Algorithm):
         self._scale_weight += rate * (1 - self._scale_weight)
         share = rate / self._scale_weight  # makes the first updates a plain average
         square = (1 - share) + share * target_square / TARGET_SIZE**2
-        scale = min(
-            max(self.return_scale * math.sqrt(square), self._least_scale, SMALLEST_SCALE), LARGEST_SCALE
-        )
+        least = max(self._least_scale, SMALLEST_SCALE)
+        scale = min(max(self.return_scale * math.sqrt(square), least), LARGEST_SCALE)
         for weight in self._value_head:
             weight *= self.return_scale / scale
         self.return_scale = scale

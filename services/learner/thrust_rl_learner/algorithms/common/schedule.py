@@ -137,9 +137,8 @@ class Schedule:
         """Add updates on so many steps, or on those of the warm-up, which a teacher then takes."""
         updates = self._config.pretraining_updates
         if updates is None:
-            updates = min(
-                max(steps or self._warmup_steps, FEWEST_PRETRAINING_UPDATES), MOST_PRETRAINING_UPDATES
-            )
+            steps = steps or self._warmup_steps
+            updates = min(max(steps, FEWEST_PRETRAINING_UPDATES), MOST_PRETRAINING_UPDATES)
         self._pretraining_updates, self.starts_at_random = max(self._pretraining_updates, updates), False
 
     def warm_up_again(self, steps_kept: int) -> None:

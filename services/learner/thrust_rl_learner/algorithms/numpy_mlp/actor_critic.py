@@ -96,9 +96,7 @@ class NumpyActorCritic(OnPolicy):
         config, size, errors = self.config, len(targets), forward.values - targets
         grad_values = (2 * config.value_coef / size * errors)[None]
         self._critic.backward(forward.critic_activations, grad_values)
-        grad_trunk = (
-            self._critic.input_grad(forward.critic_activations, grad_values) if config.shared_trunk else None
-        )
+        grad_trunk = np.dot(self._value_head[0].T, grad_values) if config.shared_trunk else None
         grad_outputs = forward.policy.backward(-grad_log_probs / size, -config.entropy_coef)
         self._actor.backward(forward.actor_activations, grad_outputs, grad_trunk)
         policy_loss = -objective / size

@@ -60,9 +60,7 @@ class Adam:
     def views(self, buffer: Array) -> Arrays:
         """Cut a flat buffer into the weights' shapes."""
         parts = np.split(buffer, np.cumsum([math.prod(shape) for shape in self._shapes.values()])[:-1])
-        return {
-            name: each.reshape(self._shapes[name]) for name, each in zip(self._shapes, parts, strict=True)
-        }
+        return dict(zip(self._shapes, map(np.reshape, parts, self._shapes.values()), strict=True))
 
 
 def descend(optimisers: Sequence[Adam], learning_rate: float, max_norm: float = math.inf) -> bool:

@@ -44,21 +44,7 @@ class NumpyMLP:
             np.dot(grad, activations[index].T, out=grad_weight)
             np.dot(grad, ones, out=grad_bias)  # faster than `sum`
             if index:
-                grad, grad_trunk = self._grad_before(index, activations, grad, grad_trunk), None
-
-    def input_grad(self, activations: list[Array], grad: Array) -> Array:
-        """Return the gradient by the input, given the output's, and write none."""
-        for index in reversed(range(1, len(self.layers))):
-            grad = self._grad_before(index, activations, grad)
-        result: Array = np.dot(self.layers[0][0].T, grad)
-        return result
-
-    def _grad_before(
-        self, index: int, activations: list[Array], grad: Array, extra: Array | None = None
-    ) -> Array:
-        x = activations[index]
-        before: Array = np.dot(self.layers[index][0].T, grad)
-        if extra is not None:
-            before += extra
-        before *= 1 - x * x if self._tanh else x > 0
-        return before
+                grad, x = np.dot(self.layers[index][0].T, grad), activations[index]
+                if grad_trunk is not None and index == len(self.layers) - 1:
+                    grad += grad_trunk
+                grad *= 1 - x * x if self._tanh else x > 0

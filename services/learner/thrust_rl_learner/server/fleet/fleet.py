@@ -351,9 +351,9 @@ class Fleet:
 
     def _check_silence(self, session: SimulatorSession, now: float) -> None:
         """List a frozen or cut-off simulator as lost. Its stream stays, since it may be in a long call."""
-        silent = now - session.last_alive > SILENT_SECONDS + 2 * self._ledger.step_seconds(session.id) and (
-            session.sends_heartbeats or session.outbox.pacing.in_transfer or self.holds_credit(session)
-        )
+        is_late = now - session.last_alive > SILENT_SECONDS + 2 * self._ledger.step_seconds(session.id)
+        talks = session.sends_heartbeats or session.outbox.pacing.in_transfer
+        silent = is_late and (talks or self.holds_credit(session))
         was_silent, session.is_silent = session.is_silent, silent
         if silent and not was_silent:
             self._note_lost(session)
