@@ -193,10 +193,7 @@ def first_updates() -> None:
     for algo, (env, *_) in REPLAY.items():
         ratio = harness.settings(f"{algo}.updates_per_step=1")
         result = harness.train(env, "--algo", algo, "--steps", 500 + updates, *ratio, *NO_EVALUATION)
-        print(
-            f"{algo}: {result['updates']:,} updates in {result['seconds']:.1f} s, of {result['wall_seconds']:.1f}",
-            flush=True,
-        )
+        print("{}: {updates:,} updates in {seconds:.1f} s, of {wall_seconds:.1f}".format(algo, **result))
 
 
 def gpu() -> None:

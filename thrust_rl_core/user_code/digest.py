@@ -1,7 +1,7 @@
 """A digest of the user's environment and wrappers, by which an edit to their code is noticed.
 
 It covers each named file or module and what that imports from beside it, or else a notebook's or
-script's functions. Paths, data files, installed packages, and a file's comments and layout do not count.
+script's functions. Comments, layout, paths, data files and installed packages do not count.
 """
 
 import ast
@@ -9,8 +9,10 @@ import hashlib
 import inspect
 import re
 import sys
+import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import FunctionType
@@ -20,7 +22,7 @@ from thrust_rl_core.environment import EnvironmentSpec
 from thrust_rl_core.user_code import importing
 
 _INSTALLED = {"site-packages", "dist-packages"}
-_INNER = ("__func__", "func", "fget", "env", "entry_point")
+_INNER = ("__func__", "fget", "env", "entry_point")
 
 
 def code_digest(spec: EnvironmentSpec) -> str:
@@ -28,7 +30,7 @@ def code_digest(spec: EnvironmentSpec) -> str:
     texts: list[str] = []
     for name in dict.fromkeys([spec.name, *spec.code]):
         if name in importing.provided:
-            texts += _definitions(importing.provided[name], {})
+            texts += _definitions(importing.provided[name])
             name = str(getattr(importing.provided[name], "entry_point", "")).partition("<")[0]  # of an id
         if where := name.rpartition(":")[0]:
             try:
@@ -90,23 +92,42 @@ def _files_of(folder: Path, module: str) -> Iterator[Path]:
         folder /= part
 
 
-def _definitions(thing: Any, seen: dict[int, Any]) -> Iterator[str]:
-    """Yield the source of the notebook's functions that an object reaches, and their constants."""
-    if isinstance(thing, int | float | str):
-        yield repr(thing)
-    elif id(thing) not in seen:
-        seen[id(thing)] = thing  # which keeps its id from being used again
-        kind = thing if isinstance(thing, type | FunctionType) else type(thing)
-        is_own, parts = kind.__module__ == "__main__" or "<" in kind.__qualname__, []
-        if kind is not thing:  # an instance, which may be a method, a property, a wrapper or an id's entry
-            parts = [kind, *(getattr(thing, name) for name in _INNER if name in dir(thing))]
-        elif is_own and isinstance(thing, type):
-            members = (x for name, x in vars(thing).items() if callable(x) or not name.startswith("_"))
-            parts = [*thing.__bases__, *members]
-        elif is_own:
-            with suppress(OSError, ValueError):  # its source is not kept, or a name has no value yet
-                yield inspect.getsource(thing)
-                used = inspect.getclosurevars(thing)
-                parts = [each for _, each in sorted({**used.globals, **used.nonlocals}.items())]
-        for part in parts:
-            yield from _definitions(part, seen)
+def _definitions(thing: Any) -> list[str]:
+    """Return the source of the notebook's functions that an object reaches, and their constants."""
+    waiting, seen, trees, values = [("", thing)], {}, list[ast.AST](), []
+    while waiting:
+        name, each = waiting.pop()
+        if isinstance(each, int | float | str):
+            values.append((name, each))
+        elif id(each) not in seen:
+            seen[id(each)] = each  # which keeps its id from being used again
+            with suppress(OSError, SyntaxError, ValueError):  # it has no source, or a name has no value yet
+                waiting += _parts(each, trees)
+    nodes = [node for tree in trees for node in ast.walk(tree)]
+    variables = {name for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
+    variables |= {
+        node.attr for node in nodes if isinstance(node, ast.Attribute) and type(node.ctx) is ast.Store
+    }
+    return [*map(ast.unparse, trees), *(repr(value) for name, value in values if name not in variables)]
+
+
+def _parts(thing: Any, trees: list[ast.AST]) -> list[tuple[str, Any]]:
+    """Return what an object is made of, by name. A function's source is added to `trees`."""
+    if isinstance(thing, partial):
+        return [("", each) for each in (thing.func, *thing.args, *thing.keywords.values())]
+    if not isinstance(
+        thing, type | FunctionType
+    ):  # it may be a method, a property, a wrapper or an id's entry
+        return [("", type(thing)), *(("", getattr(thing, name)) for name in _INNER if name in dir(thing))]
+    if thing.__module__ != "__main__" and "<" not in thing.__qualname__:
+        return []
+    if isinstance(thing, type):
+        members = [(name, each) for name, each in vars(thing).items() if callable(each) or name[0] != "_"]
+        return members + [("", base) for base in thing.__bases__]
+    trees.append(tree := ast.parse(textwrap.dedent(inspect.getsource(thing))))
+    names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    names -= {
+        node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and type(node.ctx) is ast.Store
+    }
+    outer = thing.__globals__ | dict(inspect.getclosurevars(thing).nonlocals)
+    return [(name, outer.get(name)) for name in sorted(names - {*thing.__code__.co_varnames})]

@@ -57,9 +57,9 @@ class AlgorithmFactory:
         spaces: Spaces,
         policy_id: str = DEFAULT_POLICY,
         index: int = 0,
-        ram: RamNeeds | None = None,
         config: Config | None = None,
         sibling: Algorithm | None = None,
+        ram: RamNeeds | None = None,
     ) -> Algorithm:
         """Build an algorithm, with the run's config unless another is given.
 
@@ -67,7 +67,7 @@ class AlgorithmFactory:
         """
         seed = np.random.SeedSequence(self._seed, spawn_key=(2, index) if index else (0,))
         config = config or self._config
-        shared = (self._run_dir, self.group, ram or RamNeeds(), self._compute_reward)
+        shared = (self._run_dir, self.group, ram if ram and not sibling else RamNeeds(), self._compute_reward)
         setup = Setup(config, spaces, seed, self.device, policy_id, *shared, sibling)
         if name in _NUMPY_CLASSES and supports(setup, SPECS[name]):
             algorithm = _NUMPY_CLASSES[name](setup)

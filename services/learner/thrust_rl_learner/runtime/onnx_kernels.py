@@ -183,26 +183,22 @@ def _product(g: _Translation, out: Tensor, a: Tensor, b: Tensor) -> str:
     return g("FusedMatMul", *names, domain="com.microsoft", transA=flips[0], transB=flips[1])
 
 
-def _softmax_backward(g: _Translation, out: Tensor, gradient: Tensor, y: Tensor, axis: int, _: object) -> str:
-    weighted = g("Mul", g.of(gradient), g.of(y))
+def _softmax_backward(g: _Translation, out: Tensor, dy: Tensor, y: Tensor, axis: int, _: object) -> str:
+    weighted = g("Mul", g.of(dy), g.of(y))
     return g("Sub", weighted, g("Mul", g.of(y), g("ReduceSum", weighted, _ints(axis))))
 
 
-def _log_softmax_backward(
-    g: _Translation, out: Tensor, gradient: Tensor, y: Tensor, axis: int, _: object
-) -> str:
-    return g("Sub", g.of(gradient), g("Mul", g("Exp", g.of(y)), g("ReduceSum", g.of(gradient), _ints(axis))))
+def _log_softmax_backward(g: _Translation, out: Tensor, dy: Tensor, y: Tensor, axis: int, _: object) -> str:
+    return g("Sub", g.of(dy), g("Mul", g("Exp", g.of(y)), g("ReduceSum", g.of(dy), _ints(axis))))
 
 
-def _slice_backward(
-    g: _Translation, out: Tensor, gradient: Tensor, sizes: list[int], axis: int, *part: int
-) -> str:
+def _slice_backward(g: _Translation, out: Tensor, dy: Tensor, sizes: list[int], axis: int, *part: int) -> str:
     start, end, step = slice(*part).indices(sizes[axis])
     if step != 1:
         raise NotImplementedError("a slice with a step")
     pads = np.zeros((2, len(sizes)), np.int64)
     pads[:, axis] = start, sizes[axis] - end
-    return g("Pad", g.of(gradient), pads.ravel())
+    return g("Pad", g.of(dy), pads.ravel())
 
 
 def _layer_norm(g: _Translation, out: Tensor, x: Tensor, shape: list[int], *more: Any) -> list[str]:
@@ -245,10 +241,8 @@ _ELEMENTWISE: dict[str, Callable[..., str]] = _COMPARISONS | {
     "clamp": _clamp,
     "masked_fill": lambda g, x, mask, value: g("Where", mask, value, x),
     "logaddexp": lambda g, a, b: g("Add", g("Max", a, b), g("Softplus", g("Neg", g("Abs", g("Sub", a, b))))),
-    "tanh_backward": lambda g, gradient, y: g("Mul", gradient, g("Sub", _ONE, g("Mul", y, y))),
-    "threshold_backward": lambda g, gradient, y, low: g(
-        "Mul", gradient, g.cast(g("Greater", y, low), np.float32)
-    ),
+    "tanh_backward": lambda g, dy, y: g("Mul", dy, g("Sub", _ONE, g("Mul", y, y))),
+    "threshold_backward": lambda g, dy, y, low: g("Mul", dy, g.cast(g("Greater", y, low), np.float32)),
 }
 _OTHERS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["mm", "bmm", "mv", "dot"], _product),

@@ -191,8 +191,9 @@ def choose_path(config: Config) -> Path:
     if config.run_root:
         # Only the settings that were given count, so that a new default leaves the name alone.
         given = config.model_dump(mode="json", include=Config.keys(Scope.TRAINING), exclude_unset=True)
-        digest = hashlib.sha256(json.dumps(as_first_named(given), sort_keys=True).encode()).hexdigest()
-        return Path(config.run_root, f"{name}-{digest[:8]}")
+        texts = (json.dumps(each, sort_keys=True).encode() for each in (as_first_named(given), given))
+        paths = [Path(config.run_root, f"{name}-{hashlib.sha256(text).hexdigest()[:8]}") for text in texts]
+        return next(filter(Path.exists, paths), paths[0])
     return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 
 

@@ -3,18 +3,17 @@
 import logging
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from thrust_rl_core import run_files
 from thrust_rl_core.archive import malformed_as_error
-from thrust_rl_core.config import Config
 from thrust_rl_core.config.loading import ignored_settings
 from thrust_rl_core.environment import EnvironmentSpec, changes_json
 from thrust_rl_core.errors import FormatError, UsageError, printable
 from thrust_rl_core.policy.snapshot import Snapshot
-from thrust_rl_core.spaces.specs import Spaces
 from thrust_rl_core.user_code.digest import was_edited
 from thrust_rl_core.v1.experience_pb2 import STEP_USE_DROPPED, STEP_USE_EVALUATION, STEP_USE_TRAINING
 from thrust_rl_learner.admission.policy_specs import PolicySpecs
@@ -73,10 +72,11 @@ class TrainingState:
         ram, present = RamNeeds(), environment.changed(run.record.env_changes)
         for index, (name, spaces) in enumerate(policy_specs.spaces.items()):
             algo = choose_algorithm(run.config, spaces, printable(environment.name) or "the environment")
+            build = partial(factory.build, algo, spaces, name, ram=ram)
             if config.population:
                 state = checkpoint.policies[name].state if checkpoint else None
-                self._population = _population(run, factory, ram, algo, spaces, name, state)
-            algorithm, saved = self._population or factory.build(algo, spaces, name, index, ram), None
+                self._population = _population(run, factory.group.leads, build, algo, state)
+            algorithm, saved = self._population or build(index), None
             experience, keys = algorithm.kept_experience(), algorithm.spec.info_keys
             kept_replay = KeptReplay(experience, name, spaces, config, keys) if experience else None
             if (prior := PriorData(config, name)).steps:
@@ -301,21 +301,12 @@ class TrainingState:
 
 
 def _population(
-    run: Run,
-    factory: AlgorithmFactory,
-    ram: RamNeeds,
-    algo: str,
-    spaces: Spaces,
-    name: str,
-    saved: State | None,
+    run: Run, leads: bool, build_member: Callable[..., Algorithm], algo: str, saved: State | None
 ) -> "Population":
     from thrust_rl_learner.population.population import Population
 
-    def build(index: int, config: Config, sibling: Algorithm | None) -> Algorithm:
-        return factory.build(algo, spaces, name, index, None if sibling else ram, config, sibling)
-
-    lineage = (lambda: run.path / run_files.LINEAGE) if factory.group.leads else None
-    return Population(build, run.config, algo, lineage, saved)
+    lineage = (lambda: run.path / run_files.LINEAGE) if leads else None
+    return Population(build_member, run.config, algo, lineage, saved)
 
 
 def _configured_rate(settings: dict[str, Any], spec: AlgorithmSpec) -> float:

@@ -46,20 +46,24 @@ def test_code_that_is_installed_or_absent_has_no_digest(name):
 
 
 CELL = """
-GAIN, calls = 1, []
+from functools import partial
+GAIN, calls, count, last, each, SCALE = 1, [], 0, 0, 0, 9
 def pay(x, bonus=3): return GAIN * x + bonus
 class Base:
-    size = 5
+    size, made = 5, 0
     def __init__(self, width=0):
+        Base.made += 1
         self.width = width
 class Maze(Base):
     def step(self, action):
+        global count
+        count += 1
         calls.append(action)
         self.last = 1
-        return pay(action)
+        return sum(SCALE * pay(each) for each in [action])
     @property
     def done(self): return 7
-maze = Maze(2)
+maze = partial(Maze, width=2)
 """
 
 
@@ -70,7 +74,10 @@ maze = Maze(2)
         ("* x", "/ x", True),
         ("bonus=3", "bonus=4", True),
         ("= 5", "= 6", True),
-        ("Maze(2)", "Maze(2); maze.step(1)", False),
+        ("0, 9", "0, 8", True),
+        ("0, 0, 0, 9", "1, 1, 1, 9", False),
+        ("width=2", "width=3", True),
+        ("width=2)", "width=2); maze().step(1)", False),
         ("return 7", "return 8", True),
         ("class Base", "\n# A comment.\nOTHER = 1\nclass Base", False),
         ("[]", "[0]", False),

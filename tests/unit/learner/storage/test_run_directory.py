@@ -191,3 +191,9 @@ def test_under_a_root_the_same_settings_find_their_run_and_others_start_one(open
 
     assert path(env="a.py:Maze") == path(env="a.py:Maze", steps=5) != path(env="a.py:Maze", lr=0.1)
     assert path(env="a.py:Maze").name == "Maze-" + hashlib.sha256(b'{"env": "a.py:Maze"}').hexdigest()[:8]
+
+
+def test_a_run_under_a_root_is_found_under_the_name_of_its_algorithm_as_it_was_typed(tmp_path):
+    flags = {"env": "CartPole-v1", "algo": "thrust_rl.algorithms:PPO", "run_root": tmp_path}
+    (released := tmp_path / "CartPole-v1-aa184ebf").mkdir()
+    assert run_directory.choose_path(load_config(flags, environ={})) == released

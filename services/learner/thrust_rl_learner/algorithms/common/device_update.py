@@ -64,6 +64,7 @@ class DeviceUpdate:
                 self._speed_up = lambda function: Captured(function, device)
             elif not setup.has_encoder:  # convolutions gain too little
                 self._speed_up = Recorded
+        self.is_fast = self._speed_up is not None
         self._inputs: dict[str, Tensor] = {}
         self._scaled = DeviceScaling(setup.history.width, device)
         # Each of these is by whether the actor is trained, and whether there are labels.
@@ -71,10 +72,6 @@ class DeviceUpdate:
         self._names: dict[tuple[bool, bool], list[str]] = {}
         self._metrics: dict[str, float] = {}  # the latest value of each
         self._all_finite: Tensor
-
-    @property
-    def is_fast(self) -> bool:
-        return self._speed_up is not None
 
     @flushing_subnormals()  # the tails of histograms are full of them
     def run(
