@@ -148,7 +148,7 @@ def in_new_process(function: Callable[[str], float], argument: str) -> float:
 
 
 def rltools_updates(env: str) -> float:
-    """Time RLtools' classic SAC, which it compiles from C++, with the actor trained as often as ours."""
+    """Time RLtools' classic SAC, which it compiles from C++, with the actor in every second update."""
     import rltools
 
     sizes = {f"{part}_{size}": 128 for part in ("ACTOR", "CRITIC") for size in ("BATCH_SIZE", "HIDDEN_DIM")}

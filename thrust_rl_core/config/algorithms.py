@@ -159,7 +159,7 @@ class SACConfig(OffPolicyConfig):
     """`xqc` needs fewer steps. `classic` is the SAC of 2018, whose updates are cheaper."""
     lr: Rate = 1e-3
     """The actor's learning rate. `xqc` starts at three times this value, and falls to three quarters of
-    it. It trains the actor in every second update, with a stride of 1.5 times that rate."""
+    it."""
     warmup_steps: OfStream[Whole | None] = None  # type: ignore[assignment]
     """The number of steps with random actions before the first update. The default is 500, which `xqc`
     multiplies by the number of the action's elements."""

@@ -7,6 +7,7 @@ for each element of an action, as in action branching (Tavakoli et al., 2018).
 import copy
 import math
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import torch
@@ -59,7 +60,7 @@ class DQNNetworks(nn.Module):
 
     def logits(self, network: nn.Sequential, *batches: Tensor) -> list[Tensor]:
         """Return the histograms [B, choices, bins] of `online` or `target`, for each batch of features."""
-        (encoder, mlp), head = network, self._dueling_head(network)
+        encoder, mlp, head = network[0], cast(MLP, network[1]), self._dueling_head(network)
         return [linear(mlp.trunk(encoder(x)), *head).view(len(x), -1, self._bins) for x in batches]
 
     @torch.no_grad()

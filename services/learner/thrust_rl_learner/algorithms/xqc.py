@@ -39,7 +39,6 @@ FIRST_RATE_RATIO = 3
 CRITIC_RATE_RATIO = 2
 ENCODER_RATE_RATIO = 0.1  # it has no normalisation, and cannot bear the critics' rate
 SLOWING_STEPS, SLOWEST_RATE = 250, 0.25
-ACTOR_DELAY, ACTOR_RATE_RATIO = 2, 1.5  # a longer delay, or one without longer strides, costs steps
 FIRST_CHOICE_TEMPERATURE = 0.1
 CHOICE_ENTROPY_SHARE = 0.3  # the entropy that discrete elements are held to, as a share of the most possible
 
@@ -78,7 +77,7 @@ class XQC(OffPolicy):
         config = setup.config.sac.resolved("xqc", size)
         hidden = config.widths(features + size)
         assert config.temperature and config.target_entropy is not None and config.tau is not None
-        pace = Pace(config.tau, config.policy_tau, FIRST_RATE_RATIO, SLOWING_STEPS, SLOWEST_RATE, ACTOR_DELAY)
+        pace = Pace(config.tau, config.policy_tau, FIRST_RATE_RATIO, SLOWING_STEPS, SLOWEST_RATE)
         super().__init__(setup, config, [hidden] * 3, pace)
         self._target_entropy = config.target_entropy
         self._histogram = ValueHistogram(config.value_bins, LARGEST_RETURN).to(self.device)
@@ -87,18 +86,16 @@ class XQC(OffPolicy):
         encoder, width, export = encoder_for(setup)
         networks = XQCNetworks(setup, hidden, encoder, width, config.temperature)
         self.networks = networks.to(self.device)
-        temperature_ratio = ACTOR_DELAY * config.temperature_lr_ratio  # so that it moves as fast as without
-        self._critic_optimisers = [
-            Adam(networks.critics.named_parameters("critics"), CRITIC_RATE_RATIO * config.critic_lr_ratio)
+        optimisers = [
+            Adam(networks.online.named_parameters("online")),
+            Adam(networks.critics.named_parameters("critics"), CRITIC_RATE_RATIO * config.critic_lr_ratio),
         ]
-        if any(each.requires_grad for each in networks.encoder.parameters()):
-            encoder_ratio = ENCODER_RATE_RATIO * config.critic_lr_ratio
-            self._critic_optimisers.append(Adam(networks.encoder.named_parameters("encoder"), encoder_ratio))
-        optimisers = [Adam(networks.online.named_parameters("online"), ACTOR_RATE_RATIO)]
-        optimisers += self._critic_optimisers
         for name, parameter in networks.named_parameters(recurse=False):  # the temperatures
             is_learned = config.learn_temperature or name != "log_temperature"
-            optimisers.append(Adam([(name, parameter)], temperature_ratio * is_learned))
+            optimisers.append(Adam([(name, parameter)], config.temperature_lr_ratio * is_learned))
+        if any(each.requires_grad for each in networks.encoder.parameters()):
+            encoder_ratio = ENCODER_RATE_RATIO * config.critic_lr_ratio
+            optimisers.append(Adam(networks.encoder.named_parameters("encoder"), encoder_ratio))
         weights, kind = weights_of(networks), self._real_head.distribution
         self.model_state = ModelState(setup, weights, optimisers, config.activation, kind, export)
 
@@ -143,11 +140,8 @@ class XQC(OffPolicy):
         logits, statistics = networks.critics(pairs, now)
         value_loss = self._cross_entropy(logits, batch.actions, targets).mean()
 
-        if rates.trains_actor:
-            actor_loss, metrics = self._actor_loss(batch, rates, features.detach(), statistics, temperature)
-            stepped = self.minimize(value_loss + actor_loss)
-        else:
-            stepped, metrics = self.minimize(value_loss, *self._critic_optimisers), {}
+        actor_loss, metrics = self._actor_loss(batch, rates, features.detach(), statistics, temperature)
+        stepped = self.minimize(value_loss + actor_loss)
         networks.critics.normalize_weights()
         soft_update(networks.targets, networks.critics, rates.tau, stepped)
         soft_update(networks.actor, networks.online, rates.policy_tau, stepped)

@@ -23,7 +23,7 @@ _TALLY_WHEN_ABSENT = {"eval_steps": 0, "lengths": [], "rewards": {}, "info": {},
 _COUNTS_WHEN_ABSENT = {"rate_is_fixed": False, "backlog": 0, "steps_before_change": 0}
 # Each of these is by a key that tells whose values they are: a replay algorithm's, or A2C's and PPO's.
 _VALUES_WHEN_ABSENT: dict[str, dict[str, Any]] = {
-    "steps_paid": {"updates": 0, "pretrained": 0, "warms_up_at_random": True},
+    "steps_paid": {"pretrained": 0, "warms_up_at_random": True},
     "return_scale_weight": {
         "least_scale": 0.01,
         "critic_only_steps": 0,

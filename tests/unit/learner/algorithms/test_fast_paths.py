@@ -52,7 +52,7 @@ def test_recorded_updates_equal_plain_ones_after_a_new_rate_and_a_load(name, set
     train(plain, [2], spaces)
     for each in (recorded, loaded):
         assert_close(train(each, [2], spaces), plain)
-        assert all(run._kernels for run in each._update._runs.values())
+        assert each._update._run._kernels
     assert not caplog.messages
 
 
@@ -137,7 +137,7 @@ def test_a_captured_update_equals_the_eager_one_after_a_new_rate_and_a_load(name
     train(eager, [2], spaces)
     for each in (captured, loaded):
         assert_close(train(each, [2], spaces), eager)
-        assert all(run.is_captured for run in each._update._runs.values())
+        assert each._update._run.is_captured
         assert each._batches.resident
 
 

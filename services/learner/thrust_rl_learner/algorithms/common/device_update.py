@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -67,10 +68,8 @@ class DeviceUpdate:
         self.is_fast = self._speed_up is not None
         self._inputs: dict[str, Tensor] = {}
         self._scaled = DeviceScaling(setup.history.width, device)
-        # Each of these is by whether the actor is trained, and whether there are labels.
-        self._runs: dict[tuple[bool, bool], Callable[[], Tensor]] = {}
-        self._names: dict[tuple[bool, bool], list[str]] = {}
-        self._metrics: dict[str, float] = {}  # the latest value of each
+        self._run: Callable[[], Tensor]
+        self._names: list[str] = []  # of the metrics
         self._all_finite: Tensor
 
     @flushing_subnormals()  # the tails of histograms are full of them
@@ -86,18 +85,19 @@ class DeviceUpdate:
         Return the metrics of each, or None where it was abandoned because something was not finite.
         """
         self._scaled.follow(scaling)
-        numbers = upload(np.array([(*each[:-1], reward_scale) for each in rates], np.float32), self._device)
+        numbers = upload(np.array([(*each, reward_scale) for each in rates], np.float32), self._device)
         parts = {name: column.chunk(len(rates)) for name, column in columns.items() if column.numel()}
-        if not self._inputs.keys() >= columns.keys():
+        if not self._inputs.keys() >= columns.keys():  # at first, and once there are labels
             first = {name: each[: len(each) // len(rates)].clone() for name, each in columns.items()}
             self._inputs = first | {"numbers": numbers[0].clone()} | self._inputs
-        targets = [self._inputs[name] for name in (*parts, "numbers")]
-        kinds, results = [(each.trains_actor, "labels" in columns) for each in rates], []
-        for kind, *inputs in zip(kinds, *parts.values(), numbers, strict=True):
+            run = partial(DeviceUpdate._scale_and_step, weakref.proxy(self))
+            self._run = self._speed_up(run) if self._speed_up else run
+        targets, results = [self._inputs[name] for name in (*parts, "numbers")], []
+        for inputs in zip(*parts.values(), numbers, strict=True):
             torch._foreach_copy_(targets, inputs)
-            results.append(self._run_for(kind)().clone())
-        values = iter(self._group.add_up(torch.cat(results))[0].tolist())
-        return [self._latest({name: next(values) for name in self._names[kind]}) for kind in kinds]
+            results.append(self._run().clone())
+        rows = self._group.add_up(torch.stack(results))[0].tolist()
+        return [dict(zip(self._names, values, strict=True)) if stepped else None for stepped, *values in rows]
 
     def minimize(self, loss: Tensor, optimisers: Sequence[Adam]) -> Tensor:
         """Step the optimisers down a loss, unless something is not finite. Return whether they stepped."""
@@ -105,14 +105,7 @@ class DeviceUpdate:
         _, self._all_finite = minimize(loss, [], optimisers, rate, self._all_finite, self._group)
         return self._all_finite
 
-    def _run_for(self, kind: tuple[bool, bool]) -> Callable[[], Tensor]:
-        if kind not in self._runs:
-            update = weakref.proxy(self)
-            run = lambda: update._scale_and_step(kind)  # noqa: E731
-            self._runs[kind] = self._speed_up(run) if self._speed_up else run
-        return self._runs[kind]
-
-    def _scale_and_step(self, kind: tuple[bool, bool]) -> Tensor:
+    def _scale_and_step(self) -> Tensor:
         inputs = dict(self._inputs)
         *rates, reward_scale = inputs.pop("numbers")
         info = {name.removeprefix(INFO): inputs.pop(name) for name in self._inputs if name.startswith(INFO)}
@@ -121,12 +114,6 @@ class DeviceUpdate:
         self._all_finite = rates[0] < np.inf
         step = self._step()
         assert step
-        metrics = step(Batch(**inputs, info=info, reward_scale=reward_scale), Rates._make((*rates, kind[0])))
-        self._names[kind] = ["", *metrics]
+        metrics = step(Batch(**inputs, info=info, reward_scale=reward_scale), Rates(*rates))
+        self._names = list(metrics)
         return torch.stack([self._all_finite, *metrics.values()]).detach().mul(self._weight)
-
-    def _latest(self, metrics: dict[str, float]) -> dict[str, float] | None:
-        if not metrics.pop(""):
-            return None
-        self._metrics = self._metrics | metrics
-        return self._metrics

@@ -34,7 +34,6 @@ class Pace(NamedTuple):
     first_ratio: float = 1.0  # of the learning rate to its setting
     slowing_steps: float = math.inf  # the rate falls as 1 / √(1 + steps / this), which needs no known end
     slowest: float = 0.1  # as a share of the first rate
-    actor_delay: int = 1  # the actor is trained in one of so many updates
 
 
 class Rates(NamedTuple, Generic[N]):
@@ -44,7 +43,6 @@ class Rates(NamedTuple, Generic[N]):
     tau: N  # how far the target networks move
     policy_tau: N  # how far the running mean of the weights moves
     imitation: N  # the weight of the imitation loss
-    trains_actor: bool
 
 
 class Schedule:
@@ -60,7 +58,6 @@ class Schedule:
         self._steps_paid = float(config.warmup_steps)  # steps that are owed no further update
         self._pretraining_updates = self._pretrained = 0  # those that are due in all, and those made
         self._optional_spent = 0.0  # made, or lapsed
-        self._updates = 0
         self.starts_at_random = config.warmup_steps > 0
 
     @property
@@ -106,7 +103,6 @@ class Schedule:
 
     def advance(self) -> None:
         """Count one update."""
-        self._updates += 1
         if self.is_pretraining:
             if not self._pretrained:
                 logger.info("pretraining for %s updates", f"{self._pretraining_updates:,}")
@@ -125,7 +121,6 @@ class Schedule:
             pace.tau,
             max(pace.policy_tau, 1 / max(1, updates)),  # at first, the plain mean of all weights so far
             config.imitation_weight * math.pow(0.5, self.steps_trained / config.imitation_half_life),
-            (self._updates - 1) % pace.actor_delay == 0,
         )
 
     def pretrain_on_prior(self, steps: int) -> None:
@@ -153,12 +148,11 @@ class Schedule:
             "steps_paid": self._steps_paid,
             "warms_up_at_random": self.starts_at_random,
             "pretrained": self._pretrained,
-            "updates": self._updates,
         }
 
     def load(self, values: Mapping[str, float]) -> None:
-        counts = (number(values[name], name) for name in ("received", "pretrained", "updates"))
-        self._stock.received, self._pretrained, self._updates = map(int, counts)
+        counts = (number(values[name], name) for name in ("received", "pretrained"))
+        self._stock.received, self._pretrained = map(int, counts)
         self._steps_paid = number(values["steps_paid"], "steps_paid")
         self._optional_spent = self._optional_earned()
         self.starts_at_random &= bool(values["warms_up_at_random"])
