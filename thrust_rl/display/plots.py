@@ -26,7 +26,7 @@ FORMATS = ("png", "svg", "pdf")
 _DASHES = ("-", "--", ":")
 logger = logging.getLogger(__name__)
 
-_COMPARED = (*sorted(Config.keys(Scope.TRAINING) - {"seed"}), "simulators", "envs")
+_COMPARED = (*sorted(Config.scoped(Scope.TRAINING) - {"seed"}), "simulators", "envs")
 MOST_DIFFERENCES = 3
 BAND_POINTS = 300
 LOG_SPAN = 10  # an axis whose values differ by this factor is logarithmic

@@ -212,7 +212,7 @@ def _storage(directory: Path) -> optuna.storages.RDBStorage:
 def _shared(config: Config) -> Json:
     """Return the settings that all trials of a study must have in common."""
     terms = config.evaluation.model_dump(include={"episodes", "share", "max_steps", "seed", "decides_target"})
-    settings = config.model_dump(mode="json", include=Config.keys(Scope.TRAINING, Scope.LIMIT))
+    settings = config.model_dump(mode="json", include=Config.scoped(Scope.TRAINING, Scope.LIMIT))
     return settings | {"evaluation": terms}
 
 

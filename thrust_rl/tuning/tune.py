@@ -68,7 +68,7 @@ def run_tuning(config: Config, progress: bool) -> Json:
             raise ThrustError(f"every trial failed, the last because {trials[-1]['error']}")
         winner = max(complete, key=lambda each: (each["score"], -each["env_steps"]))
         settings = changed(config, winner["settings"]).model_dump(
-            mode="json", exclude_unset=True, exclude=Config.keys(Scope.COMMAND, Scope.STUDY) | {"seed"}
+            mode="json", exclude_unset=True, exclude=Config.scoped(Scope.COMMAND, Scope.STUDY) | {"seed"}
         )
         file = write_for_user(directory / BEST_SETTINGS, yaml.safe_dump(settings, encoding="utf-8"))
         episodes = winner["episodes"] or config.evaluation.episodes
@@ -92,7 +92,7 @@ def _resumed(given: Config, directory: Path) -> Config:
     if trust.code_in(stored).keys() - (trust.code_in(signed).keys() if is_ours else set()):
         raise UsageError(f"the study in {directory} names code, and is not yours", "Repeat its command.")
     kept = validated(upgraded_settings(stored)).model_dump(
-        mode="json", exclude_defaults=True, exclude=Config.keys(Scope.COMMAND)
+        mode="json", exclude_defaults=True, exclude=Config.scoped(Scope.COMMAND)
     )
     return validated(merged(kept, given.model_dump(mode="json", exclude_unset=True)))
 

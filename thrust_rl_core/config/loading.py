@@ -90,7 +90,7 @@ def ignored_settings(config: Config, algorithms: Collection[str]) -> list[str]:
     defaults = dict(flattened(validated(implied).model_dump()))
     of_others = config.model_dump(include={*ALGORITHMS} - {*algorithms})
     if "sac" in algorithms and config.sac.variant == "classic":
-        of_others |= config.model_dump(include={"sac": SACConfig.keys(Scope.XQC)})
+        of_others |= config.model_dump(include={"sac": SACConfig.scoped(Scope.XQC)})
     return [key for key, value in flattened(of_others) if value != defaults[key]]
 
 

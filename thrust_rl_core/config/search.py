@@ -71,7 +71,7 @@ def search_ranges(config: Config, algo: str, keys: Collection[str] | None = None
         raise UsageError("every setting of the default search is fixed", "Give --search.")
     for key in ranges:
         section = key.partition(".")[0]
-        if section not in Config.keys(Scope.TRAINING) - Config.keys(Scope.TASK, Scope.STUDY):
+        if section not in Config.scoped(Scope.TRAINING) - Config.scoped(Scope.TASK, Scope.STUDY):
             raise UsageError(f"{key} cannot be searched", "Search the settings of learning, such as lr.")
         if section in DEFAULT_SEARCHES and section != algo and "algo" not in ranges:
             raise UsageError(f"{key} has no effect on {algo}", f"Pass --algo {section}.")

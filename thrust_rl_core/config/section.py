@@ -34,7 +34,7 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
     @classmethod
-    def keys(cls, *scopes: Scope) -> set[str]:
+    def scoped(cls, *scopes: Scope) -> set[str]:
         """Return the names of the settings that have any of these scopes."""
         fields = cls.model_fields.items()
         return {name for name, field in fields if any(scope in field.metadata for scope in scopes)}

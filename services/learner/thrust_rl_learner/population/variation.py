@@ -18,7 +18,7 @@ LINEAR_SHARE = 0.2  # of a range's width
 def check_can_vary(ranges: Sequence[Range], algorithm: Algorithm) -> None:
     if not algorithm.shares_steps:
         raise UsageError("this algorithm cannot form a population", "Use tune without --population.")
-    shared = (OffPolicyConfig if algorithm.flow.reuses_steps else OnPolicyConfig).keys(Scope.STREAM)
+    shared = (OffPolicyConfig if algorithm.flow.reuses_steps else OnPolicyConfig).scoped(Scope.STREAM)
     for key in (each.key for each in ranges):
         section, _, name = key.partition(".")
         if section not in ("lr", algorithm.spec.section) or name in shared:

@@ -30,7 +30,7 @@ def resumed_config(given: Config, path: Path) -> tuple[Config, bool]:
     written = run_files.read_json(path / run_files.CONFIG)
     unused = given.model_dump(mode="json", include={*ALGORITHMS} - {*written})
     stored = upgraded_settings(written) | unused
-    kept = Config.model_fields.keys() - Config.keys(Scope.LIMIT, Scope.COMMAND)
+    kept = Config.model_fields.keys() - Config.scoped(Scope.LIMIT, Scope.COMMAND)
     hook = stored.get("hook") or ""
     if hook.startswith("__main__:") and "hook" not in given.model_fields_set:
         logger.warning("the run's hook, %s, was defined in a script, and is left out.", hook)
@@ -41,7 +41,7 @@ def resumed_config(given: Config, path: Path) -> tuple[Config, bool]:
     overrides = given.model_dump(mode="json", exclude_unset=True)
     config = validated(merged(before.model_dump(mode="json", include=kept), overrides))
     _check_code(config, given, path, written)
-    training = Config.keys(Scope.TRAINING)
+    training = Config.scoped(Scope.TRAINING)
     old, new = (each.model_dump(mode="json", include=training) for each in (before, config))
     changes = "; ".join(differences(old, new))
     if changes and not given.allow_changes:

@@ -53,7 +53,7 @@ class Run:
     def following(cls, description: bytes, given: Config, rank: int, study_id: str = "") -> "Run":
         """Take what the leader's `describe` gave. Settings such as the address stay this learner's own."""
         values = json.loads(description)
-        own = (given.model_fields_set | Config.keys(Scope.COMMAND)) - Config.keys(Scope.GROUP)
+        own = (given.model_fields_set | Config.scoped(Scope.COMMAND)) - Config.scoped(Scope.GROUP)
         config = Config.model_validate(values["config"] | given.model_dump(mode="json", include=own))
         record = RunRecord(**values["record"])
         return cls(Path(values["path"]), config, record, rank, values["code_digest"], study_id)
@@ -124,4 +124,4 @@ class Run:
 
 def limits_of(config: Config) -> dict[str, Any]:
     greedy = {"greedy_target": True} if config.evaluation.decides_target else {}  # older records lack the key
-    return {name: getattr(config, name) for name in sorted(Config.keys(Scope.LIMIT))} | greedy
+    return {name: getattr(config, name) for name in sorted(Config.scoped(Scope.LIMIT))} | greedy

@@ -190,7 +190,7 @@ def choose_path(config: Config) -> Path:
     name = re.sub(r"[^\w.-]+", "-", (config.env or "run").rpartition(":")[2])
     if config.run_root:
         # Only the settings that were given count, so that a new default leaves the name alone.
-        given = config.model_dump(mode="json", include=Config.keys(Scope.TRAINING), exclude_unset=True)
+        given = config.model_dump(mode="json", include=Config.scoped(Scope.TRAINING), exclude_unset=True)
         texts = (json.dumps(each, sort_keys=True).encode() for each in (as_first_named(given), given))
         paths = [Path(config.run_root, f"{name}-{hashlib.sha256(text).hexdigest()[:8]}") for text in texts]
         return next(filter(Path.exists, paths), paths[0])

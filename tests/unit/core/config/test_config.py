@@ -239,5 +239,13 @@ def test_settings_that_classic_sac_ignores_are_named():
 
 
 def test_a_setting_that_an_algorithm_declares_again_keeps_its_scope():
-    assert PPOConfig.keys(Scope.STREAM) == OnPolicyConfig.keys(Scope.STREAM)
-    assert SACConfig.keys(Scope.STREAM) == DQNConfig.keys(Scope.STREAM) == OffPolicyConfig.keys(Scope.STREAM)
+    assert PPOConfig.scoped(Scope.STREAM) == OnPolicyConfig.scoped(Scope.STREAM)
+    assert (
+        SACConfig.scoped(Scope.STREAM)
+        == DQNConfig.scoped(Scope.STREAM)
+        == OffPolicyConfig.scoped(Scope.STREAM)
+    )
+
+
+def test_a_section_turns_into_a_dict_of_its_settings():
+    assert dict(DQNConfig(tau=0.5))["tau"] == 0.5
